@@ -1,0 +1,1 @@
+"""Timings of the public API beside its peers."""

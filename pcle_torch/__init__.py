@@ -1,0 +1,1 @@
+"""Search and classify probe-based confocal laser endomicroscopy videos."""

@@ -1,0 +1,1 @@
+"""The graph of steps, search and the stored atlas."""

@@ -1,0 +1,1 @@
+"""Cohort tables, image files and the cache."""

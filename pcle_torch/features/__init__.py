@@ -1,0 +1,1 @@
+"""Descriptors: modules from images and masks to dense descriptors."""

@@ -1,0 +1,1 @@
+"""Distances and things that are fitted. Tensors in, tensors out."""

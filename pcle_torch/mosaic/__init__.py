@@ -1,0 +1,1 @@
+"""Where the tissue is in an image. Tensors in, tensors out."""
