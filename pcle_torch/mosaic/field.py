@@ -1,0 +1,225 @@
+"""Find the tissue in an image: a probe's disc, a mosaic on black, or the full frame.
+
+Brightness alone cannot tell dark tissue from background, as both may be exactly black. Edges can:
+the field of view ends in a step, whereas tissue fades. All the work is done on a reduced copy,
+whose pixels are called cells here, and every threshold is relative to the image's own contrast.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import ndimage
+from torch import Tensor
+
+from pcle_torch.errors import InputError
+from pcle_torch.mosaic.circle import Circle, fit_circle
+
+Cells = NDArray[Any]
+
+RIM = 4  # pixels given up along every outline
+OVERLAY = 40  # pixels; logos, scale bars and lines of text are thinner than this
+FAINT = 0.004  # of the contrast: one grey level of a well-exposed 8-bit image
+MAX_CELLS = 2_000_000
+
+
+def tissue_mask(image: Tensor) -> Tensor:
+    """Return the (H, W) bool tissue mask of an (H, W) image of any real dtype, on its device.
+
+    The rim and anything burned in around the tissue are outside; dark tissue within the outline
+    is inside. A blank image gives all False.
+    """
+    if image.ndim != 2 or image.numel() == 0:
+        raise InputError(f"Cannot mask an image of shape {tuple(image.shape)}. Give (H, W) grey.")
+    if image.dtype == torch.bfloat16:  # NumPy lacks it
+        image = image.float()
+    return torch.from_numpy(_find_tissue(image.detach().cpu().numpy())).to(image.device)
+
+
+def _find_tissue(pixels: Cells) -> Cells:
+    short = min(pixels.shape)
+    cell = max(min(4, math.ceil(short / 200)), math.ceil(math.sqrt(pixels.size / MAX_CELLS)))
+    cell = min(cell, short)
+    values = _reduce(pixels, cell)
+    if values.min() == values.max():
+        return np.full(pixels.shape, np.fmin.reduce(pixels, None) < np.fmax.reduce(pixels, None))
+    light = _above_background(values)
+    if light is None:
+        return np.ones(pixels.shape, bool)
+
+    lit = light > 0
+    outside = _reaching_frame(~lit)
+    if _frame(outside).mean() < 0.5 and not _ends_in_step(outside, light):
+        return np.ones(pixels.shape, bool)  # dark tissue that runs off a full frame
+    reach = max(1, round(min(OVERLAY, short / 8) / cell / 2))
+    body = _without_overlays(_without_ringing(~outside, light), reach, cell)
+    if not body.any():
+        return np.zeros(pixels.shape, bool)
+
+    rim = math.ceil(RIM / cell)
+    if (disc := _find_disc(body, light)) is not None:
+        mask = disc.scaled(cell).draw(pixels.shape, inset=RIM + cell / 2)
+        if (covered := _covered_by_labels(disc, body, light)).any():
+            mask &= _enlarge(~_grow(covered, rim + 1), cell, pixels.shape)
+        return mask
+    body &= ~_unimaged_holes(body, light, cell)
+    return _enlarge(_shrink(body, rim + 1), cell, pixels.shape)
+
+
+def _reduce(pixels: Cells, cell: int) -> Cells:
+    """Sum blocks of `cell` × `cell` pixels, leaving out the last partial ones."""
+    height, width = (size // cell for size in pixels.shape)
+    rows = np.zeros((height, width * cell), np.float32)
+    for offset in range(cell):
+        rows += pixels[offset : height * cell : cell, : width * cell]
+    values = rows[:, ::cell].copy()
+    for offset in range(1, cell):
+        values += rows[:, offset::cell]
+    return np.nan_to_num(values, copy=False, posinf=0, neginf=0)
+
+
+def _enlarge(cells: Cells, cell: int, shape: tuple[int, ...]) -> Cells:
+    for axis in (1, 0):
+        counts = np.full(cells.shape[axis], cell)
+        counts[-1] += shape[axis] % cell
+        cells = cells.repeat(counts, axis)
+    return cells
+
+
+def _above_background(values: Cells) -> Cells | None:
+    """Brightness above the background and its noise, else 0. None if there is no background."""
+    frame = _frame(values)
+    low = np.quantile(frame, 0.02)
+    brighter = values[values > low]
+    if brighter.size == 0:
+        return None
+    contrast = np.quantile(brighter[:: 1 + brighter.size // 4096], 0.99) - low
+    darkest = frame[frame <= low + 0.04 * contrast]
+    black = np.median(darkest)
+    noise = 6 * np.median(np.abs(darkest - black))  # four standard deviations
+    ceiling = black + max(noise, FAINT * contrast)
+    lit = values > ceiling
+    if np.count_nonzero(values < 2 * black - ceiling) > 0.5 * np.count_nonzero(lit):
+        return None  # the darkest part of the frame is no darker than the rest
+    if _frame(~lit).mean() < 0.03:
+        return None
+
+    # Turning or padding an image with a lifted background puts a second, true black around it.
+    inner = _shrink(lit, 1)
+    shore = np.sort(values[inner & ~_shrink(inner, 1)])
+    if shore.size:
+        flat = FAINT * contrast / 4
+        alike = np.searchsorted(shore, shore + flat, side="right") - np.arange(shore.size)
+        lifted = shore[alike.argmax()]
+        margin = FAINT * contrast
+        rest = values[inner]
+        if (
+            alike.max() > 0.15 * shore.size
+            and np.mean(rest < lifted - 3 * margin) < 0.005
+            and np.mean(rest > lifted + margin) > 0.1
+        ):
+            ceiling = lifted + margin
+    light: Cells = np.maximum(values - ceiling, 0)
+    return light
+
+
+def _ends_in_step(dark: Cells, light: Cells) -> bool:
+    """Whether the light around a dark region is at once as strong as it is further away."""
+    touching = _grow(dark, 1)
+    near = _grow(touching, 1)
+    between = _grow(near, 3)
+    close, far = light[near & ~touching], light[_grow(between, 1) & ~between]
+    if close.size == 0 or far.size == 0:
+        return True
+    level = np.median(close)
+    return bool(level > 0.65 * np.median(far) and level > 0.2 * np.median(light[light > 0]))
+
+
+def _without_ringing(body: Cells, light: Cells) -> Cells:
+    """Peel off the faint halo that compression leaves beside a bright edge."""
+    halo = light < 0.2 * _grow(light, 3)
+    for _ in range(4):
+        body = body & ~(halo & _grow(~body, 1))
+    return body
+
+
+def _without_overlays(body: Cells, reach: int, cell: int) -> Cells:
+    """Drop whatever is under 2 × `reach` cells thick, and pieces far slighter than the main one."""
+    cores = _shrink(np.pad(body, 1), reach)[1:-1, 1:-1]
+    labels, count = ndimage.label(cores)
+    if count > 1:
+        areas = np.bincount(labels[cores])
+        cores = (areas >= min(0.02 * areas.max(), (3 * OVERLAY / cell) ** 2))[labels]
+    return body & _grow(cores, reach + 1)
+
+
+def _find_disc(body: Cells, light: Cells) -> Circle | None:
+    """The probe's disc, if the outline is a circle wherever the tissue is bright enough to tell."""
+    edge = body & ~_shrink(body, 1)
+    circle = fit_circle(np.argwhere(edge))
+    if circle is None or circle.radius > math.hypot(*body.shape):
+        return None
+    if np.count_nonzero(body & ~circle.draw(body.shape, inset=-2)) > 0.01 * body.sum():
+        return None
+    inside = circle.draw(body.shape, inset=2)
+    dark = inside & (light == 0)
+    if dark.sum() > 0.2 * inside.sum() and _ends_in_step(_grow(_shrink(dark, 1), 1), light):
+        return None  # a mosaic that loops
+    return circle
+
+
+def _covered_by_labels(disc: Circle, body: Cells, light: Cells) -> Cells:
+    """Where a black box with bright lettering cuts into the disc."""
+    bites = disc.draw(body.shape, inset=1.5) & ~body
+    covered = np.zeros_like(body)
+    if bites.any():
+        labels, _ = ndimage.label(bites)
+        for label in np.unique(labels[bites & (light > 0.5 * light.max())]):
+            covered |= labels == label
+    return covered
+
+
+def _unimaged_holes(body: Cells, light: Cells, cell: int) -> Cells:
+    """Sizeable black regions within a mosaic that end in a step, as a lumen does not."""
+    holes = np.zeros_like(body)
+    dark = _grow(_shrink(body & (light == 0), 1), 1)
+    if not dark.any():
+        return holes
+    labels, _ = ndimage.label(dark)
+    boxes = ndimage.find_objects(labels)
+    smallest = min(0.02 * body.sum(), (3 * OVERLAY / cell) ** 2)
+    for label in np.flatnonzero(np.bincount(labels[dark]) >= smallest):
+        around = tuple(slice(max(0, span.start - 8), span.stop + 8) for span in boxes[label - 1])
+        hole = ~_without_ringing(labels[around] != label, light[around])
+        if _ends_in_step(hole, light[around]):
+            holes[around] |= hole
+    return holes
+
+
+def _frame(cells: Cells) -> Cells:
+    return np.concatenate([cells[0], cells[-1], cells[:, 0], cells[:, -1]])
+
+
+def _reaching_frame(region: Cells) -> Cells:
+    labels, count = ndimage.label(region)
+    reaches = np.zeros(count + 1, bool)
+    reaches[_frame(labels)] = True
+    reaches[0] = False
+    return reaches.take(labels)
+
+
+def _grow(cells: Cells, reach: int) -> Cells:
+    """The maximum within `reach` cells. On small arrays, shifts are far quicker than SciPy."""
+    cells = cells.copy()
+    for view in (cells, cells.T):
+        for _ in range(reach):
+            np.maximum(view[1:], view[:-1], out=view[1:])
+            np.maximum(view[:-1], view[1:], out=view[:-1])
+    return cells
+
+
+def _shrink(region: Cells, reach: int) -> Cells:
+    """Erode a region, except from the edges of the image."""
+    return ~_grow(~region, reach)
