@@ -1,0 +1,64 @@
+"""What a cohort is made of."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Recording:
+    """One row of the cases table. Paths are absolute; `start` and `end` are seconds."""
+
+    path: Path | None
+    mask: Path | None = None
+    pixel_size_um: float | None = None
+    start: float | None = None
+    end: float | None = None
+    features: Mapping[str, Path] = field(default_factory=dict, hash=False)
+    row: int = 0
+    """The row number that a spreadsheet program shows."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """The rows that share an id."""
+
+    id: str
+    patient: str
+    recordings: tuple[Recording, ...]
+    label: str | None = None
+    fine_labels: tuple[str, ...] = ()
+    concepts: Mapping[str, bool] = field(default_factory=dict, hash=False)
+    """Unknown concepts are left out."""
+    histology: tuple[Path, ...] = ()
+    fold: str | None = None
+    extra: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """The columns that `data.keep` lists."""
+
+
+@dataclass(frozen=True, eq=False)
+class Ratings:
+    """Similarity ratings as arrays of shape (R,). `a` and `b` index the cohort's cases."""
+
+    a: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    b: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    score: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    rater: NDArray[np.str_] = field(default_factory=lambda: np.empty(0, np.str_))
+    mode: NDArray[np.str_] = field(default_factory=lambda: np.empty(0, np.str_))
+
+    def __len__(self) -> int:
+        return len(self.score)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Ratings) and all(
+            np.array_equal(values, getattr(other, name)) for name, values in vars(self).items()
+        )
+
+    def renumbered(self, position: NDArray[np.int64]) -> "Ratings":
+        """Move case i to `position[i]`, and drop the ratings of cases whose position is −1."""
+        a, b = position[self.a], position[self.b]
+        kept = np.flatnonzero((a >= 0) & (b >= 0))
+        return Ratings(a[kept], b[kept], self.score[kept], self.rater[kept], self.mode[kept])
