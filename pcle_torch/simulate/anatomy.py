@@ -81,9 +81,9 @@ def grow(shape: Shape, pixel_size_um: float, latent: Latent, traits: Traits, see
     epithelium = ramp(depth, -1.5, 2)
 
     inside = ramp(depth, 7, 13)
-    opening = 1.5 + shown["lumen"] * (13 + 2 * crypts.shade) + 0.8 * clouds(shape, 8 / pixel, rng)
+    opening = 1.5 + shown["lumen"] * (11 + 2 * crypts.shade) + clouds(shape, 8 / pixel, rng)
     lumen = ramp(crypts.from_axis - opening, 2, -2) * inside
-    arms = opening * 0.8 + 3 + 24 * shown["star_shaped_opening"] * crypts.rays
+    arms = 4 + 0.5 * opening + (19 + 4 * clouds(shape, 14 / pixel, rng)) * crypts.rays
     star = ramp(crypts.from_axis - arms, 2, -2) * inside * shown["star_shaped_opening"]
     cells = epithelium * (1 - np.maximum(lumen, star))
 

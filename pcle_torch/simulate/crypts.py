@@ -31,7 +31,8 @@ class Crypts:
 
 def _pack(height: float, width: float, latent: Latent, rng: np.random.Generator) -> Map:
     """(N, 5) rows of y, x, angle, half-length and radius, covering the area and a margin."""
-    round_, elongated = latent["round_crypt"], latent["elongated_crypt"]
+    # One crypt of the wrong shape would contradict the annotation, so absent means almost none.
+    round_, elongated = ramp([latent["round_crypt"], latent["elongated_crypt"]], 0.4, 0.7)
     # A case with neither concept has large ovals, which count as neither.
     weights = np.array([round_, 0.6 * elongated, 0.3 * (1 - round_) * (1 - elongated)])
     count = int((height + 2 * RADIUS) * (width + 2 * RADIUS) / 50)
@@ -41,7 +42,8 @@ def _pack(height: float, width: float, latent: Latent, rng: np.random.Generator)
     y, x = rng.uniform(-RADIUS, [height + RADIUS, width + RADIUS], (count, 2)).T
     angle = rng.uniform(0, np.pi) + rng.normal(0, 0.3, count)
     # Round crypts fit into any gap and would take over, so the long ones are placed first.
-    order = np.argsort(-half * (rng.random(count) < 1 - 0.97 * round_), kind="stable")
+    early = rng.random(count) < elongated * (1 - 0.995 * round_)
+    order = np.argsort(-half * early, kind="stable")
     candidates = np.stack([y, x, angle, half, radius], axis=1)[order]
     y, x, angle, half, radius = candidates.T
     axes = (x + 1j * y)[:, None] + (half * np.exp(1j * angle))[:, None] * np.linspace(-1, 1, 5)
@@ -94,11 +96,12 @@ def lay_crypts(y: Map, x: Map, pixel: float, latent: Latent, rng: np.random.Gene
     own, shared = 8 - nearest, (second - nearest) / 2 - 1.5
     depth = (own + shared - np.sqrt((own - shared) ** 2 + 30)) / 2
     arms = rng.integers(4, 7, len(capsules)).astype(np.float32)[owner]
+    phase = arms * around / radius / 2 + 0.35 * clouds(shape, 16 / pixel, rng)
     return Crypts(
         depth=depth,
         from_axis=nearest + radius,
         around=around,
         direction=angle + bearing,
-        rays=ramp(np.abs(np.sin(arms * around / radius / 2)), 1.4, -0.3) ** 1.5,
+        rays=ramp(np.abs(np.sin(phase)), 1.4, -0.3) ** 1.5,
         shade=rng.standard_normal(len(capsules), np.float32)[owner],
     )

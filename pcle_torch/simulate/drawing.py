@@ -47,7 +47,8 @@ def lattice(shape: Shape, spacing: float, rng: np.random.Generator) -> NDArray[n
     x[::2] += spacing / 2
     points = np.stack([y.ravel(), x.ravel()])
     points = np.rint(points + rng.normal(0, 0.22 * spacing, points.shape)).astype(np.intp)
-    return points[:, ((points >= 0) & (points < np.array(shape)[:, None])).all(axis=0)]
+    inside = ((points >= 0) & (points < np.array(shape)[:, None])).all(axis=0)
+    return np.compress(inside, points, axis=1)
 
 
 def spots(
@@ -78,8 +79,9 @@ def spots(
     along = (dx * np.cos(angle) + dy * np.sin(angle)) / long
     across = (dy * np.cos(angle) - dx * np.sin(angle)) / short
     stamps = (opacity * ramp(np.hypot(along, across), 1.2, 0.7)).astype(np.float32)
-    padded = np.zeros(np.add(chance.shape, 2 * reach), np.float32)
-    np.maximum.at(padded, (y + dy + reach, x + dx + reach), stamps)
+    padded: Map = np.zeros(np.add(chance.shape, 2 * reach), np.float32)
+    pixels = (y + dy + reach) * padded.shape[1] + x + dx + reach
+    np.maximum.at(padded.ravel(), pixels.ravel(), stamps.ravel())
     return padded[reach:-reach, reach:-reach]
 
 

@@ -21,7 +21,7 @@ def draw_path(field: int, steps: int, rng: np.random.Generator) -> NDArray[np.in
 def _squared_radius(field: int) -> Map:
     """(field, field), 0 at the centre and 1 on the rim."""
     offsets = (np.arange(field, dtype=np.float32) + 0.5) / (field / 2) - 1
-    return offsets[:, None] ** 2 + offsets**2
+    return np.asarray(offsets[:, None] ** 2 + offsets**2)
 
 
 def capture(

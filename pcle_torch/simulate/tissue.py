@@ -26,7 +26,7 @@ def render_tissue(shape: Shape, latent: Latent, traits: Traits, seed: int) -> Ma
     rng = np.random.default_rng(seed)
 
     def patches(size_um: float, spread: float) -> Map:
-        return np.exp(spread * clouds(shape, size_um / anatomy.pixel, rng))
+        return np.asarray(np.exp(spread * clouds(shape, size_um / anatomy.pixel, rng)))
 
     seepage = np.exp(-np.maximum(anatomy.depth, 0) / 9)
     cells = (0.37 + 0.10 * seepage) * np.exp(0.11 * anatomy.shade) * (1 - 0.3 * anatomy.crowding)
