@@ -49,23 +49,18 @@ def _find_tissue(pixels: Cells) -> Cells:
     if light is None:
         return np.ones(pixels.shape, bool)
 
-    lit = light > 0
-    outside = _reaching_frame(~lit)
-    if _frame(outside).mean() < 0.5 and not _ends_in_step(outside, light):
-        return np.ones(pixels.shape, bool)  # dark tissue that runs off a full frame
+    outside = _reaching_frame(light == 0)
     reach = max(1, round(min(OVERLAY, short / 8) / cell / 2))
     body = _without_overlays(_without_ringing(~outside, light), reach, cell)
-    if not body.any():
-        return np.zeros(pixels.shape, bool)
-
-    rim = math.ceil(RIM / cell)
     if (disc := _find_disc(body, light)) is not None:
         mask = disc.scaled(cell).draw(pixels.shape, inset=RIM + cell / 2)
-        if (covered := _covered_by_labels(disc, body, light)).any():
-            mask &= _enlarge(~_grow(covered, rim + 1), cell, pixels.shape)
+        if (covered := _covered_by_labels(disc, light, cell)).any():
+            mask &= _enlarge(~covered, cell, pixels.shape)
         return mask
+    if _frame(outside).mean() < 0.6 and not _ends_in_step(outside, light):
+        return np.ones(pixels.shape, bool)  # dark tissue that runs off a full frame
     body &= ~_unimaged_holes(body, light, cell)
-    return _enlarge(_shrink(body, rim + 1), cell, pixels.shape)
+    return _enlarge(_shrink(body, math.ceil(RIM / cell) + 1), cell, pixels.shape)
 
 
 def _reduce(pixels: Cells, cell: int) -> Cells:
@@ -95,34 +90,45 @@ def _above_background(values: Cells) -> Cells | None:
     brighter = values[values > low]
     if brighter.size == 0:
         return None
-    contrast = np.quantile(brighter[:: 1 + brighter.size // 4096], 0.99) - low
-    darkest = frame[frame <= low + 0.04 * contrast]
-    black = np.median(darkest)
-    noise = 6 * np.median(np.abs(darkest - black))  # four standard deviations
-    ceiling = black + max(noise, FAINT * contrast)
+    contrast = float(np.quantile(brighter[:: 1 + brighter.size // 4096], 0.99) - low)
+    faint = FAINT * contrast
+
+    # A background is a peak at the dark end of the frame's histogram: broad if it is noisy,
+    # or a mere spike among dark tissue.
+    darkest = frame[frame <= low + 0.06 * contrast]
+    beyond = np.count_nonzero(frame <= low + 0.12 * contrast) - darkest.size
+    if darkest.size >= max(0.1 * frame.size, 6 * beyond):
+        black, upper = np.quantile(darkest, [0.5, 0.75]).tolist()
+        ceiling = black + max(faint, 7 * (upper - black))  # nearly five standard deviations
+    else:
+        black, count = _commonest(darkest, faint / 4)
+        if count < max(0.03 * frame.size, 0.3 * darkest.size):
+            return None
+        ceiling = black + faint
     lit = values > ceiling
     if np.count_nonzero(values < 2 * black - ceiling) > 0.5 * np.count_nonzero(lit):
         return None  # the darkest part of the frame is no darker than the rest
-    if _frame(~lit).mean() < 0.03:
-        return None
 
     # Turning or padding an image with a lifted background puts a second, true black around it.
     inner = _shrink(lit, 1)
-    shore = np.sort(values[inner & ~_shrink(inner, 1)])
+    shore = values[inner & ~_shrink(inner, 1)]
     if shore.size:
-        flat = FAINT * contrast / 4
-        alike = np.searchsorted(shore, shore + flat, side="right") - np.arange(shore.size)
-        lifted = shore[alike.argmax()]
-        margin = FAINT * contrast
-        rest = values[inner]
+        lifted, count = _commonest(shore, faint / 4)
         if (
-            alike.max() > 0.15 * shore.size
-            and np.mean(rest < lifted - 3 * margin) < 0.005
-            and np.mean(rest > lifted + margin) > 0.1
+            count > 0.15 * shore.size
+            and np.mean(values[inner] < lifted - 3 * faint) < 0.005
+            and np.mean(values[inner] > lifted + faint) > 0.1
         ):
-            ceiling = lifted + margin
+            ceiling = lifted + faint
     light: Cells = np.maximum(values - ceiling, 0)
     return light
+
+
+def _commonest(values: Cells, width: float) -> tuple[float, int]:
+    """The start of the interval of this width that holds most values, and how many it holds."""
+    ordered = np.sort(values)
+    counts = np.searchsorted(ordered, ordered + width, side="right") - np.arange(ordered.size)
+    return float(ordered[counts.argmax()]), int(counts.max())
 
 
 def _ends_in_step(dark: Cells, light: Cells) -> bool:
@@ -133,8 +139,8 @@ def _ends_in_step(dark: Cells, light: Cells) -> bool:
     close, far = light[near & ~touching], light[_grow(between, 1) & ~between]
     if close.size == 0 or far.size == 0:
         return True
-    level = np.median(close)
-    return bool(level > 0.65 * np.median(far) and level > 0.2 * np.median(light[light > 0]))
+    dim, typical = np.quantile(close, [0.25, 0.5])
+    return bool(typical > 0.65 * np.median(far) and dim > 0.3 * typical)
 
 
 def _without_ringing(body: Cells, light: Cells) -> Cells:
@@ -164,21 +170,22 @@ def _find_disc(body: Cells, light: Cells) -> Circle | None:
     if np.count_nonzero(body & ~circle.draw(body.shape, inset=-2)) > 0.01 * body.sum():
         return None
     inside = circle.draw(body.shape, inset=2)
-    dark = inside & (light == 0)
-    if dark.sum() > 0.2 * inside.sum() and _ends_in_step(_grow(_shrink(dark, 1), 1), light):
+    dark = _grow(_shrink(inside & (light == 0), 1), 1)
+    if dark.sum() > 0.15 * inside.sum() and _ends_in_step(~_without_ringing(~dark, light), light):
         return None  # a mosaic that loops
     return circle
 
 
-def _covered_by_labels(disc: Circle, body: Cells, light: Cells) -> Cells:
-    """Where a black box with bright lettering cuts into the disc."""
-    bites = disc.draw(body.shape, inset=1.5) & ~body
-    covered = np.zeros_like(body)
-    if bites.any():
-        labels, _ = ndimage.label(bites)
-        for label in np.unique(labels[bites & (light > 0.5 * light.max())]):
-            covered |= labels == label
-    return covered
+def _covered_by_labels(disc: Circle, light: Cells, cell: int) -> Cells:
+    """Where bright lettering on black runs into the disc from outside, as time stamps do."""
+    bright = light > 0.3 * light.max()
+    lettering = bright & ~disc.draw(light.shape, inset=-2)
+    if not lettering.any():
+        return lettering
+    gap = math.ceil(OVERLAY / 5 / cell)  # between letters, and from them to the edge of their box
+    box = (light == 0) & _grow(bright, gap) & disc.draw(light.shape, inset=1)
+    labels, _ = ndimage.label(_grow(lettering | box, gap // 2 + 1))
+    return _grow(box & np.isin(labels, np.unique(labels[lettering])), gap)
 
 
 def _unimaged_holes(body: Cells, light: Cells, cell: int) -> Cells:
