@@ -83,8 +83,9 @@ def grow(shape: Shape, pixel_size_um: float, latent: Latent, traits: Traits, see
     inside = ramp(depth, 7, 13)
     opening = 1.5 + shown["lumen"] * (11 + 2 * crypts.shade) + clouds(shape, 8 / pixel, rng)
     lumen = ramp(crypts.from_axis - opening, 2, -2) * inside
-    arms = 4 + 0.5 * opening + (19 + 4 * clouds(shape, 14 / pixel, rng)) * crypts.rays
-    star = ramp(crypts.from_axis - arms, 2, -2) * inside * shown["star_shaped_opening"]
+    folded = float(ramp(latent["star_shaped_opening"], 0.35, 0.6))
+    arms = 6 + 0.5 * opening + (26 + 4 * clouds(shape, 14 / pixel, rng)) * crypts.rays
+    star = ramp(crypts.from_axis - arms, 2, -2) * inside * folded
     cells = epithelium * (1 - np.maximum(lumen, star))
 
     columns, shades = _columns(crypts, pixel, traits.cell_width, rng)
@@ -99,7 +100,7 @@ def grow(shape: Shape, pixel_size_um: float, latent: Latent, traits: Traits, see
         shade=0.6 * shades * (1 - surface) + 0.8 * crypts.shade,
         epithelium=epithelium,
         walls=cells * (columns * (1 - surface) + polygons * surface),
-        goblets=cells * scatter(0.8 * shown["normal_goblet_cell"] * cells * inside, 14, 6, 4.4),
+        goblets=cells * scatter(0.9 * shown["normal_goblet_cell"] * cells * inside, 16, 6.8, 5.4),
         nuclei=cells * scatter(np.maximum(basal, crowding), 5.5, 3.8, 1.8),
         abnormal_nuclei=scatter(
             0.8 * shown["abnormal_nuclei"] * cells * ramp(depth, 20, 10), 12, 7.5, 3, 0.3

@@ -39,6 +39,7 @@ def _pack(height: float, width: float, latent: Latent, rng: np.random.Generator)
     kind = rng.choice(3, count, p=weights / weights.sum())
     half = np.array([2.0, 70.0, 15.0])[kind] * rng.uniform(0.6, 1.4, count)
     radius = RADIUS * np.array([1.0, 0.95, 1.25])[kind] * rng.uniform(0.85, 1.15, count)
+    radius *= 1 + 0.25 * latent["star_shaped_opening"]  # serrated crypts are dilated
     y, x = rng.uniform(-RADIUS, [height + RADIUS, width + RADIUS], (count, 2)).T
     angle = rng.uniform(0, np.pi) + rng.normal(0, 0.3, count)
     # Round crypts fit into any gap and would take over, so the long ones are placed first.
