@@ -1,0 +1,190 @@
+"""Two diagnoses from the same distances: a vote of the neighbours, and a kernel SVM."""
+
+import math
+from collections.abc import Mapping
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pcle_torch.errors import InputError
+from pcle_torch.models.kernels import floating, tile_size
+from pcle_torch.models.search import Distance, pairwise
+
+MOST_CASES = 30_000  # the kernel then takes 7.2 GB
+CALIBRATION_FOLDS = 5
+CALIBRATION_CASES = 4000  # the most that an inner fold trains on, since it copies their kernel
+STATE = ("support", "owners", "weights", "offsets", "columns", "width", "sharpness")
+
+
+def neighbour_vote(distances: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """Class shares, weighted by 1/distance: (n, k), (n, k) → (n, classes).
+
+    Neighbours at distance 0 share the whole vote. A slot with an infinite distance or a negative
+    label has none, and a row without any vote is uniform.
+    """
+    votes = distances.new_zeros(len(distances), classes, dtype=floating(distances))
+    if distances.shape[1]:
+        absent = (labels < 0) | ~distances.isfinite()
+        distances = distances.to(votes.dtype).masked_fill(absent, math.inf)
+        least = distances.amin(1, keepdim=True)
+        weights = torch.where(distances == least, 1, least / distances).masked_fill(absent, 0)
+        votes = votes.scatter_add(1, labels.masked_fill(absent, 0), weights)
+    total = votes.sum(1, keepdim=True)
+    return torch.where(total > 0, votes / total.clamp_min(1), 1 / classes)
+
+
+class KernelSVM:
+    """One-against-one SVMs on the kernel exp(−d / mean training d); Euclidean d is squared.
+
+    A class scores its worst margin against any other, so a class that wins all its duels scores
+    highest. Probabilities are a softmax of the scores. Its one factor, `sharpness_`, is fitted on
+    held-out training patients to the smoothed targets of Platt (1999), and never changes the
+    decision. With too few patients to hold any out it is 1: a case on the margin gets 0.73.
+
+    Args:
+        distance: how features are compared.
+        cost: the SVM's penalty C.
+        seed: decides the inner folds.
+    """
+
+    support_: Tensor  # (S, D) training rows
+    owners_: Tensor  # (S,) their classes, numbered among the C seen in training
+    weights_: Tensor  # (S, C) a row's weight for its own class against each other
+    offsets_: Tensor  # (C, C) intercepts of each class against each other
+    columns_: Tensor  # (C, classes) one-hot, from seen classes to all
+    width_: Tensor  # () the mean training distance
+    sharpness_: Tensor  # ()
+
+    def __init__(self, distance: Distance = "chi2", cost: float = 10.0, seed: int = 0) -> None:
+        self.distance = distance
+        self.cost = cost
+        self.seed = seed
+
+    @torch.no_grad()
+    def fit(self, features: Tensor, labels: Tensor, classes: int, patients: Tensor) -> Self:
+        """Learn from (n, D) features, (n,) labels in [0, classes) and (n,) patient codes."""
+        self._check(features, labels, classes, patients)
+        seen, codes = labels.cpu().unique(return_inverse=True)
+        kernel = torch.empty(len(features), len(features), dtype=torch.float64)
+        for start in range(0, len(features), 512):  # symmetric, so only the upper part is computed
+            rows = slice(start, start + 512)
+            block = self._distances(features[rows], features[start:]).cpu()
+            kernel[rows, start:], kernel[start:, rows] = block, block.T
+        mean = kernel.fill_diagonal_(0).sum() / (len(kernel) * (len(kernel) - 1))
+        width = torch.where(mean > 0, mean, 1)
+        kernel.div_(-width).exp_()
+        support, *machine = _solve(kernel, codes, self.cost)
+        sharpness = self._calibrate(kernel, codes, patients.cpu())
+        columns = torch.eye(classes, dtype=torch.float64)[seen]
+        values = features[support.to(features.device)], *machine, columns, width, sharpness
+        return self.load_state(
+            {name: value.to(features.device) for name, value in zip(STATE, values, strict=True)}
+        )
+
+    @torch.no_grad()
+    def predict_proba(self, features: Tensor) -> Tensor:
+        """Class probabilities: (n, D) → (n, classes). A class unseen in training gets 0."""
+        support, owners, weights, offsets, columns, width, sharpness = (
+            value.to(features.device) for value in self.state().values()
+        )
+        scores = [
+            _scores((self._distances(rows, support) / -width).exp_(), owners, weights, offsets)
+            for rows in features.split(512)
+        ]
+        return ((torch.cat(scores) * sharpness).softmax(1) @ columns).to(floating(features))
+
+    def state(self) -> dict[str, Tensor]:
+        """What fitting learned. The constructor's settings are not part of it."""
+        if not hasattr(self, "support_"):
+            raise InputError("This classifier is not fitted. Call fit or load_state first.")
+        return {name: getattr(self, f"{name}_") for name in STATE}
+
+    def load_state(self, state: Mapping[str, Tensor]) -> Self:
+        """Take over the result of `state`."""
+        for name in STATE:
+            setattr(self, f"{name}_", state[name])
+        return self
+
+    def _distances(self, a: Tensor, b: Tensor) -> Tensor:
+        distances = pairwise(a, b, self.distance).double()
+        return distances.square_() if self.distance == "euclidean" else distances
+
+    def _calibrate(self, kernel: Tensor, labels: Tensor, patients: Tensor) -> Tensor:
+        """The factor on the scores with the least cross-entropy on held-out patients."""
+        generator = torch.Generator().manual_seed(self.seed)
+        names, codes = patients.unique(return_inverse=True)
+        # Dealing patients out in order of class spreads each class over the folds.
+        kind = labels.new_zeros(len(names)).scatter_reduce_(0, codes, labels, "amax")
+        order = torch.randperm(len(names), generator=generator)
+        folds = order[kind[order].argsort(stable=True)].argsort()[codes] % CALIBRATION_FOLDS
+        shuffled = torch.randperm(len(labels), generator=generator)
+        sizes = labels.bincount().double()
+        factors = torch.logspace(-1, 1.2, 89, dtype=torch.float64)
+        loss = torch.zeros_like(factors)
+        for fold in folds.unique():
+            train = shuffled[folds[shuffled] != fold][:CALIBRATION_CASES]
+            seen, inner = labels[train].unique(return_inverse=True)
+            held = ((folds == fold) & torch.isin(labels, seen)).nonzero()[:, 0]
+            if len(seen) < 2 or not len(held):
+                continue
+            support, *machine = _solve(kernel[train[:, None], train], inner, self.cost)
+            scores = _scores(kernel[held[:, None], train[support]], *machine)
+            doubt = 1 / (sizes[labels[held], None] + 2)
+            targets = torch.where(labels[held, None] == seen, 1 - doubt, doubt / (len(seen) - 1))
+            loss -= torch.stack([(targets * (scores * f).log_softmax(1)).sum() for f in factors])
+        return factors[loss.argmin()].clone() if loss.any() else factors.new_ones(())
+
+    def _check(self, features: Tensor, labels: Tensor, classes: int, patients: Tensor) -> None:
+        if features.ndim != 2 or not labels.shape == patients.shape == features.shape[:1]:
+            raise InputError(
+                f"Features, labels and patients have shapes {tuple(features.shape)}, "
+                f"{tuple(labels.shape)} and {tuple(patients.shape)}. Pass (n, D), (n,) and (n,)."
+            )
+        if len(labels.unique()) < 2:
+            raise InputError(
+                "The training cases have only one class, so no classifier can be fitted. "
+                "Add cases with another label, or leave out the classifier stage."
+            )
+        if labels.min() < 0 or labels.max() >= classes:
+            raise InputError(f"Labels must be 0 to {classes - 1}. Leave out unlabelled cases.")
+        if not 0 < self.cost < math.inf:
+            raise InputError(f"The SVM's cost is {self.cost}. It must be a positive number.")
+        if not features.isfinite().all():
+            raise InputError("The features hold NaN or infinity. Remove or recompute those rows.")
+        if len(features) > MOST_CASES:
+            raise InputError(
+                f"A kernel SVM takes at most {MOST_CASES:,} cases, not {len(features):,}. "
+                "Train on fewer, or leave out the classifier stage."
+            )
+
+
+def _solve(kernel: Tensor, labels: Tensor, cost: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Support rows, owners, weights and offsets, for labels that use all of 0 … C − 1."""
+    from sklearn.svm import SVC  # a second to import, and a query never needs it
+
+    # Without a random_state, SVC draws from NumPy's global generator even when it needs nothing.
+    svc = SVC(C=cost, kernel="precomputed", random_state=0).fit(kernel.numpy(), labels.numpy())
+    support = torch.from_numpy(svc.support_.astype(np.int64))
+    owners, count = labels[support], len(svc.classes_)
+    # LIBSVM lists a row's coefficients against the other classes in order, skipping its own.
+    weights = kernel.new_zeros(len(support), count)
+    weights[owners[:, None] != torch.arange(count)] = torch.tensor(svc.dual_coef_.T).abs().flatten()
+    # Its margins favour the first class of a pair; scikit-learn flips that for two classes.
+    offsets = kernel.new_zeros(count, count)
+    first, second = torch.triu_indices(count, count, 1)
+    offsets[first, second] = torch.tensor(svc.intercept_) * (-1 if count == 2 else 1)
+    return support, owners, weights, offsets - offsets.T
+
+
+def _scores(kernel: Tensor, owners: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
+    """Half of each class's worst margin, from the kernel with the support rows: (n, S) → (n, C)."""
+    count = len(offsets)
+    itself = torch.eye(count, dtype=torch.bool, device=kernel.device)
+    scores = []
+    for rows in kernel.split(max(1, tile_size(kernel) // weights.numel())):
+        pull = rows.new_zeros(count, len(rows), count)
+        pull = pull.index_add_(0, owners, rows.T[:, :, None] * weights[:, None]).transpose(0, 1)
+        scores.append((pull - pull.mT + offsets).masked_fill(itself, math.inf).amin(2) / 2)
+    return torch.cat(scores)

@@ -1,0 +1,52 @@
+"""The few primitives whose fastest form depends on the hardware."""
+
+import torch
+from torch import Tensor
+
+
+def floating(*tensors: Tensor) -> torch.dtype:
+    """The type to compute in: float64 if any input is, else float32."""
+    return torch.float64 if any(t.dtype == torch.float64 for t in tensors) else torch.float32
+
+
+def tile_size(like: Tensor) -> int:
+    """Elements in a working tile: about the cores' own caches, or enough to keep a GPU busy."""
+    if like.device.type != "cpu":
+        return 2**26
+    return torch.get_num_threads() * 2**20 // like.element_size()
+
+
+def affine(rows: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
+    """rows·weightsᵀ + bias, with no gradient: (n, D), (K, D), (K,) → (n, K).
+
+    As a 1×1 convolution the product goes to oneDNN, which uses the whole vector width of any
+    processor; the BLAS behind `matmul` is less than half as fast on AMD's. Small products do
+    not repay oneDNN's set-up.
+    """
+    if (
+        rows.device.type == "cpu"
+        and rows.dtype == torch.float32
+        and rows.numel() * len(weights) >= 2**23
+        and torch.backends.mkldnn.is_available()
+    ):
+        image = rows.contiguous().view(1, len(rows), 1, -1).permute(0, 3, 1, 2)
+        filters = weights.contiguous()[:, :, None, None]
+        product = torch.mkldnn_convolution(image, filters, bias, (0, 0), (1, 1), (1, 1), 1)
+        return product.permute(0, 2, 3, 1).reshape(len(rows), -1)
+    return torch.addmm(bias, rows, weights.T)
+
+
+def row_argmax(scores: Tensor) -> Tensor:
+    """The first largest column of each row: (n, K) → (n,). Only NumPy's is vectorised."""
+    if scores.device.type == "cpu":
+        return torch.from_numpy(scores.numpy().argmax(1))
+    return scores.argmax(1)
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Whether this is a processor with bfloat16 products. Emulated ones lose to float32."""
+    return (
+        device.type == "cpu"
+        and torch.backends.mkldnn.is_available()
+        and torch.cpu._is_avx512_bf16_supported()
+    )

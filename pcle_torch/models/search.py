@@ -1,0 +1,218 @@
+"""Distances between rows, and exact nearest neighbours in bounded memory."""
+
+import math
+from collections.abc import Callable
+from typing import Literal, get_args
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pcle_torch.errors import InputError
+from pcle_torch.models.chi2 import check_histograms, chi2_distance, chi2_paired
+from pcle_torch.models.kernels import affine, floating, tile_size
+
+Distance = Literal["chi2", "euclidean", "cosine"]
+
+QUERY_BLOCK = 1024
+# Bounds are lowered by this share of the rows' size, far more than rounding can raise them.
+MARGIN = 2e-5
+# sech t ≤ 1 − DEPTH + DEPTH·cos(FREQUENCY·t) for every t.
+DEPTH, FREQUENCY = 0.33, 1.6
+# With fewer queries, mapping the gallery for that bound costs more than it saves.
+MANY_QUERIES = 24
+
+
+def pairwise(a: Tensor, b: Tensor, distance: Distance) -> Tensor:
+    """All distances: (n, D), (m, D) → (n, m). Cosine is 1 − cos, and 1 from a row of zeros."""
+    _check(a, b, distance)
+    if distance == "chi2":
+        return chi2_distance(a, b)
+    # Both are differences of large products, so they are taken in float64, a block at a time.
+    out = a.new_empty(len(a), len(b), dtype=floating(a, b))
+    right = _unit(b) if distance == "cosine" else b.double()
+    step = max(256, tile_size(right) // max(1, len(b)))
+    for start in range(0, len(a), step):
+        left = a[start : start + step]
+        if distance == "cosine":
+            out[start : start + step] = (1 - _unit(left) @ right.T).clamp_min(0)
+        else:
+            out[start : start + step] = torch.cdist(left.double(), right)
+    return out
+
+
+@torch.no_grad()
+def nearest(
+    queries: Tensor,
+    gallery: Tensor,
+    k: int,
+    distance: Distance = "chi2",
+    query_groups: Tensor | None = None,
+    gallery_groups: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The exact k nearest gallery rows: (n, D), (m, D) → distances and indices, (n, min(k, m)).
+
+    Distances ascend, and ties go to the lowest index. With groups, (n,) and (m,) integers such
+    as patient codes, a row of the query's own group is never returned; a slot that cannot be
+    filled holds inf and −1.
+    """
+    _check(queries, gallery, distance)
+    if k < 1:
+        raise InputError(f"Cannot search for {k} neighbours. Ask for at least 1.")
+    groups = None
+    if query_groups is not None or gallery_groups is not None:
+        if (
+            query_groups is None
+            or gallery_groups is None
+            or (query_groups.shape, gallery_groups.shape) != (queries.shape[:1], gallery.shape[:1])
+        ):
+            raise InputError("Give one group for every query and every gallery row, or none.")
+        groups = query_groups.to(queries.device), gallery_groups.to(queries.device)
+    queries = queries.to(floating(queries, gallery))
+    distances = queries.new_full((len(queries), min(k, len(gallery))), math.inf)
+    indices = torch.full_like(distances, -1, dtype=torch.int64)
+    search = _search_pruned if queries.device.type == "cpu" else _search_dense
+    for start in range(0, len(queries) if len(gallery) else 0, QUERY_BLOCK):
+        block = slice(start, start + QUERY_BLOCK)
+        own = None if groups is None else (groups[0][block], groups[1])
+        best = distances[block], indices[block]
+        distances[block], indices[block] = search(queries[block], gallery, distance, own, best)
+    return distances, indices
+
+
+Pair = tuple[Tensor, Tensor]
+
+
+def _search_dense(
+    queries: Tensor, gallery: Tensor, distance: Distance, groups: Pair | None, best: Pair
+) -> Pair:
+    """Score every pair. No shape depends on the data, so a GPU never waits for the host."""
+    step = max(1, tile_size(queries) // queries.numel())
+    for start in range(0, len(gallery), step):
+        scores = _direct(queries[:, None], gallery[start : start + step], distance)
+        if groups is not None:
+            scores.masked_fill_(groups[0][:, None] == groups[1][start : start + step], math.inf)
+        columns = torch.arange(start, start + scores.shape[1], device=scores.device)
+        best = _merge(best, scores, columns.expand_as(scores))
+    return best
+
+
+def _search_pruned(
+    queries: Tensor, gallery: Tensor, distance: Distance, groups: Pair | None, best: Pair
+) -> Pair:
+    """Score directly only the pairs whose lower bound beats the k-th distance found so far."""
+    n, k = best[0].shape
+    lower_bound = _lower_bound(queries, distance)
+    step = max(k, 256, 2 * tile_size(queries) // max(n, queries.shape[1]))
+    for start in range(0, len(gallery), step):
+        tile = gallery[start : start + step].to(queries.dtype)
+        bounds = lower_bound(tile)
+        if groups is not None:
+            bounds.masked_fill_(groups[1][start : start + step, None] == groups[0], math.inf)
+        limit = best[0][:, -1]
+        hits = bounds.numpy() < limit.numpy()
+        if len(tile) > k and np.count_nonzero(hits) > 16 * k * n:
+            # The limit is still loose: the tile's k most promising rows give a better one.
+            low, columns = bounds.topk(k, dim=0, largest=False, sorted=False)
+            exact = _paired(queries, tile, torch.arange(n).repeat(k), columns.flatten(), distance)
+            worst = torch.maximum(exact.view(k, n), low).amax(0)
+            hits &= bounds.numpy() <= worst.numpy()
+        found = torch.from_numpy(np.flatnonzero(hits))
+        if not len(found):
+            continue
+        rows, order = (found % n).sort(stable=True)
+        columns = found[order] // n
+        counts = torch.bincount(rows, minlength=n)
+        slots = torch.arange(len(rows)) - (counts.cumsum(0) - counts)[rows]
+        scores = queries.new_full((n, int(counts.max())), math.inf)
+        indices = torch.full(scores.shape, -1)
+        scores[rows, slots] = _paired(queries, tile, rows, columns, distance)
+        indices[rows, slots] = columns + start
+        best = _merge(best, scores, indices)
+    return best
+
+
+def _lower_bound(queries: Tensor, distance: Distance) -> Callable[[Tensor], Tensor]:
+    """A function from gallery rows (m, D) to bounds (m, n) that never exceed their distances.
+
+    χ² = ½ Σ (p + q) − Σ √(pq)·sech t, with t = ½ ln(p/q). Replacing sech by a raised cosine that
+    lies above it makes the sum an inner product of three features a bin, as in the homogeneous
+    kernel maps of Vedaldi and Zisserman (2012), but erring on one side only. The Hellinger bound
+    (sech ≤ 1) is only half the distance, and prunes nothing where distances are alike.
+    """
+
+    def size(rows: Tensor) -> Tensor:
+        if distance == "cosine":
+            return torch.ones_like(rows[:, 0])
+        return rows.sum(1) if distance == "chi2" else rows.double().norm(dim=1).to(rows.dtype)
+
+    if distance != "chi2" or len(queries) < MANY_QUERIES:
+        slack = MARGIN * size(queries)
+        return lambda tile: (
+            pairwise(queries, tile, distance).sub_(slack[:, None]).sub_(size(tile), alpha=MARGIN).T
+        )
+
+    shares = queries.new_tensor([1 - DEPTH, DEPTH, DEPTH]).repeat_interleave(queries.shape[1])
+    weights = -shares * _chi2_features(queries)
+    bias = (0.5 - MARGIN) * size(queries)
+    return lambda tile: affine(_chi2_features(tile), weights, bias).add_(
+        size(tile)[:, None], alpha=0.5 - MARGIN
+    )
+
+
+def _chi2_features(rows: Tensor) -> Tensor:
+    """√p·(1, cos φ, sin φ) with φ = ½ FREQUENCY·ln p: (n, K) → (n, 3K)."""
+    rows = rows.clamp_min(1e-24)  # raising a bin only lowers the bound
+    features = rows.new_empty(len(rows), 3, rows.shape[1])
+    phase = rows.log().mul_(FREQUENCY / 2)
+    root = rows.sqrt_()
+    features[:, 0] = root
+    torch.mul(root, phase.cos(), out=features[:, 1])
+    torch.mul(root, phase.sin_(), out=features[:, 2])
+    return features.flatten(1)
+
+
+def _paired(a: Tensor, b: Tensor, rows: Tensor, columns: Tensor, distance: Distance) -> Tensor:
+    """The distance from each a[row] to b[column]: (p,), (p,) → (p,)."""
+    step = max(1, tile_size(a) // (2 * a.shape[1]))
+    chunks = zip(rows.split(step), columns.split(step), strict=True)
+    return torch.cat(
+        [_direct(a.index_select(0, i), b.index_select(0, j), distance) for i, j in chunks]
+    )
+
+
+def _direct(a: Tensor, b: Tensor, distance: Distance) -> Tensor:
+    """(…, D), (…, D) → (…), term by term, so that equal rows tie exactly wherever they stand."""
+    if distance == "chi2":
+        return chi2_paired(a, b)
+    if distance == "cosine":
+        return (1 - (_unit(a) * _unit(b)).sum(-1)).clamp_min(0).to(a.dtype)
+    return (a.double() - b).square().sum(-1).sqrt().to(a.dtype)
+
+
+def _merge(best: Pair, scores: Tensor, indices: Tensor) -> Pair:
+    """Keep the k best of both. Earlier columns win ties, so no inf displaces an empty slot."""
+    k = best[0].shape[1]
+    merged, order = torch.cat([best[0], scores], 1).sort(dim=1, stable=True)
+    return merged[:, :k], torch.cat([best[1], indices], 1).gather(1, order[:, :k])
+
+
+def _unit(rows: Tensor) -> Tensor:
+    return F.normalize(rows.double(), dim=-1, eps=1e-150)
+
+
+def _check(a: Tensor, b: Tensor, distance: Distance) -> None:
+    if distance not in get_args(Distance):
+        raise InputError(f"Unknown distance {distance!r}. Use {', '.join(get_args(Distance))}.")
+    if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[1] or not a.shape[1]:
+        raise InputError(
+            f"Cannot compare features of shapes {tuple(a.shape)} and {tuple(b.shape)}. "
+            "Pass (n, D) and (m, D), described with the same settings."
+        )
+    if distance == "chi2":
+        check_histograms(a, b)
+        return
+    for rows in (a, b):
+        if rows.device.type == "cpu" and not rows.sum().isfinite():
+            raise InputError("The features hold NaN or infinity. Remove or recompute those rows.")

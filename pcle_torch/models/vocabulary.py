@@ -1,0 +1,251 @@
+"""Visual words, and the signatures that count them (André et al. 2012).
+
+The paper gives each descriptor to its nearest word. Soft assignment, the softmax of
+−‖x − c‖²/t, is our addition: it makes signatures differentiable.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pcle_torch.errors import InputError
+from pcle_torch.models.kernels import affine, floating, row_argmax, tile_size
+from pcle_torch.models.kmeans import kmeans
+
+# A word gets at least e^-30 of the nearest word's share: less would lead to slow denormals.
+LEAST_LOGIT = -30.0
+
+
+def soft_assign(descriptors: Tensor, centres: Tensor, temperature: Tensor) -> Tensor:
+    """Softmax of −‖x − c‖²/t: (…, D), (K, D), () → (…, K), differentiable in all three."""
+    dtype = floating(descriptors)
+    origin, weights, bias = _logit_map(centres, temperature, dtype)
+    logits = torch.nn.functional.linear(descriptors.to(dtype) - origin, weights, bias)
+    return (logits - logits.detach().amax(-1, keepdim=True)).clamp_min(LEAST_LOGIT).softmax(-1)
+
+
+def balanced_quota(available: Sequence[int], patients: Sequence[Hashable], total: int) -> list[int]:
+    """How many descriptors to take from each case, so that patients share `total` equally.
+
+    Cases share their patient's part equally. What one cannot supply goes to the others.
+    """
+    cases = defaultdict(list)
+    for case, (_, patient) in enumerate(zip(available, patients, strict=True)):
+        cases[patient].append(case)
+    supplies = [[available[case] for case in own] for own in cases.values()]
+    parts = _share([sum(supply) for supply in supplies], total)
+    quota = [0] * len(available)
+    for own, supply, part in zip(cases.values(), supplies, parts, strict=True):
+        for case, amount in zip(own, _share(supply, part), strict=True):
+            quota[case] = amount
+    return quota
+
+
+class Vocabulary:
+    """k-means words over descriptors of any length, sign and scale.
+
+    Args:
+        count: the number of words.
+        soft: share each descriptor among nearby words; otherwise the nearest takes it all.
+        softness: the temperature, as a share in (0, 1] of the median gap between a descriptor's
+            squared distances to its two nearest words. Above 1, all signatures grow alike.
+        sample: the most descriptors that k-means sees.
+        iterations: the most Lloyd iterations.
+        seed: decides the sample and the first centres.
+
+    Fitting sets `centres_` (K, D) and `temperature_` (0-d, float64). Results are on the
+    input's device. After fitting, values are checked only on the CPU: looking would stall a GPU.
+    """
+
+    centres_: Tensor
+    temperature_: Tensor
+
+    def __init__(
+        self,
+        count: int = 100,
+        *,
+        soft: bool = True,
+        softness: float = 0.5,
+        sample: int = 50_000,
+        iterations: int = 20,
+        seed: int = 0,
+    ) -> None:
+        self.count = count
+        self.soft = soft
+        self.softness = softness
+        self.sample = sample
+        self.iterations = iterations
+        self.seed = seed
+
+    @torch.no_grad()
+    def fit(self, descriptors: Tensor, patients: Tensor | Sequence[Hashable] | None = None) -> Self:
+        """Learn words from (n, D) descriptors. With a patient a row, patients weigh equally."""
+        self._check_settings()
+        if descriptors.ndim != 2 or not descriptors.shape[1]:
+            raise InputError(f"Descriptors of shape {tuple(descriptors.shape)}: pass (n, D).")
+        if patients is not None and len(patients) != len(descriptors):
+            raise InputError(
+                f"{len(patients)} patients for {len(descriptors)} descriptors. Give one a row."
+            )
+        _check_finite(descriptors)
+        generator = torch.Generator().manual_seed(self.seed)
+        sample = self._draw(descriptors, patients, generator).to(floating(descriptors))
+        self.centres_ = kmeans(sample, self.count, iterations=self.iterations, seed=self.seed)
+        probe = torch.randperm(len(sample), generator=generator)[:2048].to(sample.device)
+        self.temperature_ = self.softness * _median_gap(sample[probe], self.centres_)
+        return self
+
+    def assign(self, descriptors: Tensor) -> Tensor:
+        """Each descriptor's share of each word, one-hot unless `soft`: (…, D) → (…, K)."""
+        centres, temperature = self._fitted(descriptors)
+        if descriptors.device.type == "cpu":
+            _check_finite(descriptors)
+        shares = soft_assign(descriptors, centres, temperature)
+        if self.soft:
+            return shares
+        return torch.zeros_like(shares).scatter_(-1, shares.argmax(-1, keepdim=True), 1.0)
+
+    def counts(self, descriptors: Tensor) -> Tensor:
+        """Summed assignments, with no gradient: (n, D) → (K,). The counts of tiles add up."""
+        if descriptors.ndim != 2:
+            raise InputError(f"Descriptors of shape {tuple(descriptors.shape)}: pass (n, D).")
+        return self._count(descriptors[None], None)[0]
+
+    def transform(self, descriptors: Tensor, valid: Tensor | None = None) -> Tensor:
+        """Signatures that sum to 1, with no gradient: (B, N, D), (B, N) → (B, K)."""
+        if descriptors.ndim != 3 or (valid is not None and valid.shape != descriptors.shape[:2]):
+            raise InputError(
+                f"Descriptors of shape {tuple(descriptors.shape)}: pass (B, N, D), "
+                "with `valid` of shape (B, N)."
+            )
+        counts = self._count(descriptors, None if valid is None else valid.bool())
+        totals = counts.sum(1, keepdim=True)
+        if totals.device.type == "cpu" and not totals.all():
+            raise InputError(
+                f"Image {int(totals.argmin())} of the batch has no valid descriptor. "
+                "Check its mask, or use smaller sift.radii or sift.step."
+            )
+        return counts / totals.clamp_min(0.5)
+
+    def state(self) -> dict[str, Tensor]:
+        """What fitting learned. The constructor's settings are not part of it."""
+        if not hasattr(self, "centres_"):
+            raise InputError("This vocabulary is not fitted. Call fit or load_state first.")
+        return {"centres": self.centres_, "temperature": self.temperature_}
+
+    def load_state(self, state: Mapping[str, Tensor]) -> Self:
+        """Take over the result of `state`."""
+        self.centres_, self.temperature_ = state["centres"], state["temperature"]
+        return self
+
+    @torch.no_grad()
+    def _count(self, descriptors: Tensor, valid: Tensor | None) -> Tensor:
+        """(B, N, D), (B, N) → (B, K), a tile of descriptors at a time."""
+        centres, temperature = self._fitted(descriptors)
+        dtype = floating(descriptors)
+        # Logits in bits, as exp2 is several times faster than exp.
+        origin, weights, bias = _logit_map(centres, temperature * math.log(2), dtype)
+        step = max(512, tile_size(weights) // max(weights.shape))
+        on_cpu = descriptors.device.type == "cpu"
+        counts = weights.new_zeros(len(descriptors), len(centres))
+        for image, rows in enumerate(descriptors):
+            for start in range(0, len(rows), step):
+                tile = rows[start : start + step]
+                keep = None if valid is None else valid[image, start : start + step]
+                if on_cpu:
+                    if keep is not None:
+                        tile, keep = tile.index_select(0, keep.nonzero()[:, 0]), None
+                    _check_finite(tile)
+                tile = tile.to(dtype) - origin
+                if keep is None:
+                    weight = tile.new_ones(len(tile))
+                else:
+                    tile, weight = tile.masked_fill_(~keep[:, None], 0), keep.to(dtype)
+                logits = affine(tile, weights, bias)
+                if self.soft:
+                    logits -= logits.amax(1, keepdim=True)
+                    shares = logits.clamp_min_(LEAST_LOGIT / math.log(2)).exp2_()
+                    counts[image] += (weight / shares.sum(1)) @ shares
+                else:
+                    counts[image].scatter_add_(0, row_argmax(logits), weight)
+        return counts
+
+    def _fitted(self, descriptors: Tensor) -> tuple[Tensor, Tensor]:
+        centres, temperature = (value.to(descriptors.device) for value in self.state().values())
+        if descriptors.shape[-1:] != centres.shape[1:]:
+            raise InputError(
+                f"Descriptors of shape {tuple(descriptors.shape)} do not match words of length "
+                f"{centres.shape[1]}. Use the descriptor that the vocabulary was fitted on."
+            )
+        return centres, temperature
+
+    def _draw(
+        self,
+        descriptors: Tensor,
+        patients: Tensor | Sequence[Hashable] | None,
+        generator: torch.Generator,
+    ) -> Tensor:
+        if len(descriptors) <= self.sample:
+            return descriptors
+        order = torch.randperm(len(descriptors), generator=generator)
+        if patients is None:
+            return descriptors[order[: self.sample].to(descriptors.device)]
+        names = patients.tolist() if isinstance(patients, Tensor) else patients
+        code = {name: number for number, name in enumerate(dict.fromkeys(names))}
+        codes = torch.from_numpy(np.fromiter((code[name] for name in names), np.int64))
+        sizes = codes.bincount().tolist()
+        shuffled = order[codes[order].argsort(stable=True)].split(sizes)
+        quota = _share(sizes, self.sample)
+        rows = torch.cat([own[:amount] for own, amount in zip(shuffled, quota, strict=True)])
+        return descriptors[rows.to(descriptors.device)]
+
+    def _check_settings(self) -> None:
+        for name, good, remedy in (
+            ("count", self.count >= 2, "at least 2"),
+            ("softness", 0 < self.softness <= 1, "above 0 and at most 1"),
+            ("sample", self.sample >= self.count, f"at least words.count, {self.count}"),
+            ("iterations", self.iterations >= 1, "at least 1"),
+        ):
+            if not good:
+                raise InputError(f"words.{name} is {getattr(self, name)}. It must be {remedy}.")
+
+
+def _logit_map(
+    centres: Tensor, temperature: Tensor, dtype: torch.dtype
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Origin, weights and bias such that (x − origin)·weightsᵀ + bias = −‖x − c‖²/t + const(x).
+
+    Measuring from the centres' mean keeps a common offset from eating the precision.
+    """
+    origin = centres.detach().mean(0).to(dtype)
+    spokes = centres.double() - origin
+    weights, bias = 2 * spokes / temperature, -spokes.square().sum(1) / temperature
+    return origin, weights.to(dtype), bias.to(dtype)
+
+
+def _median_gap(points: Tensor, centres: Tensor) -> Tensor:
+    """The median of second-nearest minus nearest squared distance, ignoring exact ties."""
+    origin = centres.double().mean(0)
+    squared = torch.cdist(points.double() - origin, centres.double() - origin).square_()
+    gaps = squared.topk(2, largest=False).values.diff()[:, 0]
+    return gaps[gaps > 0].median()
+
+
+def _share(supplies: Sequence[int], total: int) -> list[int]:
+    """Split `total` as evenly as the supplies allow, by serving the smallest first."""
+    amounts = [0] * len(supplies)
+    for served, index in enumerate(sorted(range(len(supplies)), key=supplies.__getitem__)):
+        amounts[index] = min(supplies[index], total // (len(supplies) - served))
+        total -= amounts[index]
+    return amounts
+
+
+def _check_finite(descriptors: Tensor) -> None:
+    # A sum is one fast pass, and is finite only if every term is.
+    if not descriptors.sum(dtype=floating(descriptors)).isfinite():
+        raise InputError("The descriptors hold NaN or infinity. Remove or recompute those rows.")

@@ -1,0 +1,103 @@
+import pytest
+import torch
+from torch.testing import assert_close
+
+from pcle_torch.errors import InputError
+from pcle_torch.models import chi2
+from pcle_torch.models.chi2 import chi2_distance, chi2_paired
+from tests.models.reference import distances, histograms, seeded
+from tests.support import check_follows_device
+
+BOTH = pytest.mark.parametrize("op", [chi2_distance, chi2_paired])
+
+
+@BOTH
+@pytest.mark.parametrize(
+    ("p", "q", "expected"),
+    [
+        ([0.5, 0.5, 0, 0], [0, 0.5, 0.5, 0], 0.5),
+        ([1, 0], [0.5, 0.5], 1 / 3),
+        ([0.5, 0.5, 0], [0.25, 0.75, 0], 1 / 15),
+        ([3, 0, 1], [1, 2, 1], 1.5),
+        ([0, 0], [0, 0], 0),
+    ],
+)
+def test_worked_examples(op, p, q, expected, device):
+    p, q = torch.tensor([p], device=device), torch.tensor([q], device=device)
+    assert op(p, q).item() == pytest.approx(expected, abs=2e-7)
+
+
+@BOTH
+@pytest.mark.parametrize("last", [(0, 0), (1e-40, 0), (0, 1e-40), (1e-40, 1e-40)])
+def test_worked_gradient_with_an_empty_bin(op, last, device):
+    p = torch.tensor([[0.5, 0.5, last[0]]], device=device, requires_grad=True)
+    q = torch.tensor([[0.25, 0.75, last[1]]], device=device, requires_grad=True)
+    op(p, q).sum().backward()
+    assert p.grad[0].tolist() == pytest.approx([5 / 18, -0.22, 0], abs=1e-6)
+    assert q.grad[0].tolist() == pytest.approx([-7 / 18, 0.18, 0], abs=1e-6)
+
+
+@pytest.mark.parametrize(("dtype", "atol"), [(torch.float32, 3e-6), (torch.float64, 1e-13)])
+@pytest.mark.parametrize("tile", [20, 700, 4000, 2**18])
+def test_values_and_gradients_match_the_reference(dtype, atol, tile, device, monkeypatch):
+    monkeypatch.setattr(chi2, "tile_size", lambda like: tile)
+    p = (3 * histograms(2, 1, 7, 30, dtype=dtype)).to(device).requires_grad_()
+    q = histograms(3, 9, 30, seed=1, dtype=dtype).to(device).requires_grad_()
+    upstream = torch.randn(2, 3, 7, 9, generator=seeded(), dtype=dtype).to(device) / 4
+    fast, slow = chi2_distance(p, q), distances(p, q).to(dtype)
+    assert_close(fast, slow, atol=atol, rtol=0)
+    assert_close(
+        torch.autograd.grad(fast, (p, q), upstream),
+        torch.autograd.grad(slow, (p, q), upstream),
+        atol=atol,
+        rtol=0,
+    )
+
+
+@BOTH
+def test_gradcheck(op):
+    p, q = (histograms(2, 3, 5, seed=s, empty=0, dtype=torch.float64) for s in (0, 1))
+    assert torch.autograd.gradcheck(op, (p.requires_grad_(), q.requires_grad_()))
+
+
+def test_equal_rows_are_at_zero_and_nothing_is_negative(device):
+    p = histograms(600, 100).to(device)
+    result = chi2_distance(p, p)
+    assert result.min() >= 0
+    assert result.diagonal().max() < 5e-7
+    assert not chi2_paired(p, p).any()
+    assert_close(result[:5].double(), distances(p[:5], p), atol=1e-6, rtol=0)
+
+
+def test_backward_keeps_only_the_inputs():
+    p, saved = histograms(50, 20).requires_grad_(), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+        chi2_distance(p, p)
+    assert sum(t.numel() for t in saved) == 2 * p.numel()
+
+
+def test_no_rows():
+    assert chi2_distance(torch.ones(0, 4), torch.ones(3, 4)).shape == (0, 3)
+    assert chi2_distance(torch.ones(3, 4), torch.ones(0, 4)).shape == (3, 0)
+
+
+@pytest.mark.parametrize("bad", [-0.1, torch.nan, torch.inf])
+def test_refuses_what_is_no_histogram(bad):
+    with pytest.raises(InputError, match="negative or non-finite"):
+        chi2_distance(torch.ones(2, 2), torch.tensor([[1, bad]]))
+
+
+def test_refuses_different_bins():
+    with pytest.raises(InputError, match="same words"):
+        chi2_distance(torch.ones(2, 3), torch.ones(2, 4))
+
+
+def test_follows_device():
+    def run(device):
+        p, q = torch.ones(2, 5, 8, device=device), torch.ones(2, 6, 8, device=device)
+        # Autograd's engine would start a real CUDA context, so the backward pass is called bare.
+        context = type("Context", (), {"saved_tensors": (p, q)})
+        result = chi2_distance(p, q)
+        return result, chi2_paired(p, p), *chi2._AllPairs.backward(context, result)
+
+    check_follows_device(run)

@@ -1,0 +1,114 @@
+import pytest
+import torch
+from torch.testing import assert_close
+
+from pcle_torch.errors import InputError
+from pcle_torch.models import search
+from pcle_torch.models.search import nearest, pairwise
+from tests.models.reference import distances, histograms, seeded
+from tests.support import check_follows_device
+
+EVERY_DISTANCE = pytest.mark.parametrize("distance", ["chi2", "euclidean", "cosine"])
+
+
+@pytest.fixture(params=["pruned", "dense"])
+def small_tiles(request, monkeypatch):
+    """Each search path, with tiles so small that a test crosses several."""
+    monkeypatch.setattr(search, "tile_size", lambda like: 8000)
+    monkeypatch.setattr(search, "QUERY_BLOCK", 40)
+    if request.param == "dense":
+        monkeypatch.setattr(search, "_search_pruned", search._search_dense)
+
+
+@EVERY_DISTANCE
+def test_pairwise_matches_the_reference(distance, device):
+    a, b = histograms(300, 20).to(device), histograms(40, 20, seed=1).to(device)
+    assert_close(pairwise(a, b, distance), distances(a, b, distance).float(), atol=1e-6, rtol=0)
+
+
+def test_euclidean_survives_an_offset():
+    a = torch.randn(50, 8, generator=seeded()) + 1000
+    assert_close(
+        pairwise(a, a, "euclidean"), distances(a, a, "euclidean").float(), atol=1e-4, rtol=0
+    )
+
+
+@EVERY_DISTANCE
+@pytest.mark.parametrize("grouped", [False, True])
+@pytest.mark.parametrize("k", [1, 7])
+def test_nearest_matches_a_full_sort(distance, grouped, k, small_tiles, device):
+    queries, gallery = histograms(45, 24).to(device), histograms(1500, 24, seed=1).to(device)
+    gallery[::3] *= 1.5
+    truth, groups = distances(queries, gallery, distance), ()
+    if grouped:
+        groups = torch.arange(45, device=device) % 4, torch.arange(1500, device=device) // 400
+        truth[groups[0][:, None] == groups[1]] = torch.inf
+    values, order = truth.sort(stable=True)
+    found, indices = nearest(queries, gallery, k, distance, *groups)
+    assert torch.equal(indices, order[:, :k])
+    assert_close(found, values[:, :k].float(), atol=1e-6, rtol=0)
+
+
+@EVERY_DISTANCE
+def test_ties_go_to_the_lowest_index(distance, small_tiles, device):
+    rows = histograms(30, 24).to(device)
+    found, indices = nearest(rows, rows.repeat(40, 1), 3, distance)
+    assert indices.tolist() == [[row, row + 30, row + 60] for row in range(30)]
+    assert found.max() <= (1e-15 if distance == "cosine" else 0)
+
+
+def test_tells_apart_rows_closer_than_the_fast_formula_can():
+    centre = histograms(1, 100, empty=0)
+    rows = centre * (1 + 1e-4 * torch.randn(330, 100, generator=seeded()))
+    expected = distances(rows[:30], rows[30:]).argsort()[:, :5]
+    assert torch.equal(nearest(rows[:30], rows[30:], 5)[1], expected)
+
+
+def test_unfilled_slots_and_a_small_gallery(small_tiles):
+    gallery = torch.tensor([[0.0], [1], [3]])
+    found, indices = nearest(
+        gallery[:2], gallery, 9, "euclidean", torch.tensor([0, 1]), torch.tensor([0, 1, 0])
+    )
+    assert indices.tolist() == [[1, -1, -1], [0, 2, -1]]
+    assert found.tolist() == [[1, torch.inf, torch.inf], [1, 2, torch.inf]]
+    assert nearest(gallery, gallery[:0], 2)[1].shape == (3, 0)
+    assert nearest(gallery[:0], gallery, 2)[1].shape == (0, 2)
+
+
+def test_the_cosine_lies_above_sech():
+    # Beyond this range sech is under the cosine's troughs.
+    t = torch.linspace(0, 10, 200_001, dtype=torch.float64)
+    cosine = 1 - search.DEPTH + search.DEPTH * (search.FREQUENCY * t).cos()
+    assert (cosine >= 1 / t.cosh() - 1e-15).all()
+    assert 1 / t[-1].cosh() < 1 - 2 * search.DEPTH
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1, 1e6])
+def test_the_chi2_bound_is_below_the_distance_and_close(scale):
+    rows = scale * histograms(300, 100)
+    bounds, truth = search._lower_bound(rows[:100], "chi2")(rows), distances(rows, rows[:100])
+    assert (bounds <= truth).all()
+    assert bounds.sum() > 0.8 * truth.sum()
+
+
+def test_bad_input():
+    rows = torch.ones(3, 2)
+    for message, arguments in {
+        "at least 1": (rows, rows, 0),
+        "Unknown distance": (rows, rows, 1, "manhattan"),
+        "same settings": (rows, torch.ones(3, 4), 1),
+        "one group": (rows, rows, 1, "chi2", torch.arange(3)),
+        "negative": (rows, -rows, 1),
+        "NaN": (rows, rows * torch.nan, 1, "cosine"),
+    }.items():
+        with pytest.raises(InputError, match=message):
+            nearest(*arguments)
+
+
+@EVERY_DISTANCE
+def test_follows_device(distance):
+    def run(device):
+        rows, groups = torch.ones(30, 8, device=device), torch.arange(30, device=device)
+        return nearest(rows, rows, 3, distance, groups, groups)
+
+    check_follows_device(run)
