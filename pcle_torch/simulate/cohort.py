@@ -14,7 +14,7 @@ from pcle_torch.simulate.probe import draw_path, record
 from pcle_torch.simulate.ratings import rate
 from pcle_torch.simulate.tissue import PIXEL_SIZE_UM, render_histology, render_tissue
 
-VERSION = 2
+VERSION = 3
 """Raised whenever the same arguments come to write different files."""
 
 PATIENT_LIMITS = (2, 1000)

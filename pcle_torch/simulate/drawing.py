@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import ndimage
+from scipy import ndimage, sparse
 
 Map = NDArray[np.floating]
 """One value a pixel, (H, W)."""
@@ -32,11 +32,13 @@ def clouds(shape: Shape, size: float, rng: np.random.Generator) -> Map:
     def weights(length: int) -> Map:
         knots = np.arange(-2, length / size + 2) + rng.random()
         offsets = np.arange(length)[:, None] / size - knots
-        bumps = np.exp(-(offsets**2)) * (np.abs(offsets) < 3)  # cut off: denormals are slow
+        bumps = np.exp(-(offsets**2)) * (np.abs(offsets) < 3)
         return np.asarray(bumps / np.linalg.norm(bumps, axis=1, keepdims=True), np.float32)
 
     rows, columns = weights(shape[0]), weights(shape[1])
-    return rows @ rng.standard_normal((rows.shape[1], columns.shape[1]), np.float32) @ columns.T
+    heights = rng.standard_normal((rows.shape[1], columns.shape[1]), np.float32)
+    # Sparse products, as the rounding of dense ones changes with the number of BLAS threads.
+    return np.asarray(sparse.csr_array(rows) @ (sparse.csr_array(columns) @ heights.T).T)
 
 
 def lattice(shape: Shape, spacing: float, rng: np.random.Generator) -> NDArray[np.intp]:
