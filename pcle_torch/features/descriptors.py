@@ -72,7 +72,16 @@ def discs_inside(masks: Tensor, radius: int, step: int) -> Tensor:
     bands = holes.unfold(1, size, step).transpose(2, 3)  # (B, rows, size, W)
     rows = max(1, _DISC_TEST_ELEMENTS // max(1, math.prod(bands[:, 0].shape)))
     spoiled = [
-        ((part * reach).amax(2).unfold(2, size, step) > distance).any(3)
+        (_row_maximum(part * reach).unfold(2, size, step) > distance).view(torch.uint8).amax(3)
         for part in bands.split(rows, dim=1)
     ]
-    return ~torch.cat(spoiled, dim=1).flatten(1)
+    return torch.cat(spoiled, dim=1).flatten(1) == 0
+
+
+def _row_maximum(values: Tensor) -> Tensor:
+    """`values.amax(-2)` by folding in place, which for bytes is several times faster on the CPU."""
+    while (rows := values.shape[-2]) > 1:
+        half = rows // 2
+        values[..., :half, :].clamp_min_(values[..., -half:, :])
+        values = values[..., : rows - half, :]
+    return values.squeeze(-2)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 # Pixels in one band. On the CPU the band's scratch arrays stay in the cache.
-_CPU_BAND = 1 << 18
+_CPU_BAND = 1 << 19
 _GPU_BAND = 1 << 24
 
 
@@ -44,7 +44,9 @@ def block_histograms(images: Tensor, masks: Tensor | None, block: int, bins: int
         torch.sub(source[:, 1:-1, 2:], source[:, 1:-1, :-2], out=dx)
         torch.sub(source[:, 2:, 1:-1], source[:, :-2, 1:-1], out=dy)
         torch.atan2(dy, dx, out=angle).nan_to_num_(0)
-        magnitude = dx.mul_(dx).addcmul_(dy, dy).sqrt_().nan_to_num_(0, 0)
+        square = dx.mul_(dx).addcmul_(dy, dy)
+        # On the CPU, `sqrt` takes a slow path for what is not finite, and `rsqrt` does not.
+        magnitude = square.mul_(torch.rsqrt(square, out=dy)).nan_to_num_(0, 0)
         # In bins, and a turn further on, so that truncation rounds down.
         torch.add(full_turn, angle, alpha=bins / math.tau, out=angle)
         bin_below.copy_(angle)
