@@ -66,6 +66,11 @@ def _compile(pattern: str, table: Path) -> re.Pattern[str]:
     return compiled
 
 
+def _unpunctuated(name: str) -> str:
+    """A final hyphen stays, as in HER2-."""
+    return re.sub(r"[\s_.,;:?!*]|(?<=\w)-(?=\w)", "", cells.folded(name))
+
+
 class _RowReader:
     """Turns the table's columns into values, and those into one `Case` a row."""
 
@@ -150,13 +155,22 @@ class _RowReader:
 
     def classes(self, name: str) -> list[str | None]:
         """A column of names in which letter case does not count."""
-        column = self.table.column(name)
+        column = [cells.whole(cell) for cell in self.table.column(name)]
         spelling = cells.spellings(cell for cell in column if not is_empty(cell))
         for word in sorted(set(column) - set(spelling) - {""}):
             rows = self.rows_where(name, word.__eq__)
             remedy = f"If it is a {name}, give it another name"
             self.findings.warn(rows, f"{name} {quoted(word)} is read as empty", remedy)
-        return [spelling.get(cell) for cell in column]
+        values = [spelling.get(cell) for cell in column]
+        first: dict[str, str] = {}
+        first_row = dict(zip(values[::-1], self.table.rows[::-1], strict=True))
+        for value in dict.fromkeys(values):
+            if value and (other := first.setdefault(_unpunctuated(value), value)) != value:
+                cause = f"{name} {quoted(value)} is taken as another one than {quoted(other)}"
+                self.findings.warn(
+                    first_row[value], cause, "If they are the same, spell them alike"
+                )
+        return values
 
     def fine_labels(self) -> list[tuple[str, ...]]:
         column = self.table.column("fine_labels")

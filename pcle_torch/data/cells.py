@@ -11,7 +11,7 @@ NOT_AVAILABLE = frozenset(
 )
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u202a\u202c\u2060\ufeff"))
 _MINUS = str.maketrans("−–‐‑", "----")
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.ASCII)
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?", re.ASCII)
 _CLOCK = re.compile(r"(?:(\d{1,3}):(?=[0-5]?\d:))?(\d{1,4}):([0-5]\d(?:[.,]\d+)?)", re.ASCII)
 _THOUSANDS = re.compile(r"\+?[1-9]\d{0,2}([.,])\d{3}(?!\d)")
 
@@ -37,8 +37,8 @@ def tidy(text: str) -> str:
 
 
 def folded(text: str) -> str:
-    """The form in which names are compared regardless of case and spacing."""
-    return tidy(text).casefold()
+    """The form in which names are compared regardless of case, spacing and width."""
+    return unicodedata.normalize("NFKC", tidy(text)).casefold()
 
 
 def is_empty(text: str) -> bool:
@@ -51,10 +51,18 @@ def spellings(names: Iterable[str]) -> dict[str, str]:
 
     Ties go to lower case, so the choice does not depend on the order of the rows.
     """
-    names = list(names)
-    counts = Counter(map(tidy, names))
-    best = {folded(name): name for name in sorted(counts, key=lambda name: (counts[name], name))}
-    return {name: best[folded(name)] for name in set(names)}
+    typed = Counter(names)
+    counts: Counter[str] = Counter()
+    for name, count in typed.items():
+        counts[tidy(name)] += count
+    ranked = sorted(counts, key=lambda name: (counts[name], name.isascii(), name))
+    best = {folded(name): name for name in ranked}
+    return {name: best[folded(name)] for name in typed}
+
+
+def whole(text: str) -> str:
+    """2 for 2.0, which is how pandas writes whole numbers in a column that has gaps."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", text)
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:
@@ -62,7 +70,7 @@ def decimal_marks(cells: Iterable[str]) -> set[str]:
     return {
         found[1]
         for cell in cells
-        if not _THOUSANDS.match(cell) and (found := re.match(r"[\d:]*([.,])\d+[^.,]*$", cell))
+        if not _THOUSANDS.match(cell) and (found := re.match(r"[\d:]*([.,])\d[^.,]*$", cell))
     }
 
 
@@ -77,8 +85,8 @@ def number(text: str, marks: set[str], unit: str = "") -> float:
     if found := _THOUSANDS.fullmatch(digits):
         decimal = marks == {","} if found[1] == "," else "," not in marks
         if not decimal:
-            whole = digits.replace(found[1], "")
-            raise CellError(f"could be {value:g} or {whole}", f"Write {value:.4f} or {whole}")
+            large = digits.replace(found[1], "")
+            raise CellError(f"could be {value:g} or {large}", f"Write {value:.4f} or {large}")
     return value
 
 

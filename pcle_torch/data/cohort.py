@@ -24,7 +24,7 @@ SIMULATED_MARKER = "SIMULATED.txt"
 
 @dataclass(frozen=True)
 class Cohort:
-    """The content of a cohort's tables. No recording is opened, or even looked for."""
+    """The content of a cohort's tables. Recordings are not opened, and need not exist."""
 
     cases: tuple[Case, ...]
     ratings: Ratings

@@ -26,8 +26,14 @@ class Locator:
     def find(self, text: str) -> Path:
         """An absolute path, with accents and letter case as the file system has them."""
         written = plain_path(text)
+        if not written:
+            raise CellError("names no file", "Write a path")
         if any(ord(letter) < 32 for letter in written):
             raise CellError("holds a line break or a control character", "Write one path a cell")
+        try:
+            os.fsencode(written)
+        except UnicodeEncodeError:
+            raise CellError("cannot be spelled in this locale", "Set PYTHONUTF8=1") from None
         if os.name != "nt" and PureWindowsPath(written).drive and not os.path.exists(written):  # noqa: PTH110
             return self._relocated(PureWindowsPath(written))
         path = self.folder / written

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pcle_torch.data.cases import Cases
-from pcle_torch.data.cells import CellError, folded, is_empty, number, spellings
+from pcle_torch.data.cells import CellError, folded, is_empty, number, spellings, whole
 from pcle_torch.data.paths import plain_path
 from pcle_torch.data.problems import Findings, quoted
 from pcle_torch.data.records import Ratings
@@ -42,7 +42,7 @@ def read_ratings(cases: Cases, settings: DataSettings, findings: Findings) -> Ra
 
 def _case_finder(cases: Cases) -> Callable[[str], int]:
     def loose(name: str) -> str:
-        return str(PurePosixPath(folded(plain_path(name))))
+        return str(PurePosixPath(whole(folded(plain_path(name)))))
 
     exact = {case.id: index for index, case in enumerate(cases.cases)}
     alike: dict[str, list[int]] = {}
@@ -87,7 +87,8 @@ def _integers(
             values[cell] = parse(cell)
         except CellError as error:
             values[cell] = _UNUSABLE
-            errors[cell] = (f"{name} {quoted(cell)} {error.cause}", error.remedy)
+            subject = f"{name} {quoted(cell)}" if cell else name
+            errors[cell] = (f"{subject} {error.cause}", error.remedy)
     if errors:
         for row, cell in zip(table.rows, column, strict=True):
             if cell in errors:

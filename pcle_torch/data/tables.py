@@ -57,12 +57,16 @@ def read_table(layout: Layout, settings: DataSettings, findings: Findings) -> Ta
     path = findings.file
     names = _Names(layout, _mapping(path, settings.columns))
     rows = read_rows(path, names.fit, layout.max_rows, settings.encoding, layout.sheet)
+    if not any(map(_filled, rows)):
+        raise TableError(path, None, "it is empty", f"Add the columns {listed(layout.required)}")
     fits = [names.fit(row) for row in rows[:HEADER_ROWS]]
-    if not any(fits):
-        cause = f"none of its first {HEADER_ROWS} rows is a header with {listed(layout.required)}"
+    top = fits.index(max(fits)) if any(fits) else None
+    # A partial match below other rows of cells may be data, which no message should repeat.
+    if top is None or (fits[top] < 1 and any(len({*row} - {""}) > 1 for row in rows[:top])):
+        wanted = [names.mapped.get(name, name) for name in layout.required]
+        cause = f"none of its first {HEADER_ROWS} rows is a header with {listed(wanted)}"
         remedy = f"Add one, or name your headers, as in +data.columns.{layout.required[0]}=HEADER"
-        raise TableError(path, None, cause if any(map(any, rows)) else "it is empty", remedy)
-    top = fits.index(max(fits))
+        raise TableError(path, None, cause, remedy)
     header = [tidy(cell) for cell in rows[top]]
     ours, kept = names.locate(header, top + 1, findings)
 
@@ -72,8 +76,8 @@ def read_table(layout: Layout, settings: DataSettings, findings: Findings) -> Ta
         numbers = _aligned(rows, numbers, len(header), used, findings)
     body = [rows[number - 1] for number in numbers]
     for row in body:
-        if len(row) < len(header):
-            row += [""] * (len(header) - len(row))
+        if len(row) <= used[-1]:
+            row += [""] * (used[-1] + 1 - len(row))
     cells = {index: _trimmed([row[index] for row in body]) for index in used}
 
     unusable = _unusable(cells, header, numbers, findings)
@@ -194,8 +198,8 @@ class _Names:
             raise TableError(findings.file, row, cause, remedy)
         for cell in others:
             if meant := self.resembled(cell, ours):
-                remedy = f"If it is that, rename it or set +data.columns.{meant.replace(':', '_')}"
-                findings.warn(row, f"column {quoted(cell)} is ignored, but is like {meant}", remedy)
+                remedy = f"If so, rename it or set +data.columns.{meant.replace(':', '_')}=HEADER"
+                findings.warn(row, f"column {quoted(cell)} is ignored, but may be {meant}", remedy)
         return ours, kept
 
     def resembled(self, header: str, found: Mapping[str, int]) -> str | None:
