@@ -98,7 +98,7 @@ class _RowReader:
                 self.findings.refuse(recording.row, "path is empty", "Fill it in or delete the row")
             source = recording.path or next(iter(recording.features.values()), None)
             patient = self.patient(patients[i], source, recording.row)
-            if source and patient:
+            if source and patient and self.ids[i]:
                 yield Case(
                     id=self.ids[i],
                     patient=patient,
