@@ -65,7 +65,9 @@ def race(
 
 def speedup(name: str, ours: Timing, peer: Timing, target: float | None = None) -> Row:
     """The row for our speed as a multiple of a peer's."""
-    detail = " against ".join(f"{t.median * 1e3:.4g} ms (IQR {t.iqr * 1e3:.2g})" for t in (ours, peer))
+    detail = " against ".join(
+        f"{t.median * 1e3:.4g} ms (IQR {t.iqr * 1e3:.2g})" for t in (ours, peer)
+    )
     return Row(name, peer.median / ours.median, "×", target, detail=detail)
 
 

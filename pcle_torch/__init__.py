@@ -1,1 +1,50 @@
-"""Search and classify probe-based confocal laser endomicroscopy videos."""
+"""Search and classify probe-based confocal laser endomicroscopy videos.
+
+The names exported here are the public API. Each loads on first use, so that importing the package
+(and `pcle --help`) does not wait for torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pcle_torch.atlas.atlas import Atlas
+    from pcle_torch.data.cohort import Cohort
+    from pcle_torch.errors import InputError
+    from pcle_torch.evaluation.protocol import evaluate
+    from pcle_torch.features.sift import DenseSIFT
+    from pcle_torch.models.chi2 import chi2_distance
+    from pcle_torch.models.vocabulary import Vocabulary
+    from pcle_torch.settings import Settings
+
+__all__ = [
+    "Atlas",
+    "Cohort",
+    "DenseSIFT",
+    "InputError",
+    "Settings",
+    "Vocabulary",
+    "chi2_distance",
+    "evaluate",
+]
+
+_MODULES = {
+    "Atlas": "atlas.atlas",
+    "Cohort": "data.cohort",
+    "DenseSIFT": "features.sift",
+    "InputError": "errors",
+    "Settings": "settings",
+    "Vocabulary": "models.vocabulary",
+    "chi2_distance": "models.chi2",
+    "evaluate": "evaluation.protocol",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,8 +1,16 @@
 """The one exception for a user's mistake."""
 
+from collections.abc import Sequence
+
 
 class InputError(ValueError):
     """Bad input. The message names the file, row or key, the cause and the remedy.
 
     Commands print the message and exit with status 2.
     """
+
+
+def listing(items: Sequence[str], separator: str = "\n", most: int = 10) -> str:
+    """The first few items of a message, and how many more there are."""
+    rest = [f"and {len(items) - most} more"] if len(items) > most else []
+    return separator.join([*items[:most], *rest])

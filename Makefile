@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DEMO := outputs/demo
+
+.PHONY: demo test lint acceptance benchmark
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# One stamp for each set of extras, so that a target installs only what it needs.
+.venv/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -e .
+	touch $@
+
+.venv/.installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -e ".[$*]"
+	touch $@
+
+demo: .venv/.installed
+	rm -rf $(DEMO)
+	$(BIN)/pcle simulate $(DEMO)/cohort
+	$(BIN)/python train.py data.cohort=$(DEMO)/cohort output=$(DEMO)
+	$(BIN)/python evaluate.py data.cohort=$(DEMO)/cohort output=$(DEMO) data.positive=neoplastic
+	$(BIN)/pcle query $(DEMO)/atlas $(DEMO)/cohort/queries/* --html $(DEMO)/query.html
+	@echo "Results on simulated data: open $(DEMO)/report.html and $(DEMO)/query.html"
+
+test: .venv/.installed-test
+	$(BIN)/python -m pytest
+
+acceptance: .venv/.installed-test
+	$(BIN)/python -m pytest -m acceptance -s
+
+lint: .venv/.installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: .venv/.installed-bench
+	$(BIN)/python -m benchmarks $(ONLY)

@@ -1,0 +1,10 @@
+"""`python -m benchmarks [NAME ...]` runs every CPU benchmark, or the named ones."""
+
+import subprocess
+import sys
+
+NAMES = ("sift", "chi2", "kmeans", "memory")
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or NAMES:  # a process each, so that none inherits another's memory
+        subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)

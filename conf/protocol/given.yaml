@@ -1,0 +1,1 @@
+name: given  # the cohort's fold column

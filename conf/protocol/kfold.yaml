@@ -1,0 +1,1 @@
+name: kfold  # grouped by patient, stratified by class

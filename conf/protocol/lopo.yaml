@@ -1,0 +1,1 @@
+name: lopo  # leave one patient out

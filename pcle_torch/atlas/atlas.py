@@ -1,0 +1,195 @@
+"""The atlas: a fitted pipeline and its indexed cases."""
+
+import logging
+import math
+import os
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from pcle_torch.atlas import store
+from pcle_torch.atlas.corpus import Corpus
+from pcle_torch.atlas.graph import Run, State, label_codes
+from pcle_torch.atlas.index import Index
+from pcle_torch.atlas.methods import Method, chosen_stages, method_named, search_method
+from pcle_torch.atlas.results import SIMULATED, Neighbour, QueryResult
+from pcle_torch.atlas.views import DescriptorStore
+from pcle_torch.data.cohort import Case, Cohort, Recording, match_label
+from pcle_torch.devices import resolve_device
+from pcle_torch.errors import InputError
+from pcle_torch.models.classifier import neighbour_vote
+from pcle_torch.models.search import nearest
+from pcle_torch.settings import Settings, assign
+
+log = logging.getLogger(__name__)
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(repr=False, eq=False)
+class Atlas:
+    """Make one with `fit` or `load`.
+
+    >>> Atlas.fit(Cohort.read("cohort"), Settings()).save("atlas")
+    >>> Atlas.load("atlas").query("polyp.png", top=5).label
+    """
+
+    settings: Settings
+    """As resolved in training: with its stages, method and working scale."""
+    classes: tuple[str, ...]
+    simulated: bool
+    states: dict[str, State]
+    index: Index
+
+    @classmethod
+    def fit(cls, cohort: Cohort, settings: Settings | None = None) -> "Atlas":
+        """Fit the stages on the whole cohort, and index its cases."""
+        settings = deepcopy(settings or Settings())
+        settings.check()
+        method = search_method(settings, cohort)
+        settings.stages, settings.method = list(chosen_stages(settings, cohort)), method.name
+        corpus = Corpus(cohort.cases, settings)
+        settings.pixel_size_um = corpus.pixel_size_um
+        for warning in (*cohort.warnings, *corpus.warnings()):
+            log.warning(warning)
+        run = Run.fitting(DescriptorStore(corpus), cohort, range(len(cohort)))
+        index = Index.of(run, [method.signature])
+        if "classifier" in settings.stages:
+            run.state(method.classifier)
+        return cls(settings, cohort.classes, cohort.simulated, run.states, index)
+
+    def save(self, path: PathLike) -> Path:
+        """Write the atlas to a folder, whole or not at all. An atlas already there is replaced."""
+        with store.writing(Path(path)) as folder:
+            self._write(folder)
+        return Path(path)
+
+    def _write(self, folder: Path) -> None:
+        tensors = {
+            f"{step}/{key}": value
+            for step, state in self.states.items()
+            for key, value in state.items()
+        }
+        manifest = {
+            "simulated": self.simulated,
+            "classes": self.classes,
+            "settings": asdict(_portable(self.settings)),
+            "state": store.write_tensors(folder, tensors),
+            **self.index.write(folder),
+        }
+        store.commit(folder, manifest, {manifest["state"], manifest["index"], *self.index.loaders})
+
+    @classmethod
+    def load(cls, path: PathLike, device: str = "auto") -> "Atlas":
+        """Open a stored atlas on a device, wherever it was trained. No code in it is run."""
+        folder, target = store.locate(path), resolve_device(device)
+        with store.reading(folder):
+            manifest = store.read_manifest(folder)
+            settings = Settings()
+            assign(settings, manifest["settings"])
+            settings = replace(_portable(settings), device=device)
+            settings.check()
+            states: dict[str, State] = {}
+            for key, value in store.read_tensors(folder, manifest["state"], target).items():
+                step, _, name = key.rpartition("/")
+                states.setdefault(step, {})[name] = value
+            index = Index.read(folder, manifest, target)
+            atlas = cls(settings, tuple(manifest["classes"]), manifest["simulated"], states, index)
+            if atlas.method.signature.name not in index.outputs:
+                raise ValueError("the index does not match the settings")
+            label_codes(index.cases, atlas.classes)
+        return atlas
+
+    def __len__(self) -> int:
+        return len(self.index.cases)
+
+    @property
+    def method(self) -> Method:
+        """The method that this atlas searches with."""
+        return method_named(self.settings.method or "", self.settings)
+
+    def query(
+        self, path: PathLike, top: int = 5, pixel_size_um: float | None = None
+    ) -> QueryResult:
+        """The `top` cases most like a file, and its estimated class."""
+        return self.answer(self.examine([path], pixel_size_um), top)[0]
+
+    def examine(self, paths: Sequence[PathLike], pixel_size_um: float | None = None) -> Run:
+        """The fitted steps applied to new files. Nothing of them stays in the cache."""
+        if pixel_size_um is not None and not 0 < pixel_size_um < math.inf:
+            raise InputError(f"The pixel size is {pixel_size_um}; give a positive number of µm.")
+        cases = [
+            Case(os.fspath(path), "", (Recording(Path(path), pixel_size_um=pixel_size_um),))
+            for path in paths
+        ]
+        return self.apply(cases, replace(self.settings, cache=None))
+
+    def apply(self, cases: Sequence[Case], settings: Settings | None = None) -> Run:
+        """The fitted steps applied to new cases, at this atlas's scale."""
+        corpus = Corpus(cases, settings or self.settings, fixed=True)
+        return Run(DescriptorStore(corpus, hold=False), self.states)
+
+    def in_own_terms(self, cohort: Cohort) -> Cohort:
+        """The cohort with its labels spelled as in this atlas. An unknown class is refused."""
+        try:
+            names = {label: match_label(label, self.classes) for label in cohort.classes}
+        except InputError:
+            raise InputError(
+                f"{cohort.table}: its classes ({', '.join(cohort.classes)}) are not all among the "
+                f"atlas's ({', '.join(self.classes) or 'none'}). Rename them, or train a new atlas."
+            ) from None
+        cases = tuple(
+            replace(case, label=case.label and names[case.label]) for case in cohort.cases
+        )
+        return replace(cohort, cases=cases)
+
+    def answer(self, run: Run, top: int = 5) -> list[QueryResult]:
+        """A result for each case of a run."""
+        if top < 1:
+            raise InputError(f"top is {top}; ask for at least one neighbour.")
+        method, cases = self.method, self.index.cases
+        gallery = self.index.outputs[method.signature.name]
+        distances, rows = nearest(run.output(method.signature), gallery, top, method.distance)
+        classifier, probabilities = self._diagnose(run)
+        return [
+            QueryResult(
+                path=case.id,
+                method=method.name,
+                neighbours=[
+                    Neighbour(cases[row].id, cases[row].patient, cases[row].label, distance)
+                    for row, distance in zip(rows[i].tolist(), distances[i].tolist(), strict=True)
+                ],
+                label=self.classes[int(probabilities[i].argmax())] if classifier else None,
+                classifier=classifier,
+                probabilities=dict(zip(self.classes, probabilities[i].tolist(), strict=True)),
+                concepts={},
+                warnings=[SIMULATED] * self.simulated + run.corpus.case_warnings(i),
+            )
+            for i, case in enumerate(run.corpus.cases)
+        ]
+
+    def _diagnose(self, run: Run) -> tuple[str | None, Tensor]:
+        """The classifier's name, and its probabilities (n,C)."""
+        method = self.method
+        if not self.classes:
+            return None, torch.empty(len(run.corpus), 0)
+        if "classifier" in self.settings.stages:
+            return "svm", run.output(method.classifier)
+        labels = label_codes(self.index.cases, self.classes).to(run.device)
+        gallery = self.index.outputs[method.signature.name][labels >= 0]
+        voters = self.settings.classifier.neighbours
+        distances, rows = nearest(run.output(method.signature), gallery, voters, method.distance)
+        return "neighbour_vote", neighbour_vote(
+            distances, labels[labels >= 0][rows], len(self.classes)
+        )
+
+
+def _portable(settings: Settings) -> Settings:
+    """The settings without the folders and resources of the machine that they were used on."""
+    local = ("atlas", "output", "device", "cache", "cache_gb", "memory_mb")
+    data = replace(settings.data, cohort=None, images=None, ratings=None)
+    return replace(settings, data=data, **{key: getattr(Settings(), key) for key in local})

@@ -1,0 +1,95 @@
+"""The one mechanism behind training, cross-validation and queries: a graph of steps.
+
+A step's `fit` sees the training cases alone and returns tensors; its `transform` works from those
+tensors alone. So a fold, a fresh atlas and a stored atlas all run the same code.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pcle_torch.atlas.views import DescriptorStore, View
+from pcle_torch.data.cohort import Case, Cohort
+
+State = dict[str, Tensor]
+
+
+class Step(ABC):
+    """A node of the graph. Steps with one name are one step, and are fitted once."""
+
+    name: str
+
+    def fit(self, training: "Training") -> State:
+        return {}
+
+    @abstractmethod
+    def transform(self, state: State, run: "Run") -> Tensor:
+        """One row for each of the run's cases."""
+
+
+class Run:
+    """Steps applied to a corpus. With a `training`, each is fitted when it is first needed."""
+
+    def __init__(self, store: DescriptorStore, states: dict[str, State] | None = None) -> None:
+        self.store, self.corpus = store, store.corpus
+        self.settings, self.device = store.corpus.settings, store.corpus.device
+        self.states = {} if states is None else states
+        self.training: Training | None = None
+        self._outputs: dict[str, Tensor] = {}
+
+    @classmethod
+    def fitting(cls, store: DescriptorStore, cohort: Cohort, rows: Sequence[int]) -> "Run":
+        """A run over the whole cohort whose steps are fitted on `rows`."""
+        run = cls(store)
+        run.training = Training(run, cohort, rows)
+        return run
+
+    def state(self, step: Step) -> State:
+        if step.name not in self.states and self.training is not None:
+            self.states[step.name] = step.fit(self.training)
+        return self.states.get(step.name, {})
+
+    def output(self, step: Step) -> Tensor:
+        if step.name not in self._outputs:
+            self._outputs[step.name] = step.transform(self.state(step), self)
+        return self._outputs[step.name]
+
+
+class Training:
+    """All that a step may see while it is fitted. Row numbers count the training cases."""
+
+    def __init__(self, run: Run, cohort: Cohort, rows: Sequence[int]) -> None:
+        self._run, self._rows = run, list(rows)
+        self.settings, self.device = run.settings, run.device
+        self.cohort = cohort.subset(self._rows)
+        self.classes = cohort.classes
+        self.labels = label_codes(self.cohort.cases, self.classes).to(self.device)
+        self.patients = patient_codes(self.cohort.cases).to(self.device)
+
+    def state(self, step: Step) -> State:
+        return self._run.state(step)
+
+    def output(self, step: Step) -> Tensor:
+        return self._run.output(step)[self._rows]
+
+    def sample_sizes(self, view: View) -> list[int]:
+        return self._run.store.sample_sizes(view, self._rows)
+
+    def sample(self, view: View, row: int, count: int | None = None) -> Tensor:
+        return self._run.store.sample(view, self._rows[row], count)
+
+
+def label_codes(cases: Sequence[Case], classes: Sequence[str]) -> Tensor:
+    """(n,) each case's place in `classes`, or -1 where it has no label."""
+    codes = {label: code for code, label in enumerate(classes)}
+    return torch.tensor(
+        [-1 if c.label is None else codes[c.label] for c in cases], dtype=torch.int64
+    )
+
+
+def patient_codes(cases: Sequence[Case]) -> Tensor:
+    """(n,) a number from 0 for each patient, in the order of their ids."""
+    return torch.from_numpy(np.unique([case.patient for case in cases], return_inverse=True)[1])

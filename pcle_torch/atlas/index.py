@@ -1,0 +1,97 @@
+"""The indexed cases of an atlas: who they are, and each step's output for them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pcle_torch.atlas import store
+from pcle_torch.atlas.graph import Run, Step
+from pcle_torch.data.cohort import Case
+from pcle_torch.mosaic.image import Mosaic
+from pcle_torch.progress import track
+
+
+@dataclass(frozen=True)
+class Holding:
+    """What an atlas has of one case."""
+
+    digests: list[str]
+    """Of its recordings' bytes, to recognise them again. Their paths are not kept."""
+    mosaics: list[str]
+
+
+@dataclass
+class Index:
+    cases: list[Case]
+    holdings: list[Holding]
+    outputs: dict[str, Tensor]
+    """By step name, a row for each case."""
+    loaders: dict[str, Callable[[], Mosaic]] = field(repr=False)
+    """By mosaic name."""
+
+    @classmethod
+    def of(cls, run: Run, steps: Iterable[Step]) -> "Index":
+        corpus = run.corpus
+        holdings = [
+            Holding([source.digest for source in sources], [piece.key for piece in pieces])
+            for sources, pieces in zip(corpus.sources, corpus.pieces, strict=True)
+        ]
+        outputs = {step.name: run.output(step) for step in steps}
+        loaders: dict[str, Callable[[], Mosaic]]
+        loaders = {piece.key: piece.load for pieces in corpus.pieces for piece in pieces}
+        return cls(list(corpus.cases), holdings, outputs, loaders)
+
+    def mosaics(self, row: int) -> Iterator[Mosaic]:
+        return (self.loaders[name]() for name in self.holdings[row].mosaics)
+
+    def write(self, folder: Path) -> dict[str, Any]:
+        """Write the files that `folder` lacks, and return this index's part of the manifest."""
+
+        def write_mosaic(name: str) -> None:
+            if not all(path.is_file() for path in store.mosaic_files(folder, name)):
+                store.write_mosaic(folder, name, self.loaders[name]())
+
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            list(track(pool.map(write_mosaic, self.loaders), "Storing mosaics", len(self.loaders)))
+        cases = [
+            {
+                "id": case.id,
+                "patient": case.patient,
+                "label": case.label,
+                "fine_labels": case.fine_labels,
+                "concepts": dict(case.concepts),
+                "extra": dict(case.extra),
+                "holding": vars(holding),
+            }
+            for case, holding in zip(self.cases, self.holdings, strict=True)
+        ]
+        return {"index": store.write_tensors(folder, self.outputs), "cases": cases}
+
+    @classmethod
+    def read(cls, folder: Path, manifest: dict[str, Any], device: torch.device) -> "Index":
+        cases = [
+            Case(
+                id=entry["id"],
+                patient=entry["patient"],
+                recordings=(),
+                label=entry["label"],
+                fine_labels=tuple(entry["fine_labels"]),
+                concepts=entry["concepts"],
+                extra=entry["extra"],
+            )
+            for entry in manifest["cases"]
+        ]
+        holdings = [Holding(**entry["holding"]) for entry in manifest["cases"]]
+        outputs = store.read_tensors(folder, manifest["index"], device)
+        if any(len(output) != len(cases) for output in outputs.values()):
+            raise ValueError("the index and the list of cases differ in length")
+        names = (name for holding in holdings for name in holding.mosaics)
+        return cls(
+            cases, holdings, outputs, {n: partial(store.read_mosaic, folder, n) for n in names}
+        )

@@ -1,0 +1,30 @@
+"""What a query answers."""
+
+from dataclasses import dataclass
+
+SIMULATED = "This atlas was trained on simulated data. Its answers say nothing about real tissue."
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    id: str
+    patient: str
+    label: str | None
+    distance: float
+
+
+@dataclass(frozen=True)
+class QueryResult:
+    """One file's answer. `dataclasses.asdict` gives its entry in `pcle query --json`."""
+
+    path: str
+    method: str
+    neighbours: list[Neighbour]
+    """Nearest first."""
+    label: str | None
+    """The most probable class; None if the atlas has no labels."""
+    classifier: str | None
+    """What estimated it: `svm` or `neighbour_vote`."""
+    probabilities: dict[str, float]
+    concepts: dict[str, float]
+    warnings: list[str]

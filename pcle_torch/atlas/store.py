@@ -1,0 +1,145 @@
+"""An atlas on disk: a JSON manifest, and the files that it names.
+
+Every other file is named by its content and never changed, so replacing the manifest is the one
+step that alters an atlas. A reader sees the old atlas or the new one, whenever a writer is killed.
+"""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import Tensor
+
+from pcle_torch.data.files import replacing, write_json
+from pcle_torch.data.images import read_image, read_mask, write_png
+from pcle_torch.errors import InputError
+from pcle_torch.mosaic.image import Mosaic
+
+FORMAT = 1
+MANIFEST = "atlas.json"
+
+_NAME = re.compile(r"[0-9a-f]{32}")
+_OWN_FILE = re.compile(r"\.?([0-9a-f]{32})\.(safetensors|png|mask\.png|part)")
+
+
+def locate(path: str | os.PathLike[str]) -> Path:
+    """The atlas at `path`, which may also be the output folder of a training."""
+    for folder in (Path(path), Path(path) / "atlas"):
+        if (folder / MANIFEST).is_file():
+            return folder.resolve()
+    raise InputError(f"{path}: no atlas here (there is no {MANIFEST}). Make one with `pcle train`.")
+
+
+@contextmanager
+def reading(folder: Path) -> Iterator[None]:
+    """Turn whatever a damaged atlas raises into one message."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, SafetensorError) as error:
+        raise InputError(
+            f"{folder}: the atlas is damaged ({type(error).__name__}: {error}). "
+            "Restore it from a copy, or train it again."
+        ) from error
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
+    if manifest["format"] != FORMAT:
+        raise InputError(
+            f"{folder}: the atlas has format {manifest['format']}, and this version of pcle_torch "
+            f"reads format {FORMAT}. Upgrade pcle_torch."
+        )
+    return manifest
+
+
+def check_target(folder: Path) -> None:
+    """Refuse to write an atlas over something that is not one."""
+    if (folder / MANIFEST).is_file() or not folder.exists():
+        return
+    if not folder.is_dir() or any(folder.iterdir()):
+        raise InputError(f"{folder} exists and is not an atlas. Choose another place, or move it.")
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[Path]:
+    """The folder to write into: an existing atlas under its lock, or a draft that is moved there."""
+    check_target(folder)
+    if (folder / MANIFEST).is_file():
+        with FileLock(folder / ".lock"):
+            yield folder
+        return
+    folder = folder.resolve()
+    draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex}.part")
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        if folder.exists():
+            folder.rmdir()
+        draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def commit(folder: Path, manifest: Mapping[str, Any], names: set[str]) -> None:
+    """Swap the manifest in, then remove the atlas's own files that are not among `names`."""
+    write_json(folder / MANIFEST, {"format": FORMAT, **manifest}, durable=True)
+    for path in [*folder.iterdir(), *folder.glob("*/*")]:
+        if (match := _OWN_FILE.fullmatch(path.name)) and match[1] not in names:
+            path.unlink(missing_ok=True)
+
+
+def _file(folder: Path, kind: str, name: str, suffix: str) -> Path:
+    if not _NAME.fullmatch(name):  # a manifest must not lead outside its folder
+        raise InputError(f"{folder}: the atlas is damaged ({name!r} is not one of its files).")
+    return folder / kind / f"{name}{suffix}"
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def write_tensors(folder: Path, tensors: Mapping[str, Tensor]) -> str:
+    content = save(
+        {key: value.detach().cpu().contiguous().clone() for key, value in tensors.items()}
+    )
+    name = _digest(content)
+    with replacing(_file(folder, "tensors", name, ".safetensors"), durable=True) as scratch:
+        scratch.write_bytes(content)
+    return name
+
+
+def read_tensors(folder: Path, name: str, device: torch.device) -> dict[str, Tensor]:
+    path = _file(folder, "tensors", name, ".safetensors")
+    content = path.read_bytes()
+    if _digest(content) != name:
+        raise ValueError(f"{path.name} does not match its checksum")
+    return {key: value.to(device) for key, value in load(content).items()}
+
+
+def mosaic_files(folder: Path, name: str) -> tuple[Path, Path]:
+    return _file(folder, "mosaics", name, ".png"), _file(folder, "mosaics", name, ".mask.png")
+
+
+def write_mosaic(folder: Path, name: str, mosaic: Mosaic) -> None:
+    for path, pixels in zip(mosaic_files(folder, name), mosaic, strict=True):
+        with replacing(path, durable=True) as scratch:
+            write_png(scratch, pixels)
+
+
+def read_mosaic(folder: Path, name: str) -> Mosaic:
+    image, mask = mosaic_files(folder, name)
+    pixels = read_image(image).pixels
+    return Mosaic(pixels, read_mask(mask, (pixels.shape[0], pixels.shape[1])))

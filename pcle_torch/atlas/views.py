@@ -1,0 +1,150 @@
+"""Views: the ways to describe a mosaic, and the store of their descriptors."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import torch
+from torch import Tensor, nn
+
+from pcle_torch.atlas.corpus import Corpus
+from pcle_torch.data.files import fingerprint
+from pcle_torch.errors import InputError, listing
+from pcle_torch.features.sift import DenseSIFT
+from pcle_torch.features.tiling import describe
+from pcle_torch.mosaic.image import Mosaic
+from pcle_torch.progress import track
+from pcle_torch.settings import Settings, as_list
+
+VERSION = 1
+"""Part of every key. Raise it with any change to a descriptor or to how it is sampled."""
+
+
+@dataclass(frozen=True)
+class View:
+    """A descriptor with its settings."""
+
+    name: str
+    key: str
+    """Changes whenever the descriptors would."""
+    module: Callable[[], nn.Module] = field(compare=False)
+    too_small: str = field(compare=False)
+    """What to tell the user about a case that yields no descriptor."""
+
+
+def sift_views(settings: Settings) -> list[View]:
+    step, oriented = settings.sift.step, settings.sift.oriented
+
+    def view(radius: int) -> View:
+        return View(
+            f"sift{radius}",
+            fingerprint("sift", radius, step, oriented),
+            lambda: DenseSIFT(radius, step, oriented),
+            f"the tissue is smaller than one descriptor, a disc {2 * radius} px across. "
+            "Leave it out, or train with a smaller sift.radii.",
+        )
+
+    return [view(radius) for radius in sorted(as_list(settings.sift.radii))]
+
+
+class DescriptorStore:
+    """A corpus's descriptors.
+
+    A seeded, bounded sample of each case goes to the cache. Whole cases are held in memory while
+    `memory_mb` lasts; the others are described again each time that they are streamed.
+    """
+
+    def __init__(self, corpus: Corpus, *, hold: bool = True) -> None:
+        self.corpus = corpus
+        self._room = corpus.settings.memory_mb * 2**20 if hold else 0
+        self._held: dict[tuple[View, int], list[Tensor]] = {}
+        self._sizes: dict[tuple[View, int], int] = {}
+        self._modules: dict[View, nn.Module] = {}
+
+    def module(self, view: View) -> nn.Module:
+        if view not in self._modules:
+            self._modules[view] = view.module().to(self.corpus.device)
+        return self._modules[view]
+
+    def stream(self, view: View, rows: Sequence[int]) -> Iterator[tuple[int, Iterator[Tensor]]]:
+        """Each row, in no set order, with all its descriptors in chunks of (n,D)."""
+        missing = [row for row in rows if (view, row) not in self._held]
+        for row in rows:
+            if (view, row) in self._held:
+                yield row, iter(self._held[view, row])
+        if missing:
+            yield from track(
+                self._describe(view, missing), f"Describing ({view.name})", len(missing)
+            )
+
+    def sample_sizes(self, view: View, rows: Sequence[int]) -> list[int]:
+        """How many descriptors each row's sample has. Draws the samples that the cache lacks."""
+        for row in rows:
+            if (view, row) not in self._sizes and (
+                size := self.corpus.cache.record(self._key(view, row))
+            ):
+                self._sizes[view, row] = size
+        self._draw(view, [row for row in rows if (view, row) not in self._sizes])
+        return [self._sizes[view, row] for row in rows]
+
+    def sample(self, view: View, row: int, count: int | None = None) -> Tensor:
+        """A random `count` of a row's descriptors, (count,D), on the CPU."""
+        stored = self.corpus.cache.tensors(self._key(view, row), count)
+        if stored is None:
+            self._draw(view, [row])
+            return self.sample(view, row, count)
+        return stored["descriptors"]
+
+    def _key(self, view: View, row: int) -> str:
+        settings = self.corpus.settings
+        return fingerprint(
+            VERSION, self.corpus.key(row), view.key, settings.seed, settings.words.sample_per_case
+        )
+
+    def _draw(self, view: View, rows: Sequence[int]) -> None:
+        bound = self.corpus.settings.words.sample_per_case
+        for row, chunks in self.stream(view, rows):
+            key = self._key(view, row)
+            sample = _reservoir(chunks, bound, torch.Generator().manual_seed(int(key[:15], 16)))
+            self.corpus.cache.put_tensors(key, {"descriptors": sample})
+            self.corpus.cache.put_record(key, len(sample))
+            self._sizes[view, row] = len(sample)
+
+    def _describe(self, view: View, rows: list[int]) -> Iterator[tuple[int, Iterator[Tensor]]]:
+        owners: list[int] = []
+
+        def mosaics() -> Iterator[Mosaic]:
+            for row in rows:
+                for mosaic in self.corpus.mosaics(row):
+                    owners.append(row)
+                    yield mosaic
+
+        chunks = describe(self.module(view), mosaics(), self.corpus.device)
+        empty = set(rows)
+        for row, group in groupby(chunks, lambda chunk: owners[chunk.index]):
+            empty.remove(row)
+            yield row, self._holding(view, row, (chunk.descriptors for chunk in group))
+        if empty:
+            raise InputError(
+                listing([f"{self.corpus.name(row)}: {view.too_small}" for row in sorted(empty)])
+            )
+
+    def _holding(self, view: View, row: int, chunks: Iterator[Tensor]) -> Iterator[Tensor]:
+        kept, size = [], 0
+        for chunk in chunks:
+            size += chunk.untyped_storage().nbytes()
+            kept = [*kept, chunk] if size <= self._room else []
+            yield chunk
+        if kept:
+            self._held[view, row] = kept
+            self._room -= size
+
+
+def _reservoir(chunks: Iterator[Tensor], bound: int, generator: torch.Generator) -> Tensor:
+    """At most `bound` rows, drawn uniformly and in random order, so any prefix is a sample too."""
+    kept, tickets = torch.empty(0), torch.empty(0)
+    for chunk in chunks:
+        tickets = torch.cat([tickets, torch.rand(len(chunk), generator=generator)])
+        tickets, order = tickets.topk(min(bound, len(tickets)), largest=False)
+        kept = (torch.cat([kept, chunk]) if len(kept) else chunk)[order.to(chunk.device)]
+    return kept

@@ -1,0 +1,73 @@
+"""The commands and their arguments. Imports nothing heavy, so that help is instant."""
+
+import argparse
+from pathlib import Path
+
+OVERRIDES_HELP = """\
+common keys (--cfg shows them all):
+  data.cohort=DIR      a folder with cases.csv; the simulated cohort by default
+  output=DIR           where results go
+  data.positive=LABEL  the diseased class
+  protocol=kfold|lopo  with protocol.folds=N and protocol.repeats=N
+  stages=[...]  method=NAME  methods=[...]  experiment=NAME
+  sift.radii=[60]  sift.step=20  words.count=100  device=auto  seed=0
+"""
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="pcle",
+        description="Search and classify confocal laser endomicroscopy recordings.",
+        epilog="Research software, not a medical device.",
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            epilog=epilog,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+
+    for name, summary in (
+        ("train", "fit an atlas on a cohort"),
+        ("evaluate", "cross-validate by patient, or score an atlas on an outside cohort"),
+    ):
+        job = command(name, summary, OVERRIDES_HELP)
+        job.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
+        job.add_argument("-m", "--multirun", action="store_true", help="sweep over KEY=A,B values")
+        job.add_argument("-cd", "--config-dir", type=Path, help="a folder of your own configs")
+        job.add_argument(
+            "-c", "--cfg", nargs="?", const="job", choices=["job"], help="print the settings only"
+        )
+
+    query = command("query", "find the cases most like new recordings, and estimate their class")
+    _atlas_arguments(query)
+    query.add_argument("files", nargs="+", metavar="FILE")
+    query.add_argument("--top", type=int, default=5, help="neighbours to show (default 5)")
+    query.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    query.add_argument("--csv", type=Path, metavar="FILE", help="also write a row a neighbour")
+    query.add_argument("--html", type=Path, metavar="FILE", help="also write a page with images")
+    query.add_argument("--pixel-size-um", type=float, metavar="X", help="of the files")
+
+    simulate = command("simulate", "write the simulated cohort into a new folder")
+    simulate.add_argument("folder", type=Path, metavar="DIR")
+    return parser
+
+
+def _atlas_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("atlas", type=Path, metavar="ATLAS")
+    parser.add_argument("--device", default="auto", help="auto, cpu or cuda")
+
+
+def parse(argv: list[str] | None) -> argparse.Namespace:
+    """Parse a command line, in which flags may stand between the overrides."""
+    parser = make_parser()
+    arguments, rest = parser.parse_known_args(argv)
+    if rest and ("overrides" not in arguments or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        arguments.overrides += rest
+    return arguments

@@ -1,0 +1,59 @@
+"""The `pcle` command. Each subcommand is the module of its name, with a `run` function."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+
+from rich.console import Console
+
+from pcle_torch.cli.arguments import parse
+from pcle_torch.cli.terminal import printable
+from pcle_torch.errors import InputError
+from pcle_torch.progress import show_progress
+
+
+def main(argv: list[str] | None = None) -> int:
+    """Run a command and return its exit status: 2 for a user's mistake."""
+    arguments = parse(argv)
+    try:
+        with _reporting():
+            import_module(f"pcle_torch.cli.{arguments.command}").run(arguments)
+    except BrokenPipeError:  # the reader of our output, such as `head`, has had enough
+        return 0
+    except (InputError, OSError) as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Interrupted. Run the command again to resume from the cache.", file=sys.stderr)
+        return 130
+    return 0
+
+
+class _Lines(logging.Handler):
+    """Prints log records above the progress bars."""
+
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self.console = console
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        self.console.out(prefix + printable(record.getMessage()), highlight=False)
+
+
+@contextmanager
+def _reporting() -> Iterator[None]:
+    console, logger = Console(stderr=True), logging.getLogger("pcle_torch")
+    handler, level, propagate = _Lines(console), logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        with show_progress(console):
+            yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate

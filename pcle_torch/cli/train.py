@@ -1,0 +1,28 @@
+"""`pcle train`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from pcle_torch.atlas.atlas import Atlas
+from pcle_torch.atlas.store import check_target
+from pcle_torch.cli.jobs import Row, run_jobs
+from pcle_torch.cli.terminal import say
+from pcle_torch.data.cohort import Cohort
+from pcle_torch.errors import InputError
+from pcle_torch.settings import Settings
+
+
+def run(arguments: Namespace) -> None:
+    run_jobs(arguments, _train)
+
+
+def _train(cohort: Cohort, settings: Settings, output: Path) -> list[Row]:
+    if settings.atlas:
+        raise InputError("atlas= is a key of `pcle evaluate`. Training writes to output=DIR.")
+    check_target(output / "atlas")
+    atlas = Atlas.fit(cohort, settings)
+    path = atlas.save(output / "atlas")
+    kind = "simulated cases" if atlas.simulated else "cases"
+    say(f"Stages: {', '.join(atlas.settings.stages)}. Searches with {atlas.method.name}.")
+    say(f"Atlas of {len(atlas)} {kind}: {path}")
+    return [{"atlas": str(path)}]

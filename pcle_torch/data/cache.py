@@ -1,0 +1,89 @@
+"""A folder of results that are fitted to no data, keyed by content, settings and version.
+
+Entries are written whole, so concurrent runs can share the folder. One that is missing or damaged
+reads as absent and is computed again.
+"""
+
+import json
+import os
+import re
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_cache_path
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from pcle_torch.data.files import replacing, write_json
+from pcle_torch.errors import InputError
+
+# Only files named like this are ever removed: the user may have pointed `cache` at any folder.
+_ENTRY = re.compile(r"[0-9a-f]{32}(-\d+)?\.(json|safetensors)|\.[0-9a-f]{32}\.part")
+
+
+def cache_folder(setting: str) -> Path:
+    """The folder that the `cache` setting names."""
+    if setting == "auto":
+        return Path(os.environ.get("PCLE_CACHE") or user_cache_path("pcle_torch"))
+    return Path(setting).expanduser()
+
+
+class Cache:
+    """Tensors and JSON by key. With no folder, entries last as long as this object."""
+
+    def __init__(self, setting: str | None) -> None:
+        if setting is None:
+            self._scratch = tempfile.TemporaryDirectory(prefix="pcle-")
+            setting = self._scratch.name
+        self.folder = cache_folder(setting) / "entries"
+        try:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds patients' images
+        except OSError as error:
+            raise InputError(
+                f"cache: cannot create {self.folder} ({error.strerror}). "
+                "Name another folder with cache=DIR, or use cache=null."
+            ) from None
+
+    def tensors(self, key: str, rows: int | None = None) -> dict[str, Tensor] | None:
+        """An entry's tensors, or only their first `rows` rows."""
+        path = self.folder / f"{key}.safetensors"
+        try:
+            with safe_open(path, "pt") as file:
+                found = {name: file.get_tensor(name)[:rows].clone() for name in file.keys()}  # noqa: SIM118
+            os.utime(path)
+        except (OSError, RuntimeError, SafetensorError):
+            return None
+        return found
+
+    def put_tensors(self, key: str, tensors: Mapping[str, Tensor]) -> None:
+        with replacing(self.folder / f"{key}.safetensors") as scratch:
+            save_file({name: value.cpu().contiguous() for name, value in tensors.items()}, scratch)
+
+    def record(self, key: str) -> Any:
+        path = self.folder / f"{key}.json"
+        try:
+            os.utime(path)
+            return json.loads(path.read_bytes())
+        except (OSError, ValueError):
+            return None
+
+    def put_record(self, key: str, record: object) -> None:
+        write_json(self.folder / f"{key}.json", record)
+
+    def prune(self, limit_bytes: float) -> None:
+        """Remove the least recently used entries until the rest fit the limit."""
+        entries = []
+        for path in self.folder.iterdir():
+            if _ENTRY.fullmatch(path.name):
+                with suppress(FileNotFoundError):
+                    status = path.stat()
+                    entries.append((status.st_mtime, status.st_size, path))
+        total = 0
+        for _, size, path in sorted(entries, reverse=True):
+            total += size
+            if total > limit_bytes:
+                path.unlink(missing_ok=True)

@@ -1,0 +1,73 @@
+"""Classification and retrieval measures, for many weightings of the cases at once.
+
+`weights` is (B,n): the plain figure and every bootstrap resampling are rows of one array. A measure
+that a weighting leaves undefined is NaN here, and is reported as undefined further up.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import digamma
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+
+
+def ratio(numerator: Floats, denominator: Floats) -> Floats:
+    """The quotient, NaN where the denominator is 0."""
+    undefined = np.full(np.broadcast_shapes(numerator.shape, denominator.shape), np.nan)
+    result: Floats = np.divide(numerator, denominator, out=undefined, where=denominator > 0)
+    return result
+
+
+def defined_mean(values: Floats) -> Floats:
+    """The mean along the last axis of the values that are defined."""
+    return ratio(np.nansum(values, -1), np.isfinite(values).sum(-1).astype(np.float64))
+
+
+def weighted_mean(values: Floats, weights: Floats) -> Floats:
+    """(B,) the mean of the defined `values` (n,)."""
+    return ratio(weights @ np.nan_to_num(values), weights @ np.isfinite(values))
+
+
+def auc(scores: Floats, positive: Bools, weights: Floats) -> Floats:
+    """(B,) the chance that a positive outscores a negative, ties counting a half."""
+    order = np.argsort(scores, kind="stable")
+    starts = np.unique(scores[order], return_index=True)[1]
+    ordered = weights[:, order]
+    positives = np.add.reduceat(ordered * positive[order], starts, axis=1)
+    negatives = np.add.reduceat(ordered * ~positive[order], starts, axis=1)
+    wins = (positives * (negatives.cumsum(1) - negatives / 2)).sum(1)
+    return ratio(wins, positives.sum(1) * negatives.sum(1))
+
+
+def sensitivity_specificity(
+    truth: Ints, predicted: Ints, classes: int, weights: Floats
+) -> tuple[Floats, Floats]:
+    """Each (B,C): every class against the rest."""
+    actual, called = (codes[:, None] == np.arange(classes) for codes in (truth, predicted))
+    return (
+        ratio(weights @ (actual & called), weights @ actual),
+        ratio(weights @ (~actual & ~called), weights @ ~actual),
+    )
+
+
+def average_precision(relevant: Bools) -> Floats:
+    """(n,) from (n,m) hits in order of rank; NaN for a query with nothing to find."""
+    precision = relevant.cumsum(1) / np.arange(1, relevant.shape[1] + 1)
+    return ratio((precision * relevant).sum(1), relevant.sum(1).astype(np.float64))
+
+
+def chance_average_precision(relevant: Ints, gallery: int) -> Floats:
+    """(n,) the expected average precision of a random ranking with `relevant` hits in it."""
+    mean_reciprocal_rank = (digamma(gallery + 1) + np.euler_gamma) / gallery
+    others = (relevant - 1) / max(gallery - 1, 1)
+    return np.where(relevant > 0, others + (1 - others) * mean_reciprocal_rank, np.nan)
+
+
+def patient_weights(patients: Ints, resamplings: int, seed: int) -> Floats:
+    """(1+B,n): ones, then how often each case's patient is drawn in each bootstrap resampling."""
+    _, codes = np.unique(patients, return_inverse=True)
+    count = codes.max() + 1
+    draws = np.random.default_rng(seed).multinomial(count, np.full(count, 1 / count), resamplings)
+    return np.vstack([np.ones(len(codes)), draws[:, codes]])

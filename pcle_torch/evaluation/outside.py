@@ -1,0 +1,83 @@
+"""Scoring a trained atlas on an outside cohort. Nothing is fitted."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pcle_torch.atlas.atlas import Atlas
+from pcle_torch.atlas.corpus import Corpus
+from pcle_torch.atlas.graph import label_codes, patient_codes
+from pcle_torch.data.cohort import Cohort, match_label
+from pcle_torch.errors import InputError, listing
+from pcle_torch.evaluation.outcome import Evaluation, Gallery
+from pcle_torch.evaluation.scoring import score_retrieval
+from pcle_torch.evaluation.splits import Fold
+from pcle_torch.evaluation.summary import Truth
+from pcle_torch.settings import Settings, as_list
+
+
+def evaluate_atlas(cohort: Cohort, settings: Settings) -> Evaluation:
+    atlas = Atlas.load(settings.atlas or "", settings.device)
+    method = atlas.method
+    if as_list(settings.methods or settings.method or "all") not in (["all"], [method.name]):
+        raise InputError(
+            f"methods: the atlas searches with `{method.name}` and is scored with that alone. "
+            "Leave `methods` out, or train an atlas with the other method."
+        )
+    if not settings.protocol.different_patients:
+        _refuse_shared_patients(atlas, cohort)
+    cohort = atlas.in_own_terms(cohort)
+    named = settings.data.positive or atlas.settings.data.positive
+    labels = label_codes(cohort.cases, atlas.classes)
+    truth = Truth(
+        labels.numpy(),
+        patient_codes(cohort.cases).numpy(),
+        atlas.classes,
+        named and match_label(named, atlas.classes),
+    )
+    local = ("data", "protocol", "atlas", "output", "cache", "cache_gb")
+    settings = replace(atlas.settings, **{key: getattr(settings, key) for key in local})
+    run = atlas.apply(cohort.cases, settings)
+    _refuse_held_files(atlas, run.corpus)
+    scores = score_retrieval(
+        run.output(method.signature),
+        labels.to(run.device),
+        atlas.index.outputs[method.signature.name],
+        label_codes(atlas.index.cases, atlas.classes).to(run.device),
+        distance=method.distance,
+        classes=len(atlas.classes),
+        k=settings.classifier.neighbours,
+    )
+    if "classifier" in settings.stages:
+        scores["svm"] = run.output(method.classifier).double().cpu().numpy()
+    return Evaluation(
+        cohort=cohort,
+        settings=settings,
+        protocol="outside",
+        simulated=cohort.simulated or atlas.simulated,
+        corpus=run.corpus,
+        gallery=Gallery(atlas.index.cases, atlas.index.mosaics),
+        truth=truth,
+        folds=[Fold(0, "outside", np.arange(0), np.arange(len(cohort)))],
+        scores={method.name: [scores]},
+        warnings=[*cohort.warnings, *run.corpus.warnings()],
+    )
+
+
+def _refuse_shared_patients(atlas: Atlas, cohort: Cohort) -> None:
+    held = {case.patient.casefold() for case in atlas.index.cases}
+    if shared := sorted({c.patient for c in cohort.cases if c.patient.casefold() in held}):
+        raise InputError(
+            f"{cohort.table}: the atlas already holds the patients {listing(shared, ', ', 5)}. "
+            "Leave them out or, if these ids name other people, "
+            "set protocol.different_patients=true."
+        )
+
+
+def _refuse_held_files(atlas: Atlas, corpus: Corpus) -> None:
+    held = {digest for holding in atlas.index.holdings for digest in holding.digests}
+    if files := [str(s.path) for sources in corpus.sources for s in sources if s.digest in held]:
+        raise InputError(
+            f"The atlas already holds these files, so they cannot test it. Leave them out:\n"
+            f"{listing(files)}"
+        )

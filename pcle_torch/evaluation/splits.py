@@ -1,0 +1,98 @@
+"""Folds by patient. They depend on the cohort, the protocol and the seed, and on nothing else."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.model_selection import StratifiedGroupKFold
+
+from pcle_torch.atlas.graph import label_codes, patient_codes
+from pcle_torch.data.cohort import Cohort
+from pcle_torch.errors import InputError, listing
+from pcle_torch.settings import ProtocolSettings
+
+Rows = NDArray[np.int64]
+
+TRAINING_ONLY = ("train", "training")
+"""Values of the `fold` column that are never held out."""
+
+
+@dataclass(frozen=True)
+class Fold:
+    repeat: int
+    name: str
+    train: Rows
+    test: Rows
+
+
+def protocol_name(cohort: Cohort, protocol: ProtocolSettings) -> str:
+    if protocol.name != "auto":
+        return protocol.name
+    return "given" if any(case.fold is not None for case in cohort.cases) else "kfold"
+
+
+def make_folds(cohort: Cohort, protocol: ProtocolSettings, seed: int) -> list[Fold]:
+    patients = patient_codes(cohort.cases).numpy()
+    count = int(patients.max()) + 1
+    name = protocol_name(cohort, protocol)
+    if count < 2:
+        raise InputError(
+            f"{cohort.table}: there is one patient. Cross-validation needs two or more."
+        )
+    if name == "lopo":
+        return _held_out_in_turn(np.array([case.patient for case in cohort.cases]))
+    if name == "given":
+        return _given(cohort)
+    if count < protocol.folds:
+        raise InputError(
+            f"{cohort.table}: {count} patients cannot fill {protocol.folds} folds. "
+            f"Use protocol.folds={count} or fewer, or protocol=lopo."
+        )
+    labels = label_codes(cohort.cases, cohort.classes).numpy()
+    return [
+        fold
+        for repeat in range(protocol.repeats)
+        for fold in _held_out_in_turn(
+            stratified_parts(patients, labels, protocol.folds, [seed, repeat]), repeat
+        )
+    ]
+
+
+def stratified_parts(patients: Rows, labels: Rows, parts: int, seed: list[int]) -> Rows:
+    """(n,) each case's part: patients stay whole, classes are spread, and no part is empty."""
+    shuffled = np.random.default_rng(seed).permutation(patients.max() + 1)[patients]
+    part = shuffled % parts
+    if np.unique(labels, return_counts=True)[1].max() < parts:
+        return part  # too few of every class to spread any
+    # scikit-learn places the most lopsided patients first and takes equals in the order of their
+    # codes, so the shuffled codes are what makes repeats differ.
+    spread = np.empty_like(part)
+    with warnings.catch_warnings(action="ignore"):  # a rare class cannot be in every part
+        for number, (_, test) in enumerate(
+            StratifiedGroupKFold(parts).split(labels, labels, shuffled)
+        ):
+            spread[test] = number
+    return spread if len(np.unique(spread)) == parts else part
+
+
+def _held_out_in_turn(parts: NDArray[np.generic], repeat: int = 0) -> list[Fold]:
+    return [
+        Fold(repeat, str(part), np.flatnonzero(parts != part), np.flatnonzero(parts == part))
+        for part in np.unique(parts)
+    ]
+
+
+def _given(cohort: Cohort) -> list[Fold]:
+    if blank := [case.id for case in cohort.cases if case.fold is None]:
+        raise InputError(
+            f"{cohort.table}: the `fold` column is missing or empty for {listing(blank, ', ', 3)}. "
+            "Fill it in (`train` is never held out), or use protocol=kfold."
+        )
+    folds = _held_out_in_turn(np.array([case.fold for case in cohort.cases]))
+    if len(folds) < 2 or all(fold.name.casefold() in TRAINING_ONLY for fold in folds):
+        raise InputError(
+            f"{cohort.table}: the `fold` column leaves nothing to train on or nothing to test. "
+            "Give at least two folds, or use protocol=kfold."
+        )
+    return [fold for fold in folds if fold.name.casefold() not in TRAINING_ONLY]

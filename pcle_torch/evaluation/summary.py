@@ -1,0 +1,163 @@
+"""From the folds' raw scores to figures, each with its interval and its chance level."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pcle_torch.evaluation.measures import (
+    Floats,
+    Ints,
+    auc,
+    defined_mean,
+    patient_weights,
+    ratio,
+    sensitivity_specificity,
+    weighted_mean,
+)
+from pcle_torch.evaluation.scoring import Scores
+from pcle_torch.evaluation.splits import Fold
+from pcle_torch.settings import Settings
+
+CLASSIFIERS = ("knn", "svm")
+PER_CASE = ("precision", "chance_precision", "average_precision", "chance_average_precision")
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A measure's value, or the reason why it has none."""
+
+    value: float | None = None
+    interval: tuple[float, float] | None = None
+    """The central 95% over resamplings of the patients."""
+    chance: float | None = None
+    reason: str | None = None
+
+    @classmethod
+    def of(cls, values: Floats, chance: float | None, reason: str) -> "Figure":
+        """From (1+B,) values: the plain one, then the resampled ones."""
+        if not np.isfinite(values[0]):
+            return cls(reason=reason)
+        resampled = values[1:][np.isfinite(values[1:])]
+        if not len(resampled):
+            return cls(float(values[0]), None, chance)
+        low, high = np.quantile(resampled, [0.025, 0.975])
+        return cls(float(values[0]), (float(low), float(high)), chance)
+
+
+@dataclass(frozen=True)
+class Truth:
+    """The cases that are scored: (n,) labels (-1 if unknown) and patient codes."""
+
+    labels: Ints
+    patients: Ints
+    classes: tuple[str, ...]
+    positive: str | None
+
+
+def pooled(folds: Sequence[Fold], scores: Sequence[Scores], name: str) -> list[Floats]:
+    """For each repeat, its folds' per-case arrays joined in the order of the cohort's rows."""
+    joined = []
+    for repeat in sorted({fold.repeat for fold in folds}):
+        own = [(f, s) for f, s in zip(folds, scores, strict=True) if f.repeat == repeat]
+        order = np.argsort(np.concatenate([fold.test for fold, _ in own]))
+        joined.append(np.concatenate([score[name] for _, score in own])[order])
+    return joined
+
+
+def held_out_rows(folds: Sequence[Fold]) -> Ints:
+    return np.unique(np.concatenate([fold.test for fold in folds]))
+
+
+def class_figures(
+    folds: Sequence[Fold], scores: Sequence[Scores], truth: Truth, settings: Settings
+) -> dict[str, Figure]:
+    """The measures that need labels: pooled within a repeat, then averaged over repeats."""
+    rows = held_out_rows(folds)
+    known = truth.labels[rows] >= 0
+    if not known.any() or not all("knn" in score for score in scores):
+        absent = Figure(reason="It needs a `label` column, filled in for training and test cases.")
+        return {"knn_accuracy": absent, "svm_accuracy": absent}
+    labels, patients = truth.labels[rows][known], truth.patients[rows][known]
+    arrays = {
+        name: [repeat[known] for repeat in pooled(folds, scores, name)]
+        for name in (*CLASSIFIERS, *PER_CASE)
+        if name in scores[0]
+    }
+    # One patient cannot be resampled, so there is no interval then.
+    resamplings = settings.protocol.bootstrap if len(np.unique(patients)) > 1 else 0
+    by_case = patient_weights(patients, resamplings, settings.seed)
+    figures = {}
+    for suffix, weights in (
+        ("", by_case),
+        ("_by_patient", by_case / np.bincount(patients)[patients]),
+    ):
+        for classifier in CLASSIFIERS:
+            if classifier in arrays:
+                for name, figure in _classification(arrays[classifier], labels, truth, weights):
+                    measure, colon, label = name.partition(":")
+                    figures[f"{classifier}_{measure}{suffix}{colon}{label}"] = figure
+        for name, key in (
+            (f"precision_at_{settings.classifier.neighbours}", "precision"),
+            ("mean_average_precision", "average_precision"),
+        ):
+            value = np.mean([weighted_mean(x, weights) for x in arrays[key]], 0)
+            chance = np.mean([weighted_mean(x, weights[:1]) for x in arrays[f"chance_{key}"]])
+            reason = "No held-out case has its class among the other patients."
+            figures[name + suffix] = Figure.of(value, float(chance), reason)
+    figures.setdefault("svm_accuracy", Figure(reason="The stage `classifier` was left out."))
+    return figures
+
+
+def _classification(
+    repeats: list[Floats], labels: Ints, truth: Truth, weights: Floats
+) -> Iterator[tuple[str, Figure]]:
+    """Chance is always calling the commonest class for accuracy, and otherwise a blind guess that
+    calls each class as often as it occurs."""
+    count = len(truth.classes)
+    share = ratio(np.bincount(labels, weights[0], count), weights[0].sum(keepdims=True))
+    called = [probabilities.argmax(1) for probabilities in repeats]
+    accuracy = np.mean([weighted_mean(1.0 * (x == labels), weights) for x in called], 0)
+    sensitivity, specificity = np.mean(
+        [sensitivity_specificity(labels, x, count, weights) for x in called], 0
+    )
+    # With two classes, the two curves are mirror images.
+    curves = range(count if count > 2 else 1)
+    areas = np.mean([[auc(p[:, c], labels == c, weights) for c in curves] for p in repeats], 0).T
+    one_class = "The held-out cases are all of one class."
+    yield "accuracy", Figure.of(accuracy, float(share.max()), "")
+    yield "balanced_accuracy", Figure.of(defined_mean(sensitivity), 1 / int((share > 0).sum()), "")
+    yield "auc", Figure.of(defined_mean(areas), 0.5, one_class)
+    for measure, values, chance in (
+        ("sensitivity", sensitivity, share),
+        ("specificity", specificity, 1 - share),
+    ):
+        by_class = {
+            label: Figure.of(
+                values[:, code],
+                float(chance[code]),
+                one_class if share[code] else f"No held-out case is {label}.",
+            )
+            for code, label in enumerate(truth.classes)
+        }
+        unnamed = Figure(reason="Name the diseased class with data.positive.")
+        yield measure, by_class[truth.positive] if truth.positive else unnamed
+        yield from ((f"{measure}:{label}", figure) for label, figure in by_class.items())
+
+
+def confusion(
+    folds: Sequence[Fold], scores: Sequence[Scores], truth: Truth
+) -> dict[str, list[list[int]]]:
+    """For each classifier, counts of true class (rows) by called class, summed over repeats."""
+    labels, count = truth.labels[held_out_rows(folds)], len(truth.classes)
+    known = labels >= 0
+    tables = {}
+    for classifier in CLASSIFIERS:
+        if all(classifier in score for score in scores):
+            cells = [
+                labels[known] * count + p[known].argmax(1)
+                for p in pooled(folds, scores, classifier)
+            ]
+            counts = np.bincount(np.concatenate(cells), minlength=count**2)
+            tables[classifier] = counts.reshape(count, count).tolist()
+    return tables

@@ -1,0 +1,39 @@
+"""How measures are named and printed."""
+
+from collections.abc import Mapping
+
+from pcle_torch.evaluation.summary import Figure
+
+_WORDS = {
+    "knn": "neighbour vote:",
+    "svm": "SVM:",
+    "auc": "AUC",
+}
+
+
+def number(value: float | None, absent: str = "undefined") -> str:
+    return absent if value is None else f"{value:.3f}"
+
+
+def span(interval: tuple[float, float] | None) -> str:
+    return "" if interval is None else f"{interval[0]:.3f} to {interval[1]:.3f}"
+
+
+def title(measure: str) -> str:
+    """`knn_sensitivity:benign` as "Neighbour vote: sensitivity (benign)"."""
+    name, _, subject = measure.partition(":")
+    text = " ".join(_WORDS.get(word, word) for word in name.removesuffix("_by_patient").split("_"))
+    return text[0].upper() + text[1:] + (f" ({subject})" if subject else "")
+
+
+def by_patient(measure: str) -> bool:
+    return measure.partition(":")[0].endswith("_by_patient")
+
+
+def headline(figures: Mapping[str, Figure]) -> dict[str, Figure]:
+    """The defined measures that are per case and not about one class or concept."""
+    return {
+        measure: figure
+        for measure, figure in figures.items()
+        if figure.value is not None and ":" not in measure and not by_patient(measure)
+    }

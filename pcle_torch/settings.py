@@ -1,0 +1,134 @@
+"""Every default, once. These dataclasses are also Hydra's schema and are stored in an atlas."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any
+
+from pcle_torch.data.settings import DataSettings
+from pcle_torch.errors import InputError
+
+
+def _number(default: float | None, low: float, high: float = math.inf) -> Any:
+    return field(default=default, metadata={"range": (low, high)})
+
+
+def _choice(default: str, *others: str) -> Any:
+    return field(default=default, metadata={"choices": (default, *others)})
+
+
+@dataclass(slots=True)
+class SiftSettings:
+    """Dense SIFT, in pixels at the working scale. Each radius is a view with its own words."""
+
+    radii: Any = field(default_factory=lambda: [60])
+    step: int = _number(20, 1)
+    oriented: bool = True
+
+
+@dataclass(slots=True)
+class WordSettings:
+    """Vocabularies."""
+
+    count: int = _number(100, 2, 20_000)
+    soft: bool = True
+    softness: float = _number(0.5, 1e-3, 1)
+    """The temperature, as a share of the median gap between the two nearest words."""
+    sample: int = _number(50_000, 2)
+    """Descriptors that k-means sees, shared equally among patients."""
+    sample_per_case: int = _number(2048, 1)
+    iterations: int = _number(20, 1)
+
+
+@dataclass(slots=True)
+class ClassifierSettings:
+    """The neighbour vote and the SVM."""
+
+    neighbours: int = _number(5, 1)
+    cost: float = _number(10.0, 1e-6)
+
+
+@dataclass(slots=True)
+class ProtocolSettings:
+    """How an evaluation splits the patients."""
+
+    name: str = _choice("auto", "kfold", "lopo", "given")
+    """`auto` takes the cohort's `fold` column where there is one, else `kfold`."""
+    folds: int = _number(5, 2)
+    repeats: int = _number(1, 1, 1000)
+    bootstrap: int = _number(1000, 20, 100_000)
+    """Resamplings of the patients behind each interval."""
+    different_patients: bool = False
+    """With `atlas`: patient ids that the atlas also uses name other people."""
+
+
+@dataclass(slots=True)
+class Settings:
+    """All settings of a training or an evaluation."""
+
+    data: DataSettings = field(default_factory=DataSettings)
+    sift: SiftSettings = field(default_factory=SiftSettings)
+    words: WordSettings = field(default_factory=WordSettings)
+    classifier: ClassifierSettings = field(default_factory=ClassifierSettings)
+    protocol: ProtocolSettings = field(default_factory=ProtocolSettings)
+    stages: Any = None
+    """What is fitted; by default every stage that the cohort has data for."""
+    method: str | None = None
+    """The distance that a trained atlas searches with."""
+    methods: Any = None
+    """What an evaluation scores: a list, or `all`."""
+    atlas: str | None = None
+    """A trained atlas to score on the cohort, in place of cross-validation."""
+    output: str | None = None
+    pixel_size_um: float | None = _number(None, 1e-3, 1e3)
+    """The working scale; by default the median of the cohort's known pixel sizes."""
+    seed: int = _number(0, 0, 2**31 - 1)
+    device: str = "auto"
+    cache: str | None = "auto"
+    """A folder; `auto` is $PCLE_CACHE or the user's cache folder; None keeps nothing."""
+    cache_gb: float = _number(20.0, 0)
+    memory_mb: int = _number(512, 0)
+    """Descriptors held between folds; the rest are computed again."""
+
+    def check(self) -> None:
+        """Refuse a value that is out of range, naming its key."""
+        for key, value, rules in leaves(self):
+            if "choices" in rules and value not in rules["choices"]:
+                raise InputError(f"{key}={value}: choose one of {', '.join(rules['choices'])}.")
+            if "range" in rules and value is not None:
+                low, high = rules["range"]
+                if not (isinstance(value, int | float) and low <= value <= high):
+                    bounds = f"from {low} to {high}" if high < math.inf else f"of at least {low}"
+                    raise InputError(f"{key}={value}: give a number {bounds}.")
+        radii = as_list(self.sift.radii)
+        if not radii or any(type(radius) is not int or radius < 4 for radius in radii):
+            raise InputError(
+                f"sift.radii={self.sift.radii}: give whole numbers of pixels, each at least 4, "
+                "as in sift.radii=[30,60]."
+            )
+
+
+def as_list(value: Any) -> list[Any]:
+    """The distinct items of a setting that takes one value or several."""
+    items = value if isinstance(value, list | tuple) else [value]
+    return [item for i, item in enumerate(items) if item not in items[:i]]
+
+
+def leaves(group: Any, prefix: str = "") -> Iterator[tuple[str, Any, Mapping[str, Any]]]:
+    """Each setting's dotted key, value and rules."""
+    for item in fields(group):
+        value = getattr(group, item.name)
+        if is_dataclass(value):
+            yield from leaves(value, f"{prefix}{item.name}.")
+        else:
+            yield prefix + item.name, value, item.metadata
+
+
+def assign(group: Any, values: Mapping[str, Any]) -> None:
+    """Set a dataclass's fields from nested values, as `dataclasses.asdict` writes them."""
+    for name, value in values.items():
+        current = getattr(group, name)
+        if is_dataclass(current):
+            assign(current, value)
+        else:
+            setattr(group, name, value)
