@@ -17,6 +17,7 @@ from pcle_torch.models.kernels import floating, tile_size
 
 # Denominators are clamped before dividing: masking afterwards gives NaN gradients.
 FLOOR = 1e-12
+LANES = 4  # the fewest partial sums of a distance; one long sum would round more
 
 
 def chi2_distance(p: Tensor, q: Tensor) -> Tensor:
@@ -60,39 +61,55 @@ def check_histograms(*tensors: Tensor) -> None:
                 )
 
 
-def _tiles(p: Tensor, q: Tensor) -> tuple[int, Iterator[tuple[slice, ...]]]:
-    """The elements in a tile, and the (batch, q row, p row) slices of every tile."""
-    (batch, n, bins), m = p.shape, q.shape[1]
-    pairs = max(1, tile_size(p) // max(1, bins))
-    columns = max(1, min(m, pairs, max(512, math.isqrt(pairs))))
+def _tiles(p: Tensor, q: Tensor, pairs: int) -> Iterator[tuple[slice, ...]]:
+    """The (batch, q row, p row) slices of tiles with at most so many pairs of rows."""
+    batch, n, m = len(p), p.shape[1], q.shape[1]
+    columns = max(1, min(m, pairs, max(1024, math.isqrt(pairs), pairs // max(1, n))))
     rows = max(1, min(n, pairs // columns))
-    batches = max(1, min(batch, pairs // (rows * columns)))
+    batches = max(1, pairs // (rows * columns))
     slices = (
         [slice(start, start + step) for start in range(0, length, step)]
         for length, step in ((batch, batches), (m, columns), (n, rows))
     )
-    return batches * columns * rows * bins, itertools.product(*slices)
+    return itertools.product(*slices)
+
+
+def _harmonic_sums(left: Tensor, right: Tensor, space: Tensor) -> Tensor:
+    """Σ 1/(left + right) over bins: (B, n, K, 1), (B, 1, K, m) → (B, n, m), in `space` (2, size).
+
+    Bins go a few at a time, so that one pass both divides and accumulates.
+    """
+    (batch, n, bins, _), m = left.shape, right.shape[3]
+    lanes = max(1, min(bins, space.shape[1] // (batch * n * m)))
+    total, both = space[:, : batch * n * lanes * m].view(2, batch, n, lanes, m)
+    total.zero_()
+    one = left.new_ones(())
+    for some_left, some_right in zip(left.split(lanes, 2), right.split(lanes, 2), strict=True):
+        if some_left.shape[2] == lanes:
+            total.addcdiv_(one, torch.add(some_left, some_right, out=both))
+        else:
+            total.narrow(2, 0, some_left.shape[2]).addcdiv_(one, some_left + some_right)
+    return total.sum(2)
 
 
 class _AllPairs(torch.autograd.Function):
-    """(B, n, K), (B, m, K) → (B, n, m). Tiles are laid out (B, n, K, m), so bins add as vectors."""
+    """(B, n, K), (B, m, K) → (B, n, m)."""
 
     @staticmethod
     def forward(ctx: Any, p: Tensor, q: Tensor) -> Tensor:
-        # χ² = ½ Σ (p + q) − 2 Σ 1/(1/p + 1/q) takes three passes over a tile instead of five.
+        # χ² = ½ Σ (p + q) − 2 Σ 1/(1/p + 1/q) takes two passes over a tile instead of five.
         ctx.save_for_backward(p, q)
         least = 16 * torch.finfo(p.dtype).tiny  # keeps quotients clear of slow denormals
-        size, tiles = _tiles(p, q)
-        buffer = p.new_empty(size)
         shared = p.new_empty(len(p), p.shape[1], q.shape[1])
+        size = tile_size(p) // 2
+        space = p.new_empty(2, min(size, shared.numel() * max(1, p.shape[2])))
         inverse_p = p.clamp_min(least).reciprocal_().unsqueeze(3)
+        tiles = _tiles(p, q, size // LANES)
         for (batch, columns), group in itertools.groupby(tiles, lambda tile: tile[:2]):
             inverse_q = q[batch, columns].clamp_min(least).reciprocal_().mT.contiguous()[:, None]
             for *_, rows in group:
-                left = inverse_p[batch, rows]
-                shape = (*left.shape[:3], inverse_q.shape[3])
-                tile = torch.add(left, inverse_q, out=buffer[: math.prod(shape)].view(shape))
-                shared[batch, rows, columns] = tile.reciprocal_().sum(2)
+                sums = _harmonic_sums(inverse_p[batch, rows], inverse_q, space)
+                shared[batch, rows, columns] = sums
         torch.add(p.sum(2)[:, :, None] / 2, shared, alpha=-2, out=shared)
         return shared.add_(q.sum(2)[:, None] / 2).clamp_min_(0)
 
@@ -103,7 +120,7 @@ class _AllPairs(torch.autograd.Function):
         # Bins far below the floor are emptied, as their squares would be slow denormals.
         p, q = (torch.threshold(rows, FLOOR * 1e-6, 0) for rows in ctx.saved_tensors)
         grad_p, grad_q = torch.zeros_like(p), torch.zeros_like(q)
-        for batch, columns, rows in _tiles(p, q)[1]:
+        for batch, columns, rows in _tiles(p, q, tile_size(p) // max(1, 2 * p.shape[2])):
             left, right = p[batch, rows, None], q[batch, None, columns]
             ratio = (left - right).div_((left + right).clamp_min_(FLOOR))
             linear = ratio * upstream[batch, rows, columns, None]

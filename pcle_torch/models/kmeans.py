@@ -35,10 +35,17 @@ def kmeans(points: Tensor, count: int, *, iterations: int = 20, seed: int = 0) -
     previous = None
     for _ in range(iterations):
         labels = assign(centres)
-        if previous is not None and torch.equal(labels, previous):
+        moved = None if previous is None else (labels != previous).nonzero()[:, 0]
+        if previous is None or moved is None or len(moved) > len(points) // 4:
+            totals = cluster_totals(points, labels, count)
+        elif len(moved):  # after a few steps, only a few points change their cluster
+            rows = points.index_select(0, moved)
+            totals += cluster_totals(rows, labels[moved], count)
+            totals -= cluster_totals(rows, previous[moved], count)
+        else:
             break
-        centres, sizes = cluster_means(points, labels, count)
-        previous = labels
+        sums, sizes = totals[:, :-1], totals[:, -1:]
+        centres, previous = (sums / sizes.clamp_min(1)).float(), labels
         if not sizes.all():
             _repair(points, labels, centres, sizes)
             previous = None
@@ -52,15 +59,15 @@ def nearest_centre(points: Tensor, centres: Tensor) -> Tensor:
     return torch.cat([row_argmax(affine(rows, centres, bias)) for rows in points.split(step)])
 
 
-def cluster_means(points: Tensor, labels: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Each cluster's mean (0 if it is empty) and size: (n, D), (n,) → (count, D), (count,)."""
+def cluster_totals(points: Tensor, labels: Tensor, count: int) -> Tensor:
+    """Each cluster's sum, then its size: (n, D), (n,) → (count, D + 1), float64."""
     sums = points.new_zeros(count, points.shape[1])
     if points.device.type == "cpu":
         sums.index_add_(0, labels, points)
     else:  # on CUDA, index_add_ sums in a different order on every run
         sums.index_put_((labels,), points, accumulate=True)
     sizes = labels.new_zeros(count).scatter_add_(0, labels, torch.ones_like(labels))
-    return sums / sizes.clamp_min(1)[:, None], sizes
+    return torch.cat([sums.double(), sizes.double()[:, None]], 1)
 
 
 def _seed_centres(points: Tensor, count: int, generator: torch.Generator) -> tuple[Tensor, float]:
@@ -103,6 +110,8 @@ class _Bfloat16Assigner:
     centres that are equally near to within 0.4%.
     """
 
+    LANES = 128
+
     def __init__(self, points: Tensor, count: int) -> None:
         self.length = len(points)
         step = max(1, 4 * tile_size(points) // count // self.LANES) * self.LANES
@@ -110,8 +119,6 @@ class _Bfloat16Assigner:
         for rows in points.split(min(step, 16384)):
             rounded, norms = self._round(F.pad(rows, (0, 0, 0, -len(rows) % self.LANES)))
             self.blocks.append(torch.cat([rounded, norms, torch.ones_like(norms)], 1))
-
-    LANES = 128
 
     def __call__(self, centres: Tensor) -> Tensor:
         rounded, norms = self._round(centres)

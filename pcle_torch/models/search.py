@@ -1,7 +1,6 @@
 """Distances between rows, and exact nearest neighbours in bounded memory."""
 
 import math
-from collections.abc import Callable
 from typing import Literal, get_args
 
 import numpy as np
@@ -11,17 +10,16 @@ from torch import Tensor
 
 from pcle_torch.errors import InputError
 from pcle_torch.models.chi2 import check_histograms, chi2_distance, chi2_paired
-from pcle_torch.models.kernels import affine, floating, tile_size
+from pcle_torch.models.chi2_bound import Chi2Bound
+from pcle_torch.models.kernels import floating, tile_size
 
 Distance = Literal["chi2", "euclidean", "cosine"]
 
 QUERY_BLOCK = 1024
-# Bounds are lowered by this share of the rows' size, far more than rounding can raise them.
-MARGIN = 2e-5
-# sech t ≤ 1 − DEPTH + DEPTH·cos(FREQUENCY·t) for every t.
-DEPTH, FREQUENCY = 0.33, 1.6
-# With fewer queries, mapping the gallery for that bound costs more than it saves.
-MANY_QUERIES = 24
+# As bounds, distances are lowered by this share of the rows' lengths, far above their rounding.
+MARGIN = 1e-5
+# A tighter χ² bound pays once this share of the pairs gets past the cheap one.
+CROWDED = 0.04
 
 
 def pairwise(a: Tensor, b: Tensor, distance: Distance) -> Tensor:
@@ -103,74 +101,47 @@ def _search_pruned(
 ) -> Pair:
     """Score directly only the pairs whose lower bound beats the k-th distance found so far."""
     n, k = best[0].shape
-    lower_bound = _lower_bound(queries, distance)
+    chi2_bound = Chi2Bound(queries) if distance == "chi2" else None
     step = max(k, 256, 2 * tile_size(queries) // max(n, queries.shape[1]))
     for start in range(0, len(gallery), step):
         tile = gallery[start : start + step].to(queries.dtype)
-        bounds = lower_bound(tile)
+        bounds = chi2_bound.loose(tile) if chi2_bound else _lowered(tile, queries, distance)
         if groups is not None:
             bounds.masked_fill_(groups[1][start : start + step, None] == groups[0], math.inf)
-        limit = best[0][:, -1]
-        hits = bounds.numpy() < limit.numpy()
+        limit = best[0][:, -1].contiguous().numpy()
+        hits = bounds.numpy() < limit
+        if chi2_bound and np.count_nonzero(hits) > CROWDED * hits.size:
+            bounds = chi2_bound.tighten(tile, bounds)
+            hits = bounds.numpy() < limit
         if len(tile) > k and np.count_nonzero(hits) > 16 * k * n:
             # The limit is still loose: the tile's k most promising rows give a better one.
             low, columns = bounds.topk(k, dim=0, largest=False, sorted=False)
             exact = _paired(queries, tile, torch.arange(n).repeat(k), columns.flatten(), distance)
             worst = torch.maximum(exact.view(k, n), low).amax(0)
             hits &= bounds.numpy() <= worst.numpy()
-        found = torch.from_numpy(np.flatnonzero(hits))
-        if not len(found):
+        columns, rows = torch.from_numpy(np.stack(np.divmod(np.flatnonzero(hits), n)))
+        exact = _paired(queries, tile, rows, columns, distance)
+        closer = (exact < best[0][rows, -1]).nonzero()[:, 0]
+        if not len(closer):
             continue
-        rows, order = (found % n).sort(stable=True)
-        columns = found[order] // n
+        closer = closer[rows[closer].argsort(stable=True)]
+        rows, columns, exact = rows[closer], columns[closer], exact[closer]
         counts = torch.bincount(rows, minlength=n)
         slots = torch.arange(len(rows)) - (counts.cumsum(0) - counts)[rows]
         scores = queries.new_full((n, int(counts.max())), math.inf)
         indices = torch.full(scores.shape, -1)
-        scores[rows, slots] = _paired(queries, tile, rows, columns, distance)
+        scores[rows, slots] = exact
         indices[rows, slots] = columns + start
         best = _merge(best, scores, indices)
     return best
 
 
-def _lower_bound(queries: Tensor, distance: Distance) -> Callable[[Tensor], Tensor]:
-    """A function from gallery rows (m, D) to bounds (m, n) that never exceed their distances.
-
-    χ² = ½ Σ (p + q) − Σ √(pq)·sech t, with t = ½ ln(p/q). Replacing sech by a raised cosine that
-    lies above it makes the sum an inner product of three features a bin, as in the homogeneous
-    kernel maps of Vedaldi and Zisserman (2012), but erring on one side only. The Hellinger bound
-    (sech ≤ 1) is only half the distance, and prunes nothing where distances are alike.
-    """
-
-    def size(rows: Tensor) -> Tensor:
-        if distance == "cosine":
-            return torch.ones_like(rows[:, 0])
-        return rows.sum(1) if distance == "chi2" else rows.double().norm(dim=1).to(rows.dtype)
-
-    if distance != "chi2" or len(queries) < MANY_QUERIES:
-        slack = MARGIN * size(queries)
-        return lambda tile: (
-            pairwise(queries, tile, distance).sub_(slack[:, None]).sub_(size(tile), alpha=MARGIN).T
-        )
-
-    shares = queries.new_tensor([1 - DEPTH, DEPTH, DEPTH]).repeat_interleave(queries.shape[1])
-    weights = -shares * _chi2_features(queries)
-    bias = (0.5 - MARGIN) * size(queries)
-    return lambda tile: affine(_chi2_features(tile), weights, bias).add_(
-        size(tile)[:, None], alpha=0.5 - MARGIN
-    )
-
-
-def _chi2_features(rows: Tensor) -> Tensor:
-    """√p·(1, cos φ, sin φ) with φ = ½ FREQUENCY·ln p: (n, K) → (n, 3K)."""
-    rows = rows.clamp_min(1e-24)  # raising a bin only lowers the bound
-    features = rows.new_empty(len(rows), 3, rows.shape[1])
-    phase = rows.log().mul_(FREQUENCY / 2)
-    root = rows.sqrt_()
-    features[:, 0] = root
-    torch.mul(root, phase.cos(), out=features[:, 1])
-    torch.mul(root, phase.sin_(), out=features[:, 2])
-    return features.flatten(1)
+def _lowered(a: Tensor, b: Tensor, distance: Distance) -> Tensor:
+    """Euclidean or cosine distances, (n, m), less a margin that covers their rounding."""
+    bounds = pairwise(a, b, distance)
+    if distance == "cosine":
+        return bounds.sub_(MARGIN)
+    return bounds.sub_(a.double().norm(dim=1)[:, None] + b.double().norm(dim=1), alpha=MARGIN)
 
 
 def _paired(a: Tensor, b: Tensor, rows: Tensor, columns: Tensor, distance: Distance) -> Tensor:

@@ -5,7 +5,7 @@ from torch.testing import assert_close
 
 from pcle_torch.errors import InputError
 from pcle_torch.models import kmeans as module
-from pcle_torch.models.kmeans import cluster_means, kmeans, nearest_centre
+from pcle_torch.models.kmeans import cluster_totals, kmeans, nearest_centre
 from tests.models.reference import distances, seeded
 from tests.support import check_follows_device
 
@@ -31,11 +31,20 @@ def test_a_lloyd_step_matches_the_reference(device):
     centres = torch.cat([points[:49], points[:1] + 100])
     labels = nearest_centre(points, centres)
     assert torch.equal(labels, distances(points, centres, "euclidean").argmin(1))
-    means, sizes = cluster_means(points, labels, 50)
-    assert sizes.tolist() == [int((labels == word).sum()) for word in range(50)]
-    expected = [points[labels == word].double().mean(0) for word in range(49)]
-    assert_close(means[:49], torch.stack(expected).float())
-    assert not means[49].any()
+    totals = cluster_totals(points, labels, 50)
+    clusters = [points[labels == word].double() for word in range(50)]
+    assert totals[:, -1].tolist() == [len(cluster) for cluster in clusters]
+    assert_close(totals[:, :-1], torch.stack([c.sum(0) for c in clusters]), atol=1e-3, rtol=0)
+
+
+def test_iterations_match_plain_lloyd(device, monkeypatch):
+    monkeypatch.setattr(module, "has_fast_bfloat16", lambda device: False)
+    points = blobs(200, 5, 1, length=4).to(device)
+    centres = kmeans(points, 8, iterations=1)
+    for _ in range(9):
+        labels = distances(points, centres, "euclidean").argmin(1)
+        centres = torch.stack([points[labels == word].double().mean(0) for word in range(8)])
+    assert_close(kmeans(points, 8, iterations=10), centres.float())
 
 
 def test_bfloat16_only_confuses_near_ties():
@@ -86,6 +95,6 @@ def test_bad_input():
 def test_a_lloyd_step_follows_device():
     def run(device):
         points = torch.ones(50, 8, device=device)
-        return cluster_means(points, nearest_centre(points, torch.ones(4, 8, device=device)), 4)
+        return cluster_totals(points, nearest_centre(points, torch.ones(4, 8, device=device)), 4)
 
     check_follows_device(run)

@@ -75,20 +75,14 @@ def test_unfilled_slots_and_a_small_gallery(small_tiles):
     assert nearest(gallery[:0], gallery, 2)[1].shape == (0, 2)
 
 
-def test_the_cosine_lies_above_sech():
-    # Beyond this range sech is under the cosine's troughs.
-    t = torch.linspace(0, 10, 200_001, dtype=torch.float64)
-    cosine = 1 - search.DEPTH + search.DEPTH * (search.FREQUENCY * t).cos()
-    assert (cosine >= 1 / t.cosh() - 1e-15).all()
-    assert 1 / t[-1].cosh() < 1 - 2 * search.DEPTH
-
-
-@pytest.mark.parametrize("scale", [1e-6, 1, 1e6])
-def test_the_chi2_bound_is_below_the_distance_and_close(scale):
-    rows = scale * histograms(300, 100)
-    bounds, truth = search._lower_bound(rows[:100], "chi2")(rows), distances(rows, rows[:100])
-    assert (bounds <= truth).all()
-    assert bounds.sum() > 0.8 * truth.sum()
+@pytest.mark.parametrize("crowded", [0, 1], ids=["tight", "loose"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_either_chi2_bound_prunes_exactly(crowded, dtype, monkeypatch):
+    monkeypatch.setattr(search, "CROWDED", crowded)
+    monkeypatch.setattr(search, "tile_size", lambda like: 50_000)
+    rows = histograms(3030, 100, dtype=dtype)
+    expected = distances(rows[:30], rows[30:]).argsort()[:, :10]
+    assert torch.equal(nearest(rows[:30], rows[30:], 10)[1], expected)
 
 
 def test_bad_input():
