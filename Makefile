@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO := outputs/demo
+# The simulated probe sees half as many pixels across as a real one.
+DEMO_KEYS := data.cohort=$(DEMO)/cohort output=$(DEMO) 'sift.radii=[30]' sift.step=10
 
 .PHONY: demo test lint acceptance benchmark
 
@@ -19,8 +21,8 @@ $(BIN)/python:
 demo: .venv/.installed
 	rm -rf $(DEMO)
 	$(BIN)/pcle simulate $(DEMO)/cohort
-	$(BIN)/python train.py data.cohort=$(DEMO)/cohort output=$(DEMO)
-	$(BIN)/python evaluate.py data.cohort=$(DEMO)/cohort output=$(DEMO) data.positive=neoplastic
+	$(BIN)/python train.py $(DEMO_KEYS)
+	$(BIN)/python evaluate.py $(DEMO_KEYS) data.positive=neoplastic
 	$(BIN)/pcle query $(DEMO)/atlas $(DEMO)/cohort/queries/* --html $(DEMO)/query.html
 	@echo "Results on simulated data: open $(DEMO)/report.html and $(DEMO)/query.html"
 

@@ -8,11 +8,11 @@ from functools import partial
 import cv2
 import numpy as np
 import torch
-from kornia.feature import DenseSIFTDescriptor
 from PIL import Image
 from torch import Tensor
 
 from benchmarks.harness import DATA, THREADS, Row, publish, race, speedup
+from benchmarks.kornia_sift import kornia_sift
 from benchmarks.vlfeat import VLFeatSIFT
 from pcle_torch.features.sift import DenseSIFT
 
@@ -53,16 +53,6 @@ def vlfeat(images: Tensor, radius: int, step: int) -> Iterator[Runner]:
         yield lambda: list(pool.map(work, range(THREADS)))
 
 
-def kornia(images: Tensor, radius: int, step: int) -> Runner:
-    """The same cells on the same grid, to within half a pixel."""
-    inset = radius // 4  # kornia's first cell is centred on the first pixel
-    cropped = images[..., inset:-inset, inset:-inset].contiguous()
-    module = DenseSIFTDescriptor(
-        spatial_bin_size=radius // 2, stride=step, padding=0, rootsift=False
-    )
-    return torch.no_grad()(lambda: module(cropped))
-
-
 def opencv(images: Tensor, positions: Tensor, radius: int) -> Runner:
     """Cells of the same size, 1.5 keypoint sizes. OpenCV is spared finding the angles."""
     frames = (images[:, 0] * 255).round().byte().numpy()
@@ -90,7 +80,7 @@ def run() -> list[Row]:
     # OpenCV's time is per keypoint, so it gets only those that are valid inside the mask.
     _, valid, positions = DenseSIFT(60, 20)(images[:1], masks[:1])
     times |= race(
-        {"kornia": kornia(few, 60, 20), "opencv": opencv(few, positions[valid[0]], 60)},
+        {"kornia": kornia_sift(few, 60, 20), "opencv": opencv(few, positions[valid[0]], 60)},
         rounds=3,
         items=len(few),
     )

@@ -75,7 +75,7 @@ def check_target(folder: Path) -> None:
 
 @contextmanager
 def writing(folder: Path) -> Iterator[Path]:
-    """The folder to write into: an existing atlas under its lock, or a draft that is moved there."""
+    """The folder to write into: an existing atlas under its lock, or a draft to move there."""
     check_target(folder)
     if (folder / MANIFEST).is_file():
         with FileLock(folder / ".lock"):

@@ -130,7 +130,8 @@ class DescriptorStore:
             )
 
     def _holding(self, view: View, row: int, chunks: Iterator[Tensor]) -> Iterator[Tensor]:
-        kept, size = [], 0
+        kept: list[Tensor] = []
+        size = 0
         for chunk in chunks:
             size += chunk.untyped_storage().nbytes()
             kept = [*kept, chunk] if size <= self._room else []

@@ -55,6 +55,8 @@ def make_jobs(overrides: Sequence[str], *, sweep: bool, config_dir: Path | None)
 
 def make_settings(overrides: Sequence[str], config_dir: Path | None = None) -> Settings:
     pairs = [_split(override) for override in overrides]
+    for key, _ in pairs:
+        _check_key(key.lstrip("+"))
     composed = [f"{key}={value}" for key, value in pairs if not _is_text(key)]
     if config_dir is not None:
         if not config_dir.is_dir():
@@ -65,7 +67,7 @@ def make_settings(overrides: Sequence[str], config_dir: Path | None = None) -> S
         with initialize_config_dir(str(config_folder()), version_base="1.3"):
             settings = OmegaConf.to_object(compose("config", composed))
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
-        raise InputError(_explain(error, [key for key, _ in pairs])) from None
+        raise InputError(_explain(error)) from None
     assert isinstance(settings, Settings)
     for key, value in pairs:
         if _is_text(key):
@@ -123,14 +125,16 @@ def _set_text(settings: Settings, key: str, value: str) -> None:
     setattr(reduce(getattr, groups, settings), name, None if off else _unquoted(value))
 
 
-def _explain(error: BaseException, keys: list[str]) -> str:
+def _check_key(key: str) -> None:
     known = [key for key, _, _ in leaves(Settings())]
     groups = {key.partition(".")[0] for key in known} | {"experiment"}
-    for key in (key.lstrip("+") for key in keys):
-        if key not in groups and not any(f"{key}.".startswith(f"{k}.") for k in known):
-            close = difflib.get_close_matches(key, [*known, *groups], 1)
-            hint = f"Did you mean {close[0]}?" if close else "`pcle train --cfg` lists them."
-            return f"There is no key {key}. {hint}"
+    if key not in groups and not any(f"{key}.".startswith(f"{k}.") for k in known):
+        close = difflib.get_close_matches(key, [*known, *groups], 1)
+        hint = f"Did you mean {close[0]}?" if close else "`pcle train --cfg` lists them."
+        raise InputError(f"There is no key {key}. {hint}")
+
+
+def _explain(error: BaseException) -> str:
     if isinstance(error, MissingConfigException):
         options = ", ".join(error.options or ["none"])
         return f"There is no config {error.missing_cfg_file}. The choices are: {options}."

@@ -166,9 +166,10 @@ def _tiff_samples(page: tifffile.TiffPage, channels: Array) -> Array:
         return first
     if model == PHOTOMETRIC.MINISWHITE:
         white = 2**page.bitspersample - 1 if first.dtype.kind == "u" else np.nanmax(first)
-        return np.subtract(white, first, out=first)
+        np.subtract(white, first, out=first)
+        return first
     if model == PHOTOMETRIC.PALETTE and page.colormap is not None:
-        palette = page.colormap.T
+        palette: Array = page.colormap.T
         if palette.max() > 255 and page.bitspersample <= 8:
             palette = palette >> 8
         return palette.astype(first.dtype)[first]

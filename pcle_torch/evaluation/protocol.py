@@ -72,7 +72,7 @@ def _check_classes(cohort: Cohort, folds: list[Fold], truth: Truth) -> None:
             gone = ", ".join(repr(c) for i, c in enumerate(truth.classes) if i not in present)
             raise InputError(
                 f"{cohort.table}: holding out fold {fold.name} leaves no training case of {gone}, "
-                "so there is only one class to learn. Add patients of that class, or use other folds."
+                "so there is only one class to learn. Add such patients, or use other folds."
             )
 
 

@@ -62,7 +62,7 @@ def make_folds(cohort: Cohort, protocol: ProtocolSettings, seed: int) -> list[Fo
 def stratified_parts(patients: Rows, labels: Rows, parts: int, seed: list[int]) -> Rows:
     """(n,) each case's part: patients stay whole, classes are spread, and no part is empty."""
     shuffled = np.random.default_rng(seed).permutation(patients.max() + 1)[patients]
-    part = shuffled % parts
+    part: Rows = shuffled % parts
     if np.unique(labels, return_counts=True)[1].max() < parts:
         return part  # too few of every class to spread any
     # scikit-learn places the most lopsided patients first and takes equals in the order of their

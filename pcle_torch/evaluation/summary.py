@@ -115,7 +115,7 @@ def _classification(
     """Chance is always calling the commonest class for accuracy, and otherwise a blind guess that
     calls each class as often as it occurs."""
     count = len(truth.classes)
-    share = ratio(np.bincount(labels, weights[0], count), weights[0].sum(keepdims=True))
+    share = ratio(weights[0] @ (labels[:, None] == np.arange(count)), weights[0].sum(keepdims=True))
     called = [probabilities.argmax(1) for probabilities in repeats]
     accuracy = np.mean([weighted_mean(1.0 * (x == labels), weights) for x in called], 0)
     sensitivity, specificity = np.mean(

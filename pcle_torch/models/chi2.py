@@ -89,7 +89,8 @@ def _harmonic_sums(left: Tensor, right: Tensor, space: Tensor) -> Tensor:
             total.addcdiv_(one, torch.add(some_left, some_right, out=both))
         else:
             total.narrow(2, 0, some_left.shape[2]).addcdiv_(one, some_left + some_right)
-    return total.sum(2)
+    sums: Tensor = total.sum(2)
+    return sums
 
 
 class _AllPairs(torch.autograd.Function):

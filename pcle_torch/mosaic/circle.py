@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 TOLERANCE = 1.0  # how far from the circle a point on it may lie
 MIN_SHARE = 0.4  # of the points; a disc that is half black keeps about 0.6
 TRIALS = 96
-MAX_POINTS = 300
+MAX_POINTS = 600
 
 
 @dataclass(frozen=True)

@@ -49,18 +49,21 @@ def _find_tissue(pixels: Cells) -> Cells:
     if light is None:
         return np.ones(pixels.shape, bool)
 
-    outside = _reaching_frame(light == 0)
+    solid = _without_ringing(~_reaching_frame(light == 0), light)
     reach = max(1, round(min(OVERLAY, short / 8) / cell / 2))
-    body = _without_overlays(_without_ringing(~outside, light), reach, cell)
+    body = _without_overlays(solid, reach, cell)
+    rim = math.ceil(RIM / cell) + 1
     if (disc := _find_disc(body, light)) is not None:
         mask = disc.scaled(cell).draw(pixels.shape, inset=RIM + cell / 2)
-        if (covered := _covered_by_labels(disc, light, cell)).any():
+        covered = _covered_by_labels(disc, light, cell)
+        covered |= _clipped_caps(disc, body, light, RIM / cell + 0.5)
+        if covered.any():
             mask &= _enlarge(~covered, cell, pixels.shape)
         return mask
-    if _frame(outside).mean() < 0.6 and not _ends_in_step(outside, light):
-        return np.ones(pixels.shape, bool)  # dark tissue that runs off a full frame
+    if _is_dark_tissue(~solid, light):
+        return np.ones(pixels.shape, bool)
     body &= ~_unimaged_holes(body, light, cell)
-    return _enlarge(_shrink(body, math.ceil(RIM / cell) + 1), cell, pixels.shape)
+    return _enlarge(_shrink(body, rim), cell, pixels.shape)
 
 
 def _reduce(pixels: Cells, cell: int) -> Cells:
@@ -98,8 +101,10 @@ def _above_background(values: Cells) -> Cells | None:
     darkest = frame[frame <= low + 0.06 * contrast]
     beyond = np.count_nonzero(frame <= low + 0.12 * contrast) - darkest.size
     if darkest.size >= max(0.1 * frame.size, 6 * beyond):
-        black, upper = np.quantile(darkest, [0.5, 0.75]).tolist()
-        ceiling = black + max(faint, 7 * (upper - black))  # nearly five standard deviations
+        black = float(np.median(darkest))
+        # Differences measure the noise even where the background has two levels.
+        jitter = np.abs(darkest - np.roll(darkest, 3))
+        ceiling = black + max(faint, 3 * float(np.quantile(jitter, 0.75)))  # about five σ
     else:
         black, count = _commonest(darkest, faint / 4)
         if count < max(0.03 * frame.size, 0.3 * darkest.size):
@@ -110,13 +115,15 @@ def _above_background(values: Cells) -> Cells | None:
         return None  # the darkest part of the frame is no darker than the rest
 
     # Turning or padding an image with a lifted background puts a second, true black around it.
-    inner = _shrink(lit, 1)
-    shore = values[inner & ~_shrink(inner, 1)]
+    inner = _shrink(np.pad(lit, 1), 2)[1:-1, 1:-1]
+    unsaturated = values < black + 0.9 * contrast
+    shore = values[inner & ~_shrink(inner, 3) & unsaturated]
     if shore.size:
         lifted, count = _commonest(shore, faint / 4)
+        ringing = max(3 * faint, 0.15 * (lifted - black))
         if (
-            count > 0.15 * shore.size
-            and np.mean(values[inner] < lifted - 3 * faint) < 0.005
+            count > 0.1 * shore.size
+            and np.mean(values[inner] < lifted - ringing) < 0.005
             and np.mean(values[inner] > lifted + faint) > 0.1
         ):
             ceiling = lifted + faint
@@ -131,21 +138,36 @@ def _commonest(values: Cells, width: float) -> tuple[float, int]:
     return float(ordered[counts.argmax()]), int(counts.max())
 
 
+def _is_dark_tissue(outside: Cells, light: Cells) -> bool:
+    """Whether the black that meets the frame is only tissue: scattered, or fading into the rest."""
+    if _frame(outside).mean() >= 0.6:
+        return False
+    black = light == 0
+    patches = np.count_nonzero(np.bincount(ndimage.label(black)[0][black]) > 8)
+    scattered = patches > 16 and np.count_nonzero(black & ~outside) > 0.3 * outside.sum()
+    return bool(scattered) or not _ends_in_step(outside, light)
+
+
 def _ends_in_step(dark: Cells, light: Cells) -> bool:
     """Whether the light around a dark region is at once as strong as it is further away."""
     touching = _grow(dark, 1)
     near = _grow(touching, 1)
     between = _grow(near, 3)
-    close, far = light[near & ~touching], light[_grow(between, 1) & ~between]
-    if close.size == 0 or far.size == 0:
+    close, far = near & ~touching, _grow(between, 1) & ~between
+    # Compare each stretch of the edge with its own hinterland, since mosaics are unevenly lit.
+    total, count = (
+        ndimage.uniform_filter(cells, 13, np.float32)[close] for cells in (light * far, far)
+    )
+    known = (count > 1e-3) & (total > 0)
+    if not known.any():
         return True
-    dim, typical = np.quantile(close, [0.25, 0.5])
-    return bool(typical > 0.65 * np.median(far) and dim > 0.3 * typical)
+    dim, typical = np.quantile(light[close][known] * count[known] / total[known], [0.25, 0.5])
+    return bool(typical > 0.65 and dim > 0.35)
 
 
 def _without_ringing(body: Cells, light: Cells) -> Cells:
     """Peel off the faint halo that compression leaves beside a bright edge."""
-    halo = light < 0.2 * _grow(light, 3)
+    halo = light < 0.1 * _grow(light, 3)
     for _ in range(4):
         body = body & ~(halo & _grow(~body, 1))
     return body
@@ -158,7 +180,8 @@ def _without_overlays(body: Cells, reach: int, cell: int) -> Cells:
     if count > 1:
         areas = np.bincount(labels[cores])
         cores = (areas >= min(0.02 * areas.max(), (3 * OVERLAY / cell) ** 2))[labels]
-    return body & _grow(cores, reach + 1)
+    kept: Cells = body & _grow(cores, reach)
+    return kept
 
 
 def _find_disc(body: Cells, light: Cells) -> Circle | None:
@@ -181,11 +204,32 @@ def _covered_by_labels(disc: Circle, light: Cells, cell: int) -> Cells:
     bright = light > 0.3 * light.max()
     lettering = bright & ~disc.draw(light.shape, inset=-2)
     if not lettering.any():
-        return lettering
+        return np.zeros(light.shape, bool)
     gap = math.ceil(OVERLAY / 5 / cell)  # between letters, and from them to the edge of their box
     box = (light == 0) & _grow(bright, gap) & disc.draw(light.shape, inset=1)
     labels, _ = ndimage.label(_grow(lettering | box, gap // 2 + 1))
     return _grow(box & np.isin(labels, np.unique(labels[lettering])), gap)
+
+
+def _clipped_caps(disc: Circle, body: Cells, light: Cells, inset: float) -> Cells:
+    """Caps of the disc beyond a straight step: a frame clipped it, and was then padded."""
+    centre = np.array([disc.row, disc.column])
+    angles = np.radians(np.arange(360))
+    directions = np.stack([np.sin(angles), np.cos(angles)])
+    along = (np.argwhere(body & ~_shrink(body, 1)) - centre) @ directions
+    outline = np.argwhere(body & ~_shrink(np.pad(body, 1), 1)[1:-1, 1:-1])
+    reach = ((outline - centre) @ directions).max(0)
+    chord = 2 * np.sqrt(np.maximum(disc.radius**2 - reach**2, 0))
+    straight = (along > reach - 1.2).sum(0) > 0.7 * chord
+    rows, columns = np.ogrid[: body.shape[0], : body.shape[1]]
+    caps = np.zeros_like(body)
+    for cut in np.flatnonzero(straight & (reach < disc.radius - 1)):
+        down, across = directions[:, cut]
+        depth = reach[cut] - (rows - disc.row) * down - (columns - disc.column) * across
+        close, far = (light[body & (abs(depth - at) < 0.75)].mean() for at in (1.5, 6))
+        if close > max(0.65 * far, 0.3 * light[body].mean()):  # dark tissue fades instead
+            caps |= depth < inset
+    return caps
 
 
 def _unimaged_holes(body: Cells, light: Cells, cell: int) -> Cells:
@@ -214,7 +258,8 @@ def _reaching_frame(region: Cells) -> Cells:
     reaches = np.zeros(count + 1, bool)
     reaches[_frame(labels)] = True
     reaches[0] = False
-    return reaches.take(labels)
+    reaching: Cells = reaches.take(labels)
+    return reaching
 
 
 def _grow(cells: Cells, reach: int) -> Cells:

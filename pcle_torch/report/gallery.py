@@ -22,7 +22,7 @@ class Example:
 
 
 def examples(evaluation: Evaluation, method: str) -> list[Example]:
-    """A seeded draw from the first repeat, taking turns among the classes and right and wrong votes."""
+    """A seeded draw from the first repeat, in turn from each class, voted right and wrong."""
     cases, gallery, classes = evaluation.cohort.cases, evaluation.gallery, evaluation.truth.classes
     kinds = defaultdict(list)
     for fold, scores in zip(evaluation.folds, evaluation.scores[method], strict=True):

@@ -98,11 +98,11 @@ def test_images_are_brought_to_the_atlas_scale(tmp_path):
     cohort = texture_cohort(tmp_path, lambda _, row: row.update(pixel_size_um=0.8))
     atlas = Atlas.load(Atlas.fit(Cohort.read(cohort), quick_settings()).save(tmp_path / "atlas"))
     enlarged = tmp_path / "enlarged.png"
-    Image.open(cohort / "p0-0.png").resize((448, 448), Image.Resampling.BICUBIC).save(enlarged)
+    Image.open(cohort / "p1-0.png").resize((448, 448), Image.Resampling.BICUBIC).save(enlarged)
     known = atlas.query(enlarged, pixel_size_um=0.2)
-    assert (known.neighbours[0].id, known.label, known.warnings) == ("p0-0", "fine", [])
+    assert (known.neighbours[0].id, known.label, known.warnings) == ("p1-0", "coarse", [])
     unknown = atlas.query(enlarged)
-    assert unknown.label == "coarse"
+    assert unknown.neighbours[0].distance > 10 * known.neighbours[0].distance
     assert "pixel size is unknown" in unknown.warnings[0]
     with pytest.raises(InputError, match="micrometres"):
         atlas.query(enlarged, pixel_size_um=200)

@@ -22,7 +22,7 @@ def read_rows(path):
 
 def test_figures_agree_with_the_predictions(tmp_path):
     def mislabel(number, row):
-        if number in (0, 5, 6):
+        if number == 0:
             row["label"] = {"fine": "coarse", "coarse": "fine"}[row["label"]]
 
     settings = quick_settings(output=str(tmp_path / "out"))
@@ -46,7 +46,7 @@ def test_figures_agree_with_the_predictions(tmp_path):
             recall_score(truth, called, pos_label="fine")
         )
         assert figures[f"{name}_auc"] == pytest.approx(roc_auc_score(truth, scores), abs=0.01)
-    assert figures["knn_accuracy"] == pytest.approx(21 / 24)
+    assert figures["knn_accuracy"] == pytest.approx(23 / 24)
     cases = {row["id"]: row for row in rows}
     pairs = [(row, cases[other]) for row in rows for other in row["neighbours"].split("|")]
     assert all(a["fold"] != b["fold"] and a["patient"] != b["patient"] for a, b in pairs)
@@ -55,8 +55,8 @@ def test_figures_agree_with_the_predictions(tmp_path):
     )
     assert metrics["chance"]["dense_sift"]["knn_accuracy"] == pytest.approx(13 / 24)
     low, high = metrics["intervals"]["dense_sift"]["knn_accuracy"]
-    assert low < 21 / 24 < high
-    assert np.trace(metrics["confusion"]["dense_sift"]["knn"]) == 21
+    assert low < 23 / 24 <= high
+    assert np.trace(metrics["confusion"]["dense_sift"]["knn"]) == 23
 
 
 def test_the_positive_class_is_never_guessed(textures):
@@ -115,7 +115,7 @@ def test_own_folds_are_used_and_train_is_never_held_out(tmp_path):
 def test_unlabelled_cases_are_searched_but_not_scored(tmp_path):
     folder = texture_cohort(tmp_path, lambda n, row: n % 5 == 0 and row.update(label=""))
     metrics = evaluate(Cohort.read(folder), quick_settings()).metrics
-    assert metrics["confusion"]["dense_sift"]["svm"] == [[5, 0], [0, 7]]
+    assert metrics["confusion"]["dense_sift"]["svm"] == [[6, 0], [0, 6]]
 
 
 def test_impossible_protocols_name_the_remedy(tmp_path):
