@@ -68,11 +68,11 @@ def discs_inside(masks: Tensor, radius: int, step: int) -> Tensor:
     # A hole dy rows away spoils the centres that are fewer than reach[dy] columns from it.
     reach = ((radius**2 - offsets**2).double().sqrt().floor() + 1).to(dtype)[:, None]
     distance = offsets.abs().to(dtype)
-    holes = masks.view(torch.uint8) ^ 1
+    holes = masks.view(torch.uint8).to(dtype) - 1  # all bits set; unlike `*`, `&` is vectorised
     bands = holes.unfold(1, size, step).transpose(2, 3)  # (B, rows, size, W)
     rows = max(1, _DISC_TEST_ELEMENTS // max(1, math.prod(bands[:, 0].shape)))
     spoiled = [
-        (_row_maximum(part * reach).unfold(2, size, step) > distance).view(torch.uint8).amax(3)
+        (_row_maximum(part & reach).unfold(2, size, step) > distance).view(torch.uint8).amax(3)
         for part in bands.split(rows, dim=1)
     ]
     return torch.cat(spoiled, dim=1).flatten(1) == 0

@@ -1,6 +1,7 @@
 """Histograms of gradient direction over small square blocks of pixels."""
 
 import math
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -15,66 +16,70 @@ def block_histograms(images: Tensor, masks: Tensor | None, block: int, bins: int
 
     Gradients are central differences; one that needs a pixel outside the bool `masks` or the
     image, or a pixel that is not finite, counts for nothing. Each is shared linearly between the
-    two nearest bins. Bin k points k / bins of a turn from +x towards +y; `bins` is a power of two.
+    two nearest bins. Bin k points k / bins of a turn from +x towards +y.
     """
     batch, height, width = images.shape
     rows, columns = -(-height // block), -(-width // block)
-    padded = _poison_outside(images, masks, rows * block, columns * block)
-    histograms = images.new_zeros(batch, rows, columns * bins)
-
     budget = _CPU_BAND if images.device.type == "cpu" else _GPU_BAND
-    bands = -(-batch * rows * columns * block**2 // budget)
-    band = -(-rows // bands)
-    # Allocated once: fresh memory costs more in page faults than the arithmetic done on it.
-    pixels = batch * band * columns * block**2
-    reals = images.new_empty(3, pixels)
-    integers = images.new_empty(2, pixels, dtype=torch.int32)
-    indices = images.new_empty(pixels, dtype=torch.int64)
-    first_bin = torch.arange(columns * block, dtype=torch.int32, device=images.device)
-    first_bin = first_bin // block * bins
-    full_turn = images.new_full((), bins)
+    area = rows * columns * block**2
+    group, band = max(1, min(batch, budget // area)), -(-rows // -(-area // budget))
+    histograms = images.new_empty(batch, rows, columns, bins)
 
-    for top in range(0, rows, band):
-        target = histograms[:, top : top + band]
-        shape = (batch, target.shape[1] * block, columns * block)
-        dx, dy, angle, bin_below, slot, index = (
-            scratch[: math.prod(shape)].view(shape) for scratch in (*reals, *integers, indices)
+    # Allocated once: fresh memory costs more in page faults than the arithmetic done on it.
+    padded = images.new_full((group, band * block + 2, columns * block + 2), math.nan)
+    reals = images.new_empty(3, group * band * columns * block**2)
+    integers = torch.empty_like(reals[0], dtype=torch.int32)
+    indices = torch.empty_like(reals[0], dtype=torch.int64)
+    # Two spare bins follow each block's own, so that no pixel's bin has to wrap round.
+    sums = images.new_empty(group * band, columns * (bins + 2))
+    first_bin = torch.arange(columns * block, dtype=torch.int32, device=images.device)
+    first_bin = first_bin // block * (bins + 2)
+    half_turn = images.new_full((), bins / 2)
+    per_radian = bins / math.tau * (1 - 2 * torch.finfo(images.dtype).eps)  # keeps −π above bin 0
+
+    for first, top in product(range(0, batch, group), range(0, rows, band)):
+        part = slice(first, first + group)
+        target = histograms[part, top : top + band]
+        shape = (len(target), target.shape[1] * block, columns * block)
+        dx, dy, angle, slot, index = (
+            scratch[: math.prod(shape)].view(shape) for scratch in (*reals, integers, indices)
         )
-        source = padded[:, top * block : (top + band) * block + 2]
-        torch.sub(source[:, 1:-1, 2:], source[:, 1:-1, :-2], out=dx)
-        torch.sub(source[:, 2:, 1:-1], source[:, :-2, 1:-1], out=dy)
+        source = padded[: shape[0], : shape[1] + 2]
+        _read_band(source, images[part], None if masks is None else masks[part], top * block - 1)
+        # Reversed differences and half a turn more give the angle from 0 up.
+        torch.sub(source[:, 1:-1, :-2], source[:, 1:-1, 2:], out=dx)
+        torch.sub(source[:, :-2, 1:-1], source[:, 2:, 1:-1], out=dy)
         torch.atan2(dy, dx, out=angle).nan_to_num_(0)
         square = dx.mul_(dx).addcmul_(dy, dy)
         # On the CPU, `sqrt` takes a slow path for what is not finite, and `rsqrt` does not.
         magnitude = square.mul_(torch.rsqrt(square, out=dy)).nan_to_num_(0, 0)
-        # In bins, and a turn further on, so that truncation rounds down.
-        torch.add(full_turn, angle, alpha=bins / math.tau, out=angle)
-        bin_below.copy_(angle)
+        torch.add(half_turn, angle, alpha=per_radian, out=angle)
+        index.copy_(slot.copy_(angle).add_(first_bin))
         share_above = angle.frac_().mul_(magnitude)
         share_below = magnitude.sub_(share_above)
 
-        by_block_row = (batch, target.shape[1], -1)
-        for share in (share_below, share_above):
-            index.copy_(torch.bitwise_and(bin_below, bins - 1, out=slot).add_(first_bin))
-            target.scatter_add_(2, index.view(by_block_row), share.view(by_block_row))
-            if share is share_below:
-                bin_below.add_(1)
-    return histograms.view(batch, rows, columns, bins)
+        own = sums[: shape[0] * target.shape[1]].zero_()
+        by_block_row = index.view(len(own), -1)
+        own.scatter_add_(1, by_block_row, share_below.view(len(own), -1))
+        own[:, 1:].scatter_add_(1, by_block_row, share_above.view(len(own), -1))
+        own = own.view(*target.shape[:3], bins + 2)
+        target.copy_(own[..., :bins])
+        target[..., 0].add_(own[..., bins])  # the last spare bin only ever gets a share of 0
+    return histograms
 
 
-def _poison_outside(images: Tensor, masks: Tensor | None, height: int, width: int) -> Tensor:
-    """Pad to (B, height + 2, width + 2), with no finite value outside the masks and the images.
+def _read_band(band: Tensor, images: Tensor, masks: Tensor | None, top: int) -> None:
+    """Fill `band` with the rows from `top`, one column in, and no finite value outside the masks.
 
     Gradients that touch the outside are then not finite either, which saves eroding the masks.
     """
-    padded = images.new_empty(len(images), height + 2, width + 2)
-    bottom, right = images.shape[1] + 1, images.shape[2] + 1
-    for border in (padded[:, 0], padded[:, bottom:], padded[:, :, 0], padded[:, :, right:]):
-        border.fill_(math.nan)
-    inner = padded[:, 1:bottom, 1:right]
+    start, stop = max(top, 0), min(top + band.shape[1], images.shape[1])
+    band[:, : start - top] = math.nan
+    band[:, stop - top :] = math.nan
+    inner = band[:, start - top : stop - top, 1 : images.shape[2] + 1]
     if masks is None:
-        inner.copy_(images)
+        inner.copy_(images[:, start:stop])
     else:
         # Dividing by 0 or 1 is vectorised on the CPU; `where` and casts from bool are not.
-        torch.div(images, inner.copy_(masks.view(torch.uint8)), out=inner)
-    return padded
+        inner.copy_(masks[:, start:stop].view(torch.uint8))
+        torch.div(images[:, start:stop], inner, out=inner)

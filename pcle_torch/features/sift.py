@@ -35,7 +35,7 @@ _CORNER = (CELLS - 1) / math.sqrt(2)  # how far, in cells, the corner cells are 
 _LONGEST_STRIDE = 2048
 
 # Work done at a time, by device: numbers in the images and block maps, and descriptors.
-_CPU_NUMBERS, _GPU_NUMBERS = 1 << 22, 1 << 27
+_CPU_NUMBERS, _GPU_NUMBERS = 1 << 23, 1 << 27
 _CPU_DESCRIPTORS, _GPU_DESCRIPTORS = 1 << 12, 1 << 19
 
 

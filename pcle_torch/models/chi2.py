@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from pcle_torch.errors import InputError
+from pcle_torch.models.chi2_products import shared_by_products, suits_products
 from pcle_torch.models.kernels import floating, tile_size
 
 # Denominators are clamped before dividing: masking afterwards gives NaN gradients.
@@ -93,6 +94,19 @@ def _harmonic_sums(left: Tensor, right: Tensor, space: Tensor) -> Tensor:
     return sums
 
 
+def _shared_by_tiles(p: Tensor, q: Tensor, out: Tensor) -> None:
+    """Σ pq/(p + q) over bins: (B, n, K), (B, m, K) → `out` (B, n, m)."""
+    least = 16 * torch.finfo(p.dtype).tiny  # keeps quotients clear of slow denormals
+    size = tile_size(p) // 2
+    space = p.new_empty(2, min(size, out.numel() * max(1, p.shape[2])))
+    inverse_p = p.clamp_min(least).reciprocal_().unsqueeze(3)
+    tiles = _tiles(p, q, size // LANES)
+    for (batch, columns), group in itertools.groupby(tiles, lambda tile: tile[:2]):
+        inverse_q = q[batch, columns].clamp_min(least).reciprocal_().mT.contiguous()[:, None]
+        for *_, rows in group:
+            out[batch, rows, columns] = _harmonic_sums(inverse_p[batch, rows], inverse_q, space)
+
+
 class _AllPairs(torch.autograd.Function):
     """(B, n, K), (B, m, K) → (B, n, m)."""
 
@@ -100,17 +114,12 @@ class _AllPairs(torch.autograd.Function):
     def forward(ctx: Any, p: Tensor, q: Tensor) -> Tensor:
         # χ² = ½ Σ (p + q) − 2 Σ 1/(1/p + 1/q) takes two passes over a tile instead of five.
         ctx.save_for_backward(p, q)
-        least = 16 * torch.finfo(p.dtype).tiny  # keeps quotients clear of slow denormals
         shared = p.new_empty(len(p), p.shape[1], q.shape[1])
-        size = tile_size(p) // 2
-        space = p.new_empty(2, min(size, shared.numel() * max(1, p.shape[2])))
-        inverse_p = p.clamp_min(least).reciprocal_().unsqueeze(3)
-        tiles = _tiles(p, q, size // LANES)
-        for (batch, columns), group in itertools.groupby(tiles, lambda tile: tile[:2]):
-            inverse_q = q[batch, columns].clamp_min(least).reciprocal_().mT.contiguous()[:, None]
-            for *_, rows in group:
-                sums = _harmonic_sums(inverse_p[batch, rows], inverse_q, space)
-                shared[batch, rows, columns] = sums
+        if suits_products(p, q):
+            for left, right, out in zip(p, q, shared, strict=True):
+                shared_by_products(left, right, out)
+        else:
+            _shared_by_tiles(p, q, shared)
         torch.add(p.sum(2)[:, :, None] / 2, shared, alpha=-2, out=shared)
         return shared.add_(q.sum(2)[:, None] / 2).clamp_min_(0)
 

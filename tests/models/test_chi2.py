@@ -5,6 +5,7 @@ from torch.testing import assert_close
 from pcle_torch.errors import InputError
 from pcle_torch.models import chi2
 from pcle_torch.models.chi2 import chi2_distance, chi2_paired
+from pcle_torch.models.chi2_products import suits_products
 from tests.models.reference import distances, histograms, seeded
 from tests.support import check_follows_device
 
@@ -101,3 +102,18 @@ def test_follows_device():
         return result, chi2_paired(p, p), *chi2._AllPairs.backward(context, result)
 
     check_follows_device(run)
+
+
+@pytest.mark.parametrize(("bins", "scale"), [(100, 1), (7, 1e-12), (33, 1e12)])
+def test_the_product_form_matches_the_definition(bins, scale):
+    rows = torch.rand(2700, bins, generator=torch.Generator().manual_seed(0)) ** 40
+    rows = torch.nn.functional.normalize(rows * (rows > 1e-20) + torch.eye(bins)[0] * 1e-9, p=1)
+    p, q = (rows * scale).split([2100, 600])
+    assert suits_products(p[None], q[None])
+    expected = torch.stack([chi2_paired(row / scale, q.double() / scale) for row in p.double()])
+    torch.testing.assert_close(chi2_distance(p, q).double() / scale, expected, atol=1e-6, rtol=0)
+
+
+def test_rows_of_very_different_sizes_avoid_the_product_form():
+    rows = torch.ones(1, 300, 8)
+    assert not suits_products(rows, rows * 1e-9)
