@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 from xml.etree import ElementTree
@@ -135,7 +135,12 @@ def _decode_tiff(tiff: tifffile.TiffFile) -> Raster:
     stored = sum(series.size for series in tiff.series if not series.keyframe.is_reduced)
     frames = max(-(-stored // page.size), page.imagedepth)
     _check_extent(page.imagewidth, page.imagelength, frames)
-    if max(np.add(page.dataoffsets, page.databytecounts)) > tiff.filehandle.size:
+    return replace(decode_tiff_page(page), pixel_size_um=tiff_pixel_size(tiff))
+
+
+def decode_tiff_page(page: tifffile.TiffPage) -> Raster:
+    """Decode one page of an open TIFF file."""
+    if max(np.add(page.dataoffsets, page.databytecounts)) > page.parent.filehandle.size:
         raise EOFError("its pixels end early")
 
     colours = {PHOTOMETRIC.RGB: 3, PHOTOMETRIC.YCBCR: 3, PHOTOMETRIC.SEPARATED: 4}.get(
@@ -155,7 +160,6 @@ def _decode_tiff(tiff: tifffile.TiffFile) -> Raster:
         else samples,
         opacity=channels[..., colours] if has_alpha else None,
         orientation=int(page.tags.valueof("Orientation", 1)),
-        pixel_size_um=_tiff_pixel_size(tiff),
     )
 
 
@@ -188,7 +192,7 @@ def _tiff_samples(page: tifffile.TiffPage, channels: Array) -> Array:
     )
 
 
-def _tiff_pixel_size(tiff: tifffile.TiffFile) -> float | None:
+def tiff_pixel_size(tiff: tifffile.TiffFile) -> float | None:
     """Micrometres a pixel, from OME or ImageJ metadata. Plain dpi describes a print, not tissue."""
     size, unit = 0.0, ""
     if tiff.ome_metadata:

@@ -1,5 +1,6 @@
 """Read still images and masks as grey tensors, and write them losslessly."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -77,11 +78,21 @@ def to_grey(colour: Array) -> Array:
     Grey shown in one primary colour is that channel, so it keeps its full range. Anything else
     becomes luminance, which leaves grey stored as RGB unchanged.
     """
-    sample = np.nan_to_num(colour[::7, ::7].reshape(-1, 3).T.astype(np.float32, order="C"))
+    return grey_from(colour, shown_channel(colour[::7, ::7]))
+
+
+def shown_channel(colours: Array) -> int | None:
+    """The one primary in which (..., 3) RGB samples show grey, if there is one."""
+    sample = np.nan_to_num(colours.reshape(-1, 3).T.astype(np.float32, order="C"))
     signal = sample.mean(axis=1, dtype=np.float64) - sample.min()
     _, second, strongest = np.argsort(signal)
-    if signal[second] < STRAY_COLOUR * signal[strongest]:
-        return colour[..., strongest].copy()
+    return int(strongest) if signal[second] < STRAY_COLOUR * signal[strongest] else None
+
+
+def grey_from(colour: Array, channel: int | None) -> Array:
+    """One channel of (H, W, 3) RGB, or with None its luminance, as (H, W) of the same dtype."""
+    if channel is not None:
+        return colour[..., channel].copy()
     weights = np.array(LUMINANCE, np.result_type(colour.dtype, np.float32))
     grey = np.empty(colour.shape[:2], colour.dtype)
     for rows in bands(grey.shape):
@@ -94,13 +105,23 @@ def _to_unsigned(grey: Array) -> Array:
     """Keep whole numbers that fit 16 bits; stretch anything else over them. Non-finite is 0."""
     if grey.dtype in (np.uint8, np.uint16):
         return grey
+    return rescaled(grey, *unsigned_scale([grey]))
+
+
+def unsigned_scale(planes: Iterable[Array]) -> tuple[float, float]:
+    """The zero and the gain that bring all of some (H, W) planes into 16 bits."""
     low, high, whole = 0.0, 0.0, True
-    for rows in bands(grey.shape):
-        values = grey[rows][np.isfinite(grey[rows])]
-        low = min(low, float(values.min(initial=0)))
-        high = max(high, float(values.max(initial=0)))
-        whole = whole and bool((values == np.rint(values)).all())
-    gain = 1.0 if whole and high - low <= 65535 else 65535 / (high - low)
+    for grey in planes:
+        for rows in bands(grey.shape):
+            values = grey[rows][np.isfinite(grey[rows])]
+            low = min(low, float(values.min(initial=0)))
+            high = max(high, float(values.max(initial=0)))
+            whole = whole and bool((values == np.rint(values)).all())
+    return low, 1.0 if whole and high - low <= 65535 else 65535 / (high - low)
+
+
+def rescaled(grey: Array, low: float, gain: float) -> Array:
+    """(H, W) values less `low`, times `gain`, as uint16. Non-finite is 0."""
     unsigned = np.empty(grey.shape, np.uint16)
     for rows in bands(grey.shape):
         scaled = (grey[rows].astype(np.float64) - low) * gain
@@ -112,12 +133,17 @@ def _visible(raster: Raster) -> Array | None:
     return None if raster.opacity is None or raster.opacity.all() else raster.opacity.astype(bool)
 
 
-def _upright(plane: Array, orientation: int) -> Tensor:
-    """Apply an EXIF orientation, 1 to 8, to an (H, W) array."""
+def oriented(plane: Array, orientation: int) -> Array:
+    """View an (H, W, ...) array under an EXIF orientation, 1 to 8."""
     if orientation in (5, 6, 7, 8):
-        plane = plane.T
+        plane = plane.swapaxes(0, 1)
     if orientation in (2, 3, 6, 7):
         plane = plane[:, ::-1]
     if orientation in (3, 4, 7, 8):
         plane = plane[::-1]
+    return plane
+
+
+def _upright(plane: Array, orientation: int) -> Tensor:
+    plane = oriented(plane, orientation)
     return torch.from_numpy(plane if orientation == 1 and plane.flags.carray else plane.copy())
