@@ -1,0 +1,113 @@
+"""What the probe adds to every frame: the honeycomb of fibre cores, scratches and shading."""
+
+import math
+from collections import deque
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pcle_torch.mosaic.image import Mosaic
+
+PLACES = 48  # frames that the fixed pattern is learnt from
+WINDOW = 256  # pixels; the side of the square in which the honeycomb is sought
+
+
+class FixedPattern:
+    """The part of band-passed frames that stays while the tissue moves.
+
+    It is learnt only from frames unlike all that it holds, so a resting probe adds nothing.
+    """
+
+    def __init__(self) -> None:
+        self._places: deque[Tensor] = deque(maxlen=PLACES)
+        self._estimate: Tensor | float = 0.0
+
+    def learn(self, bands: Tensor) -> None:
+        """Consider (B,h,w) frames."""
+        known = len(self._places)
+        frames = torch.stack([*self._places, *bands])
+        units = F.normalize((frames - self._estimate)[:, ::2, ::2].flatten(1))
+        likeness = (units @ units.T).tolist()
+        kept = list(range(known))
+        for new in range(known, len(frames)):
+            if all(likeness[new][old] < 0.75 for old in kept):
+                kept.append(new)
+                self._places.append(frames[new].clone())
+        count = len(self._places)
+        if len(kept) == known or count < 4:
+            return
+        # Wiener's gain: the mean of n places holds the pattern and 1/n of the tissue's power.
+        places = frames[kept[-count:]]
+        mean = places.mean(0)
+        power = mean.square().mean().clamp_min(1e-12)
+        tissue = (places - mean).square().mean() / (count - 1)
+        self._estimate = mean * (1 - tissue / power).clamp_min(0)
+
+    def remove(self, bands: Tensor) -> Tensor:
+        return bands - self._estimate
+
+
+def core_spacing(image: Tensor, mask: Tensor) -> float | None:
+    """The distance between fibre cores in pixels, or None if (H,W) `image` shows no honeycomb.
+
+    Cores make a ring in the spectrum, or six peaks on one, where that of tissue only falls.
+    """
+    side = min(WINDOW, *image.shape)
+    if side < 32 or not mask.any():
+        return None
+    stride = side // 8
+    cover = F.avg_pool2d(F.avg_pool2d(mask[None].float(), stride), 8, 1)[0]
+    best = (cover == cover.max()).nonzero()
+    middle = best[(best - best.float().mean(0)).square().sum(1).argmin()]
+    top, left = (
+        min(int(at) * stride, size - side) for at, size in zip(middle, mask.shape, strict=True)
+    )
+    box = slice(top, top + side), slice(left, left + side)
+    patch, inside = image[box].float(), mask[box]
+    hann = torch.hann_window(side, device=image.device)
+    patch = (patch - patch[inside].mean()) * inside * hann * hann[:, None]
+    power = torch.fft.fft2(patch).abs().square().flatten().cpu()
+    axis = torch.fft.fftfreq(side)
+    frequency = torch.complex(*torch.meshgrid(axis, axis, indexing="xy")).flatten()
+    rings = side // 2 if side < 128 else 64
+    ring = (frequency.abs() * 2 * rings).round().long()
+    counts = ring.bincount()[:rings]
+    profile = ring.bincount(power)[:rings] / counts
+    trough = profile[2:].cummin(0)[0]
+    excess = F.pad((profile[2:] - 3 * trough).clamp_min(0), (2, 0)) * counts
+    excess[: rings // 7] = 0  # cores are under 16 pixels apart
+    peak = int(excess.argmax())
+    near = (ring - peak).abs() <= 1
+    energy = power[near].sum()
+    if excess[peak] <= 0.002 * power.sum():
+        return None
+    # Stripes have two peaks and compression blocks four.
+    for fold in (2, 4):
+        if (power[near] * frequency[near].sgn() ** fold).sum().abs() > 0.6 * energy:
+            return None
+    return 2 / math.sqrt(3) / float((power[near] * frequency[near].abs()).sum() / energy)
+
+
+def smooth(image: Tensor, mask: Tensor, sigma: float) -> Tensor:
+    """Gaussian blur of an (H,W) float image that takes nothing from outside the mask."""
+    reach = math.ceil(3 * sigma)
+    taps = [math.exp(-0.5 * (offset / sigma) ** 2) for offset in range(reach + 1)]
+    planes = torch.stack([image * mask, mask.to(image.dtype)])
+    for dim in (1, 2):
+        total, size = planes.clone(), planes.shape[dim]
+        for offset in range(1, min(reach + 1, size)):
+            for to, start in ((0, offset), (offset, 0)):
+                part = planes.narrow(dim, start, size - offset)
+                total.narrow(dim, to, size - offset).add_(part, alpha=taps[offset])
+        planes = total
+    return planes[0] / planes[1].clamp_min(1e-6)
+
+
+def remove_fibres(mosaic: Mosaic) -> Mosaic:
+    """Blur by half the core spacing. An image with no honeycomb is returned as it is."""
+    spacing = core_spacing(*mosaic)
+    if spacing is None:
+        return mosaic
+    image = smooth(mosaic.image.float(), mosaic.mask, spacing / 2).round_()
+    return Mosaic((image * mosaic.mask).to(mosaic.image.dtype), mosaic.mask)

@@ -1,0 +1,101 @@
+"""Which frames show no usable tissue: the blank, the saturated and the smeared."""
+
+from collections import deque
+from collections.abc import Sequence
+from statistics import median, median_high
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pcle_torch.mosaic.probe import Probe
+
+NEIGHBOURS = 7  # on each side, against which sharpness is judged
+DARK = 0.15  # of the usual brightness and contrast
+SMEARED = 0.35  # of the neighbours' sharpness
+NOISE = 2.0  # the most structure that noise alone shows
+
+
+class Quality(NamedTuple):
+    level: float
+    """The mean grey level."""
+    contrast: float
+    """The band-passed amplitude, as a share of the level."""
+    structure: float
+    """The band-passed power over what white noise would give."""
+    sharpness: float
+    """The power of the slope in the direction where it is least."""
+    saturated: bool
+
+
+def clipped(cells: Tensor) -> Tensor:
+    """Where (B,h,w) frames reach the top of the smallest bit depth, from 8, that holds them."""
+    top = (cells.amax((1, 2), keepdim=True) + 0.5).log2().ceil().clamp_min(8).exp2() - 1
+    return cells > 0.98 * top
+
+
+def measure(probe: Probe, cells: Tensor, bands: Tensor, tissue: Tensor) -> list[Quality]:
+    """Measure (B,h,w) frames; `tissue` is their `bands` less the fixed pattern."""
+
+    def slopes(images: Tensor) -> tuple[Tensor, Tensor]:
+        return F.pad(images.diff(dim=2), (0, 1)), F.pad(images.diff(dim=1), (0, 0, 0, 1))
+
+    # A frame of noise alone lacks the pattern, so taking it away would add structure.
+    power = torch.minimum(probe.mean(bands.square()), probe.mean(tissue.square()))
+    twist = F.pad(probe.logarithm(cells).diff(dim=1).diff(dim=2), (0, 1, 0, 1))
+    # Reducing a frame correlates neighbouring cells, which hides some of the noise from `twist`.
+    noise = probe.mean(twist.square()) / 4 * probe.noise_gain * (1 if probe.cell == 1 else 3)
+    x, y = slopes(tissue)
+    xx, yy, xy = probe.mean(x * x), probe.mean(y * y), probe.mean(x * y)
+    least = (xx + yy) / 2 - torch.hypot((xx - yy) / 2, xy)
+    full = probe.mean(clipped(cells * probe.inside).float())
+    rows = torch.stack([probe.mean(cells), power.sqrt(), power / (noise + 1e-12), least, full], 1)
+    return [Quality(a, b, c, d, share > 0.6) for a, b, c, d, share in rows.tolist()]
+
+
+def is_empty(quality: Quality) -> bool:
+    return quality.contrast < 1e-3 or quality.level < 0.25
+
+
+def shows_tissue(quality: Quality) -> bool:
+    return not (quality.saturated or is_empty(quality)) and quality.structure > NOISE
+
+
+def is_dark(quality: Quality, others: Sequence[Quality]) -> bool:
+    """Whether a frame has a small part of both the brightness and the contrast of others."""
+    return (
+        len(others) > 0
+        and quality.level < DARK * median(other.level for other in others)
+        and quality.level * quality.contrast < DARK * median(o.level * o.contrast for o in others)
+    )
+
+
+class Judge:
+    """Judges frames in order, each against those around it."""
+
+    def __init__(self) -> None:
+        self._usable: deque[Quality] = deque(maxlen=32)
+        self._recent: deque[Quality] = deque(maxlen=NEIGHBOURS)
+
+    def fault(self, quality: Quality, coming: Sequence[Quality], moved: bool) -> str | None:
+        """Why to leave a frame out. `moved`: it matches the one before at another place."""
+        if quality.saturated:
+            return "saturated"
+        if is_empty(quality):
+            return "blank"
+        ahead = [other for other in coming if shows_tissue(other)]
+        dark = is_dark(quality, self._usable) or is_dark(quality, ahead)
+        if not moved and (dark or quality.structure <= NOISE):
+            return "blank"
+        sides = [side for side in (self._recent, ahead[:NEIGHBOURS]) if side]
+        usual = min((median_high(other.sharpness for other in side) for side in sides), default=0)
+        self._recent.append(quality)
+        # Smoother tissue is no smear: a frame must fall short of both sides, or of a steady one.
+        steady = len(sides) == 2 or all(
+            len(side) > 2 and min(other.sharpness for other in side) > 0.6 * usual for side in sides
+        )
+        if steady and quality.sharpness < SMEARED * usual:
+            return "smeared"
+        self._usable.append(quality)
+        return None
