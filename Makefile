@@ -23,7 +23,7 @@ demo: .venv/.installed
 	$(BIN)/pcle simulate $(DEMO)/cohort
 	$(BIN)/python train.py $(DEMO_KEYS)
 	$(BIN)/python evaluate.py $(DEMO_KEYS) data.positive=neoplastic
-	$(BIN)/pcle query $(DEMO)/atlas $(DEMO)/cohort/queries/* --html $(DEMO)/query.html
+	$(BIN)/pcle query $(DEMO)/atlas $(DEMO)/cohort/queries/* --pixel-size-um 0.85 --html $(DEMO)/query.html
 	@echo "Results on simulated data: open $(DEMO)/report.html and $(DEMO)/query.html"
 
 test: .venv/.installed-test

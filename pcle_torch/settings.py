@@ -7,6 +7,7 @@ from typing import Any
 
 from pcle_torch.data.settings import DataSettings
 from pcle_torch.errors import InputError
+from pcle_torch.mosaic.settings import MosaicSettings
 
 
 def _number(default: float | None, low: float, high: float = math.inf) -> Any:
@@ -67,6 +68,7 @@ class Settings:
     """All settings of a training or an evaluation."""
 
     data: DataSettings = field(default_factory=DataSettings)
+    mosaic: MosaicSettings = field(default_factory=MosaicSettings)
     sift: SiftSettings = field(default_factory=SiftSettings)
     words: WordSettings = field(default_factory=WordSettings)
     classifier: ClassifierSettings = field(default_factory=ClassifierSettings)

@@ -15,10 +15,12 @@ from pcle_torch.atlas import store
 from pcle_torch.atlas.corpus import Corpus
 from pcle_torch.atlas.graph import Run, State, label_codes
 from pcle_torch.atlas.index import Index
+from pcle_torch.atlas.intake import take_in
 from pcle_torch.atlas.methods import Method, chosen_stages, method_named, search_method
 from pcle_torch.atlas.results import SIMULATED, Neighbour, QueryResult
 from pcle_torch.atlas.views import DescriptorStore
 from pcle_torch.data.cohort import Case, Cohort, Recording, match_label
+from pcle_torch.data.settings import DataSettings
 from pcle_torch.devices import resolve_device
 from pcle_torch.errors import InputError
 from pcle_torch.models.classifier import neighbour_vote
@@ -28,6 +30,8 @@ from pcle_torch.settings import Settings, assign
 log = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
+
+_LOCAL = ("atlas", "output", "device", "cache", "cache_gb", "memory_mb")
 
 
 @dataclass(repr=False, eq=False)
@@ -44,6 +48,8 @@ class Atlas:
     simulated: bool
     states: dict[str, State]
     index: Index
+    corpus: Corpus | None = None
+    """What was read to fit it; None once it is stored and loaded."""
 
     @classmethod
     def fit(cls, cohort: Cohort, settings: Settings | None = None) -> "Atlas":
@@ -51,24 +57,26 @@ class Atlas:
         settings = deepcopy(settings or Settings())
         settings.check()
         method = search_method(settings, cohort)
+        cohort, descriptors = take_in(cohort, settings, [method.signature])
+        corpus = descriptors.corpus
         settings.stages, settings.method = list(chosen_stages(settings, cohort)), method.name
-        corpus = Corpus(cohort.cases, settings)
         settings.pixel_size_um = corpus.pixel_size_um
         for warning in (*cohort.warnings, *corpus.warnings()):
             log.warning(warning)
-        run = Run.fitting(DescriptorStore(corpus), cohort, range(len(cohort)))
+        run = Run.fitting(descriptors, cohort, range(len(cohort)))
         index = Index.of(run, [method.signature])
         if "classifier" in settings.stages:
             run.state(method.classifier)
-        return cls(settings, cohort.classes, cohort.simulated, run.states, index)
+        return cls(settings, cohort.classes, cohort.simulated, run.states, index, corpus)
 
     def save(self, path: PathLike) -> Path:
         """Write the atlas to a folder, whole or not at all. An atlas already there is replaced."""
         with store.writing(Path(path)) as folder:
-            self._write(folder)
+            self.write(folder)
         return Path(path)
 
-    def _write(self, folder: Path) -> None:
+    def write(self, folder: Path) -> None:
+        """Write into a folder from `store.writing`."""
         tensors = {
             f"{step}/{key}": value
             for step, state in self.states.items()
@@ -88,16 +96,16 @@ class Atlas:
         """Open a stored atlas on a device, wherever it was trained. No code in it is run."""
         folder, target = store.locate(path), resolve_device(device)
         with store.reading(folder):
-            manifest = store.read_manifest(folder)
+            manifest, tensors, outputs = store.read_snapshot(folder, target)
             settings = Settings()
             assign(settings, manifest["settings"])
             settings = replace(_portable(settings), device=device)
             settings.check()
             states: dict[str, State] = {}
-            for key, value in store.read_tensors(folder, manifest["state"], target).items():
+            for key, value in tensors.items():
                 step, _, name = key.rpartition("/")
                 states.setdefault(step, {})[name] = value
-            index = Index.read(folder, manifest, target)
+            index = Index.read(folder, manifest, outputs)
             atlas = cls(settings, tuple(manifest["classes"]), manifest["simulated"], states, index)
             if atlas.method.signature.name not in index.outputs:
                 raise ValueError("the index does not match the settings")
@@ -126,14 +134,21 @@ class Atlas:
             Case(os.fspath(path), "", (Recording(Path(path), pixel_size_um=pixel_size_um),))
             for path in paths
         ]
-        return self.apply(cases, replace(self.settings, cache=None))
-
-    def apply(self, cases: Sequence[Case], settings: Settings | None = None) -> Run:
-        """The fitted steps applied to new cases, at this atlas's scale."""
-        corpus = Corpus(cases, settings or self.settings, fixed=True)
+        corpus = Corpus(cases, replace(self.settings, data=DataSettings(), cache=None), fixed=True)
         return Run(DescriptorStore(corpus, hold=False), self.states)
 
-    def in_own_terms(self, cohort: Cohort) -> Cohort:
+    def apply(self, cohort: Cohort, local: Settings) -> tuple[Cohort, Run]:
+        """The fitted steps applied to the usable part of a cohort, in this atlas's terms and scale.
+
+        Only the `data`, `protocol` and machine's keys of `local` are used.
+        """
+        keys = ("data", "protocol", *_LOCAL)
+        settings = replace(self.settings, **{key: getattr(local, key) for key in keys})
+        steps = [self.method.signature]
+        cohort, descriptors = take_in(self._in_own_terms(cohort), settings, steps, fixed=True)
+        return cohort, Run(descriptors, self.states)
+
+    def _in_own_terms(self, cohort: Cohort) -> Cohort:
         """The cohort with its labels spelled as in this atlas. An unknown class is refused."""
         try:
             names = {label: match_label(label, self.classes) for label in cohort.classes}
@@ -167,7 +182,9 @@ class Atlas:
                 classifier=classifier,
                 probabilities=dict(zip(self.classes, probabilities[i].tolist(), strict=True)),
                 concepts={},
-                warnings=[SIMULATED] * self.simulated + run.corpus.case_warnings(i),
+                warnings=[SIMULATED] * self.simulated
+                + run.corpus.case_warnings(i)
+                + run.corpus.frames_left_out([i]),
             )
             for i, case in enumerate(run.corpus.cases)
         ]
@@ -190,6 +207,5 @@ class Atlas:
 
 def _portable(settings: Settings) -> Settings:
     """The settings without the folders and resources of the machine that they were used on."""
-    local = ("atlas", "output", "device", "cache", "cache_gb", "memory_mb")
     data = replace(settings.data, cohort=None, images=None, ratings=None)
-    return replace(settings, data=data, **{key: getattr(Settings(), key) for key in local})
+    return replace(settings, data=data, **{key: getattr(Settings(), key) for key in _LOCAL})

@@ -1,23 +1,25 @@
 """A set of cases with their mosaics at the working scale."""
 
 import statistics
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 
-import torch
-
+from pcle_torch.atlas.faults import quick_fault
 from pcle_torch.atlas.sources import Source
 from pcle_torch.data.cache import Cache
-from pcle_torch.data.cohort import Case
+from pcle_torch.data.cohort import Case, Recording
 from pcle_torch.data.files import fingerprint
 from pcle_torch.data.images import MAX_PIXELS
+from pcle_torch.data.recordings import open_clip
 from pcle_torch.devices import resolve_device
 from pcle_torch.errors import InputError, listing
 from pcle_torch.mosaic.image import Mosaic, rescale, scaled_shape
+from pcle_torch.mosaic.roi import region_of_interest
 from pcle_torch.progress import track
 from pcle_torch.settings import Settings
+from pcle_torch.threads import in_threads
 
 MAX_RESCALE = 16
 """A pixel size further than this factor from the working scale is taken for a wrong unit."""
@@ -30,17 +32,31 @@ class Piece:
     source: Source
     index: int
     factor: float
+    key_frame: bool = False
+    roi: bool = False
 
     @property
     def key(self) -> str:
-        return fingerprint(self.source.key, self.index, self.factor)
+        return fingerprint(self.source.entry(self.index, self.key_frame), self.factor, self.roi)
 
     def load(self) -> Mosaic:
-        return rescale(self.source.mosaic(self.index), self.factor)
+        mosaic = rescale(self.source.mosaic(self.index, self.key_frame), self.factor)
+        return region_of_interest(mosaic) if self.roi else mosaic
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A recording that could not be used."""
+
+    id: str
+    path: str
+    reason: str
 
 
 class Corpus:
-    """Reads every recording once, and names all the bad ones before any long work.
+    """Reads every recording once, and names all the bad ones before any fitting.
+
+    With `data.skip_bad` they go to `skipped` instead, and a case may be left with no source.
 
     `pixel_size_um` is the working scale: the one in the settings or else, unless the scale is
     `fixed` (as an atlas's is), the median of the known sizes.
@@ -51,15 +67,24 @@ class Corpus:
         self.device = resolve_device(settings.device)
         self.cache = Cache(settings.cache)
         self.cache.prune(settings.cache_gb * 1e9)
+        self.skipped: list[Skipped] = []
         self.sources = self._read()
         sizes = [s.pixel_size_um for sources in self.sources for s in sources if s.pixel_size_um]
         self.pixel_size_um = settings.pixel_size_um
         if self.pixel_size_um is None and sizes and not fixed:
             self.pixel_size_um = statistics.median_low(sizes)
+        form = settings.mosaic.describe == "key_frames", settings.mosaic.roi
         self.pieces = [
-            [Piece(s, i, self._factor(s)) for s in sources for i in range(len(s.summary.shapes))]
-            for sources in self.sources
+            [Piece(s, i, self._factor(s), *form) for s in own for i in range(len(s.summary.shapes))]
+            for own in self.sources
         ]
+
+    def subset(self, rows: Sequence[int]) -> "Corpus":
+        part = copy(self)
+        part.cases = tuple(self.cases[row] for row in rows)
+        part.sources = [self.sources[row] for row in rows]
+        part.pieces = [self.pieces[row] for row in rows]
+        return part
 
     def __len__(self) -> int:
         return len(self.cases)
@@ -74,6 +99,14 @@ class Corpus:
     def name(self, row: int) -> str:
         """Names a case in a message."""
         return ", ".join(str(source.path) for source in self.sources[row])
+
+    def frames_left_out(self, rows: Iterable[int]) -> list[str]:
+        """A message that counts the unusable frames of some cases, if there were any."""
+        summaries = [source.summary for row in rows for source in self.sources[row]]
+        counts = sum((Counter(summary.left_out) for summary in summaries), Counter[str]())
+        causes = ", ".join(f"{count:,} {cause}" for cause, count in counts.items())
+        total = sum(summary.frames for summary in summaries)
+        return [f"{counts.total():,} of {total:,} frames were left out ({causes})."] * bool(counts)
 
     def case_warnings(self, row: int) -> list[str]:
         """What the user should know about one case's recordings."""
@@ -96,7 +129,20 @@ class Corpus:
             for warning in self.case_warnings(row):
                 cases[warning].append(case.id)
         found = [f"{listing(ids, ', ', 3)}: {warning}" for warning, ids in cases.items()]
-        return found + self.copies()
+        found += [f"Skipped {each.id}: {each.reason}" for each in self.skipped]
+        return (
+            found + self.copies() + self._unknown_scales() + self.frames_left_out(range(len(self)))
+        )
+
+    def _unknown_scales(self) -> list[str]:
+        """With no pixel size at all, videos of different sizes may come from different probes."""
+        sides = {s.summary.side for own in self.sources for s in own if s.summary.frames > 1}
+        if self.pixel_size_um or not sides or max(sides) < 1.1 * min(sides):
+            return []
+        return [
+            f"No pixel size is known, and the fields of view are from {min(sides)} to {max(sides)} "
+            "px across. If the probes differ, fill in the pixel_size_um column."
+        ]
 
     def copies(self) -> list[str]:
         """A message for each recording that is filed under more than one patient."""
@@ -112,25 +158,35 @@ class Corpus:
         ]
 
     def _read(self) -> list[list[Source]]:
-        def read(case: Case) -> tuple[list[Source], list[str]]:
-            sources, problems = [], []
+        # With a file missing the run will stop, so it does not wait for the videos.
+        doomed = not self.settings.data.skip_bad and any(
+            quick_fault(recording) for case in self.cases for recording in case.recordings
+        )
+
+        def read(case: Case) -> tuple[list[Source], list[Skipped]]:
+            sources, bad = [], []
             for recording in case.recordings:
                 try:
+                    if fault := quick_fault(recording):
+                        raise InputError(fault)
+                    if doomed and recording.path and open_clip(recording.path):
+                        continue
                     sources.append(Source(recording, self.settings, self.cache))
                 except InputError as error:
-                    problems.append(
-                        f"row {recording.row}: {error}" if recording.row else str(error)
-                    )
-            return sources, problems
+                    bad.append(_skipped(case, recording, error))
+            return sources, bad
 
-        pool = ThreadPoolExecutor(torch.get_num_threads())
-        try:
-            results = list(track(pool.map(read, self.cases), "Reading recordings", len(self)))
-        finally:
-            pool.shutdown(cancel_futures=True)
-        if problems := [problem for _, problems in results for problem in problems]:
-            raise InputError(listing(problems))
+        results = list(track(in_threads(read, self.cases), "Reading recordings", len(self)))
+        self.refuse([each for _, bad in results for each in bad])
         return [sources for sources, _ in results]
+
+    def refuse(self, bad: Sequence[Skipped]) -> None:
+        """Stop at recordings that cannot be used or, with `data.skip_bad`, note them."""
+        if bad and not self.settings.data.skip_bad:
+            from_table = any(r.row for case in self.cases for r in case.recordings)
+            hint = "\nTo go on without these, set data.skip_bad=true." * from_table
+            raise InputError(listing([each.reason for each in bad]) + hint)
+        self.skipped += bad
 
     def _factor(self, source: Source) -> float:
         if not (self.pixel_size_um and source.pixel_size_um):
@@ -146,3 +202,8 @@ class Corpus:
                 f"{MAX_PIXELS:,} pixels after rescaling). Check that it is in micrometres."
             )
         return factor
+
+
+def _skipped(case: Case, recording: Recording, error: object) -> Skipped:
+    reason = f"row {recording.row}: {error}" if recording.row else str(error)
+    return Skipped(case.id, str(recording.path), reason)

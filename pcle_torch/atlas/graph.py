@@ -21,6 +21,12 @@ class Step(ABC):
     """A node of the graph. Steps with one name are one step, and are fitted once."""
 
     name: str
+    inputs: tuple["Step", ...] = ()
+    """The steps whose output this one transforms."""
+
+    def views(self) -> list[View]:
+        """The views that a case must yield descriptors for."""
+        return [view for step in self.inputs for view in step.views()]
 
     def fit(self, training: "Training") -> State:
         return {}

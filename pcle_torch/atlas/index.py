@@ -1,7 +1,6 @@
 """The indexed cases of an atlas: who they are, and each step's output for them."""
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -15,6 +14,7 @@ from pcle_torch.atlas.graph import Run, Step
 from pcle_torch.data.cohort import Case
 from pcle_torch.mosaic.image import Mosaic
 from pcle_torch.progress import track
+from pcle_torch.threads import in_threads
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class Holding:
     digests: list[str]
     """Of its recordings' bytes, to recognise them again. Their paths are not kept."""
     mosaics: list[str]
+    spans: list[list[float | None]]
+    """The seconds of each recording that were used: its `start` and `end`."""
 
 
 @dataclass
@@ -39,13 +41,24 @@ class Index:
     def of(cls, run: Run, steps: Iterable[Step]) -> "Index":
         corpus = run.corpus
         holdings = [
-            Holding([source.digest for source in sources], [piece.key for piece in pieces])
+            Holding(
+                [source.digest for source in sources],
+                [piece.key for piece in pieces],
+                [[source.recording.start, source.recording.end] for source in sources],
+            )
             for sources, pieces in zip(corpus.sources, corpus.pieces, strict=True)
         ]
         outputs = {step.name: run.output(step) for step in steps}
         loaders: dict[str, Callable[[], Mosaic]]
         loaders = {piece.key: piece.load for pieces in corpus.pieces for piece in pieces}
         return cls(list(corpus.cases), holdings, outputs, loaders)
+
+    def joined(self, other: "Index") -> "Index":
+        outputs = {
+            name: torch.cat([own, other.outputs[name]]) for name, own in self.outputs.items()
+        }
+        cases, holdings = self.cases + other.cases, self.holdings + other.holdings
+        return Index(cases, holdings, outputs, other.loaders | self.loaders)
 
     def mosaics(self, row: int) -> Iterator[Mosaic]:
         return (self.loaders[name]() for name in self.holdings[row].mosaics)
@@ -57,8 +70,8 @@ class Index:
             if not all(path.is_file() for path in store.mosaic_files(folder, name)):
                 store.write_mosaic(folder, name, self.loaders[name]())
 
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            list(track(pool.map(write_mosaic, self.loaders), "Storing mosaics", len(self.loaders)))
+        names = list(self.loaders)
+        list(track(in_threads(write_mosaic, names), "Storing mosaics", len(names)))
         cases = [
             {
                 "id": case.id,
@@ -74,7 +87,7 @@ class Index:
         return {"index": store.write_tensors(folder, self.outputs), "cases": cases}
 
     @classmethod
-    def read(cls, folder: Path, manifest: dict[str, Any], device: torch.device) -> "Index":
+    def read(cls, folder: Path, manifest: dict[str, Any], outputs: dict[str, Tensor]) -> "Index":
         cases = [
             Case(
                 id=entry["id"],
@@ -88,7 +101,6 @@ class Index:
             for entry in manifest["cases"]
         ]
         holdings = [Holding(**entry["holding"]) for entry in manifest["cases"]]
-        outputs = store.read_tensors(folder, manifest["index"], device)
         if any(len(output) != len(cases) for output in outputs.values()):
             raise ValueError("the index and the list of cases differ in length")
         names = (name for holding in holdings for name in holding.mosaics)

@@ -1,33 +1,49 @@
 """From a recording on disk to its mosaics, through the cache."""
 
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
 
+from pcle_torch.atlas.reading import Reading
 from pcle_torch.data.cache import Cache
 from pcle_torch.data.cohort import Recording
 from pcle_torch.data.files import content_digest, fingerprint
-from pcle_torch.data.images import read_image, read_mask
+from pcle_torch.data.recordings import frame_files
+from pcle_torch.devices import resolve_device
 from pcle_torch.errors import InputError
-from pcle_torch.mosaic.field import tissue_mask
 from pcle_torch.mosaic.image import Mosaic, cut_out
 from pcle_torch.settings import Settings
 
-VERSION = 1
+VERSION = 2
 """Part of every key. Raise it with any change to how mosaics are made."""
+
+LEAST_FRESH = 0.1
+"""A mosaic is dropped if what it adds to the earlier ones is under this share of a frame."""
 
 
 @dataclass
 class Summary:
     """What was found in a recording."""
 
-    shapes: list[list[int]] = field(default_factory=list)
+    shapes: list[list[int]]
     """Each mosaic's height and width."""
-    pixel_size_um: float | None = None
+    pixel_size_um: float | None
     """As the file states it."""
-    warnings: list[str] = field(default_factory=list)
+    frames: int
+    """The distinct ones; 1 for a still."""
+    side: int
+    """The width of the field of view, in pixels."""
+    left_out: dict[str, int]
+    warnings: list[str]
+
+
+def recording_digest(path: Path) -> str:
+    """A name for the bytes of a file, or of a folder's frames."""
+    if path.is_dir():
+        return fingerprint([content_digest(file) for file in frame_files(path)])
+    return content_digest(path)
 
 
 class Source:
@@ -38,9 +54,11 @@ class Source:
             raise InputError("there is no image to describe. Fill in the `path` column.")
         self.recording, self.path = recording, recording.path
         self._settings, self._cache = settings, cache
-        self.digest = content_digest(self.path)
+        self.digest = recording_digest(self.path)
         mask = recording.mask and content_digest(recording.mask)
-        self.key = fingerprint("mosaics", VERSION, self.digest, mask)
+        # `describe` and `roi` act on the finished mosaics.
+        how = asdict(settings.mosaic) | {"describe": None, "roi": None}
+        self.key = fingerprint(VERSION, self.digest, mask, recording.start, recording.end, how)
         record = cache.record(self.key)
         self.summary = Summary(**record) if record else self._build()
 
@@ -48,44 +66,48 @@ class Source:
     def pixel_size_um(self) -> float | None:
         return self.recording.pixel_size_um or self.summary.pixel_size_um
 
-    def mosaic(self, index: int) -> Mosaic:
-        """One mosaic, at the recording's own scale."""
-        stored = self._cache.tensors(f"{self.key}-{index}")
+    def entry(self, index: int, key_frame: bool) -> str:
+        """Names one mosaic, or its key frame. A still is its own key frame."""
+        return fingerprint(self.key, index, key_frame and self.summary.frames > 1)
+
+    def mosaic(self, index: int, key_frame: bool = False) -> Mosaic:
+        """One mosaic, or its key frame, at the recording's own scale."""
+        stored = self._cache.tensors(self.entry(index, key_frame))
         if stored is None:  # pruned or damaged
             self._build()
-            return self.mosaic(index)
+            stored = self._cache.tensors(self.entry(index, key_frame))
+        if stored is None:
+            raise InputError(f"{self.path}: it changed while it was in use. Run the command again.")
         image = stored["image"]
         mask = np.unpackbits(stored["mask"].numpy(), axis=1, count=image.shape[1])
         return Mosaic(image, torch.from_numpy(mask.view(bool)))
 
     def _build(self) -> Summary:
-        summary = Summary()
-        for index, (image, mask) in enumerate(self._make(summary)):
-            packed = torch.from_numpy(np.packbits(mask.cpu().numpy(), axis=1))
-            self._cache.put_tensors(f"{self.key}-{index}", {"image": image, "mask": packed})
-            summary.shapes.append(list(image.shape))
+        device = resolve_device(self._settings.device)
+        reading = Reading(self.path, self.recording, self._settings.mosaic, device)
+        shapes: list[list[int]] = []
+        for stitched in reading:
+            mosaic, side = stitched.mosaic, max(stitched.key_frame.mask.shape)
+            if stitched.fresh is not None and shapes:  # each piece of tissue counts once
+                mosaic = cut_out(mosaic.image, mosaic.mask & stitched.fresh)
+                least = LEAST_FRESH * stitched.key_frame.mask.count_nonzero()
+                if mosaic.mask.count_nonzero() < least:
+                    continue
+            self._put(fingerprint(self.key, len(shapes), False), mosaic)
+            if len(reading.numbers) > 1:
+                self._put(fingerprint(self.key, len(shapes), True), stitched.key_frame)
+            shapes.append(list(mosaic.image.shape))
+        summary = Summary(
+            shapes,
+            reading.pixel_size_um,
+            len(reading.numbers),
+            side,
+            reading.left_out,
+            reading.warnings,
+        )
         self._cache.put_record(self.key, asdict(summary))
         return summary
 
-    def _make(self, summary: Summary) -> Iterator[Mosaic]:
-        still = read_image(self.path)
-        summary.pixel_size_um = still.pixel_size_um
-        if self.recording.mask:
-            mask = read_mask(self.recording.mask, (still.pixels.shape[0], still.pixels.shape[1]))
-        else:
-            mask = tissue_mask(still.pixels)
-            if still.alpha is not None:
-                mask &= still.alpha
-        mosaic = cut_out(still.pixels, mask)
-        if _is_blank(mosaic):
-            raise InputError(
-                f"{self.path}: the image is blank (no tissue was found). "
-                "Leave it out, or give its outline in the `mask` column."
-            )
-        yield mosaic
-
-
-def _is_blank(mosaic: Mosaic) -> bool:
-    image, mask = mosaic.image.numpy(), mosaic.mask.numpy()
-    brightest = image.max()
-    return bool(image.min(where=mask, initial=brightest) == brightest)
+    def _put(self, key: str, mosaic: Mosaic) -> None:
+        packed = torch.from_numpy(np.packbits(mosaic.mask.numpy(), axis=1))
+        self._cache.put_tensors(key, {"image": mosaic.image, "mask": packed})

@@ -20,6 +20,9 @@ class Words(Step):
         self.view, self.count = view, count
         self.name = f"words.{view.name}.{count}"
 
+    def views(self) -> list[View]:
+        return [self.view]
+
     def vocabulary(self, settings: Settings) -> Vocabulary:
         words = settings.words
         return Vocabulary(
@@ -50,11 +53,11 @@ class Joined(Step):
     """Histograms side by side, again summing to 1: χ² on it is the mean χ² of its parts."""
 
     def __init__(self, parts: Sequence[Step]) -> None:
-        self.parts = tuple(parts)
+        self.inputs = tuple(parts)
         self.name = f"joined({','.join(part.name for part in parts)})"
 
     def transform(self, state: State, run: Run) -> Tensor:
-        return torch.cat([run.output(part) for part in self.parts], 1) / len(self.parts)
+        return torch.cat([run.output(part) for part in self.inputs], 1) / len(self.inputs)
 
 
 class Classifier(Step):
@@ -62,6 +65,7 @@ class Classifier(Step):
 
     def __init__(self, features: Step, distance: Distance) -> None:
         self.features, self.distance = features, distance
+        self.inputs = (features,)
         self.name = f"classifier({features.name})"
 
     def svm(self, settings: Settings) -> KernelSVM:

@@ -65,6 +65,20 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
+def read_snapshot(
+    folder: Path, device: torch.device
+) -> tuple[dict[str, Any], dict[str, Tensor], dict[str, Tensor]]:
+    """The manifest with its state and its index. Takes no lock, as the folder may be read-only."""
+    manifest = read_manifest(folder)
+    try:
+        state, index = (read_tensors(folder, manifest[key], device) for key in ("state", "index"))
+    except FileNotFoundError:
+        if read_manifest(folder) == manifest:
+            raise
+        return read_snapshot(folder, device)  # a writer came in between
+    return manifest, state, index
+
+
 def check_target(folder: Path) -> None:
     """Refuse to write an atlas over something that is not one."""
     if (folder / MANIFEST).is_file() or not folder.exists():

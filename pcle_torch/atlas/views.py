@@ -32,6 +32,14 @@ class View:
     """What to tell the user about a case that yields no descriptor."""
 
 
+class TooSmallError(InputError):
+    """Some cases yield no descriptor. `rows` has each of them with its message."""
+
+    def __init__(self, rows: list[tuple[int, str]]) -> None:
+        super().__init__(listing([message for _, message in rows]))
+        self.rows = rows
+
+
 def sift_views(settings: Settings) -> list[View]:
     step, oriented = settings.sift.step, settings.sift.oriented
 
@@ -125,8 +133,8 @@ class DescriptorStore:
             empty.remove(row)
             yield row, self._holding(view, row, (chunk.descriptors for chunk in group))
         if empty:
-            raise InputError(
-                listing([f"{self.corpus.name(row)}: {view.too_small}" for row in sorted(empty)])
+            raise TooSmallError(
+                [(row, f"{self.corpus.name(row)}: {view.too_small}") for row in sorted(empty)]
             )
 
     def _holding(self, view: View, row: int, chunks: Iterator[Tensor]) -> Iterator[Tensor]:

@@ -52,6 +52,24 @@ def make_parser() -> argparse.ArgumentParser:
     query.add_argument("--html", type=Path, metavar="FILE", help="also write a page with images")
     query.add_argument("--pixel-size-um", type=float, metavar="X", help="of the files")
 
+    check = command("check", "list all of a cohort's problems, before any long work")
+    check.add_argument("cohort", type=Path, metavar="COHORT")
+    check.add_argument("overrides", nargs="*", metavar="data.KEY=VALUE")
+
+    add = command("add", "index a cohort's cases in an atlas, without refitting it")
+    _atlas_arguments(add)
+    add.add_argument("cohort", type=Path, metavar="COHORT")
+    add.add_argument("overrides", nargs="*", metavar="data.KEY=VALUE")
+
+    mosaic = command("mosaic", "stitch a recording into mosaics")
+    mosaic.add_argument("file", type=Path, metavar="FILE")
+    mosaic.add_argument("overrides", nargs="*", metavar="mosaic.KEY=VALUE")
+    mosaic.add_argument("--output", type=Path, required=True, metavar="DIR")
+    mosaic.add_argument("--start", type=float, metavar="SECONDS")
+    mosaic.add_argument("--end", type=float, metavar="SECONDS")
+    mosaic.add_argument("--mask", type=Path, metavar="FILE", help="your own field of view")
+    mosaic.add_argument("--device", default="auto", help="auto, cpu or cuda")
+
     simulate = command("simulate", "write the simulated cohort into a new folder")
     simulate.add_argument("folder", type=Path, metavar="DIR")
     return parser

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from pcle_torch.cli.jobs import Row, run_jobs
+from pcle_torch.cli.jobs import Row, run_jobs, show_skipped
 from pcle_torch.cli.terminal import say, show_table
 from pcle_torch.data.cohort import Cohort
 from pcle_torch.evaluation.protocol import evaluate
@@ -35,5 +35,6 @@ def _evaluate(cohort: Cohort, settings: Settings, output: Path) -> list[Row]:
             for measure, figure in headline(figures).items()
         ),
     )
+    show_skipped(evaluation.corpus)
     say(f"Report: {report}")
     return [{"method": name, **values} for name, values in evaluation.metrics["methods"].items()]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from pcle_torch.atlas.corpus import Corpus
 from pcle_torch.cli.config import as_yaml, make_jobs
 from pcle_torch.cli.simulate import default_cohort
 from pcle_torch.cli.terminal import say
@@ -52,3 +53,8 @@ def run_jobs(arguments: Namespace, work: Callable[[Cohort, Settings, Path], list
             )
     if arguments.multirun:
         say(f"All jobs: {root / 'sweep.csv'}")
+
+
+def show_skipped(corpus: Corpus) -> None:
+    for each in corpus.skipped:
+        say(f"Skipped: {each.path}")

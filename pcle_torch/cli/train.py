@@ -4,10 +4,12 @@ from argparse import Namespace
 from pathlib import Path
 
 from pcle_torch.atlas.atlas import Atlas
+from pcle_torch.atlas.intake import ACCOUNT_HEADER, account
 from pcle_torch.atlas.store import check_target
-from pcle_torch.cli.jobs import Row, run_jobs
+from pcle_torch.cli.jobs import Row, run_jobs, show_skipped
 from pcle_torch.cli.terminal import say
 from pcle_torch.data.cohort import Cohort
+from pcle_torch.data.files import write_csv
 from pcle_torch.errors import InputError
 from pcle_torch.settings import Settings
 
@@ -22,6 +24,9 @@ def _train(cohort: Cohort, settings: Settings, output: Path) -> list[Row]:
     check_target(output / "atlas")
     atlas = Atlas.fit(cohort, settings)
     path = atlas.save(output / "atlas")
+    assert atlas.corpus is not None
+    write_csv(output / "recordings.csv", ACCOUNT_HEADER, account(atlas.corpus))
+    show_skipped(atlas.corpus)
     kind = "simulated cases" if atlas.simulated else "cases"
     say(f"Stages: {', '.join(atlas.settings.stages)}. Searches with {atlas.method.name}.")
     say(f"Atlas of {len(atlas)} {kind}: {path}")

@@ -22,7 +22,7 @@ from pcle_torch.data.files import replacing, write_json
 from pcle_torch.errors import InputError
 
 # Only files named like this are ever removed: the user may have pointed `cache` at any folder.
-_ENTRY = re.compile(r"[0-9a-f]{32}(-\d+)?\.(json|safetensors)|\.[0-9a-f]{32}\.part")
+_ENTRY = re.compile(r"[0-9a-f]{32}\.(json|safetensors)|\.[0-9a-f]{32}\.part")
 
 
 def cache_folder(setting: str) -> Path:

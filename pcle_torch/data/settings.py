@@ -28,3 +28,5 @@ class DataSettings:
     """A ratings table; by default `ratings.csv` or `ratings.xlsx` beside the cases, if any."""
     encoding: str = "utf-8-sig"
     """The encoding of CSV files. The default reads UTF-8 with or without a byte order mark."""
+    skip_bad: bool = False
+    """Go on without the recordings that cannot be used, and list them in the results."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pcle_torch.atlas.corpus import Corpus
+from pcle_torch.atlas.intake import ACCOUNT_HEADER, account
 from pcle_torch.data.cohort import Case, Cohort
 from pcle_torch.data.files import write_csv, write_json
 from pcle_torch.evaluation.scoring import Scores
@@ -76,12 +77,13 @@ class Evaluation:
                 "folds": len(self.folds),
                 "repeats": self.folds[-1].repeat + 1,
             },
+            "skipped": [asdict(each) for each in self.corpus.skipped],
             "warnings": self.warnings,
             "settings": asdict(self.settings),
         }
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write metrics.json, predictions.csv and folds.csv into a folder."""
+        """Write metrics.json and the tables of predictions, folds and recordings into a folder."""
         folder, cases = Path(path), self.cohort.cases
         self.write_table(
             folder / "folds.csv",
@@ -91,6 +93,7 @@ class Evaluation:
         header = ["id", "patient", "label", "method", "repeat", "fold", *CLASSIFIERS]
         header += [f"{name}:{label}" for name in CLASSIFIERS for label in self.truth.classes]
         self.write_table(folder / "predictions.csv", [*header, "neighbours"], self._predictions())
+        self.write_table(folder / "recordings.csv", ACCOUNT_HEADER, account(self.corpus))
         write_json(folder / "metrics.json", self.metrics)
 
     def write_table(self, path: Path, header: list[str], rows: Iterator[list[Any]]) -> None:

@@ -1,7 +1,5 @@
 """Scoring a trained atlas on an outside cohort. Nothing is fitted."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from pcle_torch.atlas.atlas import Atlas
@@ -26,7 +24,8 @@ def evaluate_atlas(cohort: Cohort, settings: Settings) -> Evaluation:
         )
     if not settings.protocol.different_patients:
         _refuse_shared_patients(atlas, cohort)
-    cohort = atlas.in_own_terms(cohort)
+    cohort, run = atlas.apply(cohort, settings)
+    settings = run.settings
     named = settings.data.positive or atlas.settings.data.positive
     labels = label_codes(cohort.cases, atlas.classes)
     truth = Truth(
@@ -35,9 +34,6 @@ def evaluate_atlas(cohort: Cohort, settings: Settings) -> Evaluation:
         atlas.classes,
         named and match_label(named, atlas.classes),
     )
-    local = ("data", "protocol", "atlas", "output", "cache", "cache_gb")
-    settings = replace(atlas.settings, **{key: getattr(settings, key) for key in local})
-    run = atlas.apply(cohort.cases, settings)
     _refuse_held_files(atlas, run.corpus)
     scores = score_retrieval(
         run.output(method.signature),

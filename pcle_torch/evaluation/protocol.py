@@ -3,10 +3,9 @@
 import logging
 from copy import deepcopy
 
-from pcle_torch.atlas.corpus import Corpus
 from pcle_torch.atlas.graph import Run, label_codes, patient_codes
+from pcle_torch.atlas.intake import take_in
 from pcle_torch.atlas.methods import Method, chosen_stages, scored_methods
-from pcle_torch.atlas.views import DescriptorStore
 from pcle_torch.data.cohort import Cohort, match_label
 from pcle_torch.errors import InputError
 from pcle_torch.evaluation.outcome import Evaluation, Gallery
@@ -37,15 +36,10 @@ def evaluate(cohort: Cohort, settings: Settings | None = None) -> Evaluation:
 
 def _cross_validate(cohort: Cohort, settings: Settings) -> Evaluation:
     methods = scored_methods(settings, cohort)
-    classify = "classifier" in chosen_stages(settings, cohort)
-    positive = settings.data.positive and match_label(settings.data.positive, cohort.classes)
-    labels = label_codes(cohort.cases, cohort.classes).numpy()
-    truth = Truth(labels, patient_codes(cohort.cases).numpy(), cohort.classes, positive)
-    folds = make_folds(cohort, settings.protocol, settings.seed)
-    if classify:
-        _check_classes(cohort, folds, truth)
-    corpus = Corpus(cohort.cases, settings)
-    store = DescriptorStore(corpus)
+    _plan(cohort, settings)  # refuses what it can before the recordings are read
+    cohort, store = take_in(cohort, settings, [method.signature for method in methods])
+    corpus = store.corpus
+    truth, folds, classify = _plan(cohort, settings)
     scores: dict[str, list[Scores]] = {method.name: [] for method in methods}
     for fold in track(folds, "Folds", len(folds)):
         run = Run.fitting(store, cohort, fold.train.tolist())
@@ -63,6 +57,18 @@ def _cross_validate(cohort: Cohort, settings: Settings) -> Evaluation:
         scores=scores,
         warnings=[*cohort.warnings, *corpus.warnings()],
     )
+
+
+def _plan(cohort: Cohort, settings: Settings) -> tuple[Truth, list[Fold], bool]:
+    """The cases' truth, the folds, and whether an SVM is fitted."""
+    classify = "classifier" in chosen_stages(settings, cohort)
+    positive = settings.data.positive and match_label(settings.data.positive, cohort.classes)
+    labels = label_codes(cohort.cases, cohort.classes).numpy()
+    truth = Truth(labels, patient_codes(cohort.cases).numpy(), cohort.classes, positive)
+    folds = make_folds(cohort, settings.protocol, settings.seed)
+    if classify:
+        _check_classes(cohort, folds, truth)
+    return truth, folds, classify
 
 
 def _check_classes(cohort: Cohort, folds: list[Fold], truth: Truth) -> None:

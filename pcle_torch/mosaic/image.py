@@ -14,12 +14,18 @@ class Mosaic(NamedTuple):
     mask: Tensor
 
 
+def bounding_box(mask: Tensor) -> tuple[slice, slice]:
+    """The rows and columns that a mask (H,W) reaches; all of them if it is empty."""
+    rows, columns = (mask.view(torch.uint8).amax(dim).nonzero()[:, 0] for dim in (1, 0))
+    if not len(rows):
+        return slice(0, None), slice(0, None)
+    return slice(int(rows[0]), int(rows[-1]) + 1), slice(int(columns[0]), int(columns[-1]) + 1)
+
+
 def cut_out(image: Tensor, mask: Tensor) -> Mosaic:
     """The masked pixels within their bounding box. Burned-in text goes no further than this."""
-    rows, columns = (mask.any(dim).nonzero()[:, 0] for dim in (1, 0))
-    if len(rows):
-        box = slice(int(rows[0]), int(rows[-1]) + 1), slice(int(columns[0]), int(columns[-1]) + 1)
-        image, mask = image[box], mask[box].contiguous()
+    box = bounding_box(mask)
+    image, mask = image[box], mask[box].contiguous()
     # torch has few kernels for uint16; zeroing the same bits as int16 is equivalent.
     bits = image.view(torch.int16) if image.dtype == torch.uint16 else image
     return Mosaic(torch.where(mask, bits, 0).view(image.dtype), mask)

@@ -1,4 +1,4 @@
-"""Write the simulated cohort: its tables, its images and one query of each class."""
+"""Write the simulated cohort: its tables, its recordings and one query of each class."""
 
 import csv
 from collections.abc import Iterable, Sequence
@@ -8,13 +8,15 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from pcle_torch.data.encoding import write_video
 from pcle_torch.errors import InputError
 from pcle_torch.simulate.latent import CONCEPTS, LABELS, Latent, Traits, draw_latent, draw_traits
 from pcle_torch.simulate.probe import draw_path, record
 from pcle_torch.simulate.ratings import rate
 from pcle_torch.simulate.tissue import PIXEL_SIZE_UM, render_histology, render_tissue
+from pcle_torch.simulate.video import RATE, draw_motion, film
 
-VERSION = 3
+VERSION = 4
 """Raised whenever the same arguments come to write different files."""
 
 PATIENT_LIMITS = (2, 1000)
@@ -65,18 +67,19 @@ def write_cohort(folder: Path, *, patients: int = 24, seed: int = 0, field: int 
     """
     _check(folder, patients, seed, field)
     truth, annotation, rating, imaging, querying = np.random.default_rng(seed).spawn(5)
-    for name in ("images", "histology", "queries"):
+    for name in ("recordings", "motion", "histology", "queries"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     (folder / "SIMULATED.txt").write_text(NOTICE, encoding="utf-8")
 
     cases = draw_cases(patients, truth)
     with_histology = annotation.permutation(len(cases)) % 2 == 0
-    is_frame = annotation.permutation(len(cases)) % 3 == 0
+    kinds = annotation.permutation(len(cases)) % 12  # 0 is a single frame, 1 a finished mosaic
     rows = []
     for index, (case, rng) in enumerate(zip(cases, imaging.spawn(len(cases)), strict=True)):
-        path, histology = f"images/{case.id}.png", ""
-        steps = 0 if is_frame[index] else int(rng.integers(2, 6))
-        _write_recording(folder / path, case.latent, case.traits, field, steps, rng)
+        path, histology = f"recordings/{case.id}.{'png' if kinds[index] < 2 else 'mp4'}", ""
+        legs = int(rng.integers(2, 6)) if kinds[index] else 0
+        write = _write_still if kinds[index] < 2 else _write_video
+        write(folder / path, case.latent, case.traits, field, legs, rng)
         if with_histology[index]:
             histology = f"histology/{case.id}-histology.png"
             section = render_histology((field, field), case.latent, case.traits, _seed(rng))
@@ -90,8 +93,8 @@ def write_cohort(folder: Path, *, patients: int = 24, seed: int = 0, field: int 
 
     for fine_label in QUERY_LABELS:
         latent = draw_latent(fine_label, np.zeros(len(CONCEPTS)), querying)
-        query = folder / "queries" / f"simulated-{LABELS[fine_label]}.png"
-        _write_recording(query, latent, draw_traits(querying), field, 4, querying)
+        query = folder / "queries" / f"simulated-{LABELS[fine_label]}.mp4"
+        _write_video(query, latent, draw_traits(querying), field, 4, querying)
 
     latents, owners = [case.latent for case in cases], [case.patient for case in cases]
     _write_table(
@@ -130,7 +133,18 @@ def _seed(rng: np.random.Generator) -> int:
     return int(rng.integers(2**63))
 
 
-def _write_recording(
+def _write_video(
+    file: Path, latent: Latent, traits: Traits, field: int, legs: int, rng: np.random.Generator
+) -> None:
+    motion = draw_motion(field, legs, rng)
+    canvas = render_tissue(motion.canvas_shape(field), latent, traits, _seed(rng))
+    write_video(file, film(canvas, motion, field, traits, rng), RATE, quality=20)
+    truth = np.column_stack([motion.centres, motion.angles, motion.contact]).round(3)
+    table = file.parent.parent / "motion" / f"{file.stem}.csv"
+    _write_table(table, ["x", "y", "angle", "contact"], truth.tolist())
+
+
+def _write_still(
     file: Path, latent: Latent, traits: Traits, field: int, steps: int, rng: np.random.Generator
 ) -> None:
     path = draw_path(field, steps, rng)

@@ -37,6 +37,18 @@ def capture(
     return np.asarray(np.maximum(light, 0) * (radius2 <= 1))
 
 
+def in_field(field: int) -> NDArray[np.bool_]:
+    """(field, field), true inside the probe's disc."""
+    return _squared_radius(field) <= 1
+
+
+def display(light: Map, typical: Map, traits: Traits) -> NDArray[np.uint8]:
+    """Like the real display, stretch the contrast until the brightest `typical` light saturates."""
+    low, high = np.quantile(typical, [0.002, 0.992])
+    level = np.clip((light - 0.6 * low) / (high - 0.6 * low), 0, 1) ** traits.gamma
+    return np.asarray(np.rint(255 * (BLACK_LEVEL + (1 - BLACK_LEVEL) * level)), np.uint8)
+
+
 def record(
     canvas: Map, path: NDArray[np.intp], field: int, traits: Traits, rng: np.random.Generator
 ) -> NDArray[np.uint8]:
@@ -49,9 +61,6 @@ def record(
         weight[window] += feather
     seen = weight > 0
     light = total[seen] / weight[seen]
-    # Like the real display, stretch the contrast until the brightest tissue saturates.
-    low, high = np.quantile(light, [0.002, 0.992])
-    level = np.clip((light - 0.6 * low) / (high - 0.6 * low), 0, 1) ** traits.gamma
     image = np.zeros(canvas.shape, np.uint8)
-    image[seen] = np.rint(255 * (BLACK_LEVEL + (1 - BLACK_LEVEL) * level))
+    image[seen] = display(light, light, traits)
     return image

@@ -117,7 +117,7 @@ def test_all_bad_files_are_named_at_once(tmp_path):
     with pytest.raises(InputError) as error:
         Atlas.fit(Cohort.read(cohort), quick_settings())
     lines = str(error.value).splitlines()
-    assert [line.partition(":")[0] for line in lines] == ["row 2", "row 4", "row 6", "row 8"]
+    assert [line.partition(":")[0] for line in lines[:-1]] == ["row 2", "row 4", "row 6", "row 8"]
     assert "no such file" in lines[0] and "blank" in lines[2] and "blank" in lines[3]
 
 

@@ -24,6 +24,10 @@ def table(file):
         return list(csv.DictReader(stream))
 
 
+def media(folder):
+    return [*folder.rglob("*.png"), *folder.rglob("*.mp4")]
+
+
 def contents(folder):
     return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*.*")}
 
@@ -47,8 +51,8 @@ def test_cases_name_their_files_and_labels(folder):
     assert all(case["label"] == LABELS[case["fine_labels"]] for case in cases)
     assert {case["label"] for case in cases} == {"benign", "neoplastic"}
     named = [case[key] for case in cases for key in ("path", "histology") if case[key]]
-    written = {file.relative_to(folder).as_posix() for file in folder.rglob("*.png")}
-    queries = {"queries/simulated-benign.png", "queries/simulated-neoplastic.png"}
+    written = {file.relative_to(folder).as_posix() for file in media(folder)}
+    queries = {"queries/simulated-benign.mp4", "queries/simulated-neoplastic.mp4"}
     assert len(named) == 18
     assert written == set(named) | queries
     assert len(set(contents(folder).values())) == len(contents(folder))
@@ -76,20 +80,20 @@ def test_ratings_name_cases_of_different_patients(folder):
 def test_every_name_says_simulated(folder):
     names = [case[key] for case in table(folder / "cases.csv") for key in ("id", "patient")]
     names += [row["rater"] for row in table(folder / "ratings.csv")]
-    names += [file.name for file in folder.rglob("*.png")]
+    names += [file.name for file in media(folder)]
     assert all(name.startswith(("sim-", "simulated")) for name in names)
     assert "simulated" in (folder / "SIMULATED.txt").read_text()
 
 
-def test_recordings_are_frames_and_mosaics_on_black(folder):
+def test_stills_are_frames_and_mosaics_on_black(folder):
     discs = []
-    for case in table(folder / "cases.csv"):
-        tissue = np.asarray(Image.open(folder / case["path"])) > 0
+    for file in folder.glob("recordings/*.png"):
+        tissue = np.asarray(Image.open(file)) > 0
         assert ndimage.label(tissue)[1] == 1
         assert ndimage.label(~tissue)[1] == 1  # no black holes in the tissue
         discs.append(tissue.sum() / (np.pi * FIELD**2 / 4))
-    assert sum(abs(area - 1) < 0.01 for area in discs) == 4
-    assert sum(area > 1.2 for area in discs) == 8
+    assert sum(abs(area - 1) < 0.01 for area in discs) == 1
+    assert sum(area > 1.2 for area in discs) == 1
 
 
 @pytest.mark.parametrize(

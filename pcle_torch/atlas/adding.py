@@ -1,0 +1,73 @@
+"""Indexing new cases in a stored atlas. Nothing is fitted."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from pcle_torch.atlas import store
+from pcle_torch.atlas.atlas import Atlas
+from pcle_torch.atlas.corpus import Corpus
+from pcle_torch.atlas.index import Holding, Index
+from pcle_torch.data.cohort import Case, Cohort
+from pcle_torch.errors import InputError, listing
+from pcle_torch.settings import Settings
+
+
+def add_cases(path: Path, cohort: Cohort, settings: Settings) -> tuple[Atlas, Corpus]:
+    """Add a cohort's cases, all or none. Returns the grown atlas, and what was read for it."""
+    folder = store.locate(path)
+    atlas = Atlas.load(folder, settings.device)
+    if cohort.simulated and not atlas.simulated:
+        raise InputError(f"{cohort.table}: simulated cases cannot join an atlas of real ones.")
+    _refuse_held_ids(atlas, cohort)
+    cohort, run = atlas.apply(cohort, settings)
+    added = Index.of(run, [atlas.method.signature])
+    with store.writing(folder):  # the long work is done, and others may have written meanwhile
+        current = Atlas.load(folder, settings.device)
+        if not _same_fit(current, atlas):
+            raise InputError(f"{folder} was trained again meanwhile. Run the command again.")
+        _refuse_held_ids(current, cohort)
+        _refuse_held_files(current.index, added)
+        grown = replace(current, index=current.index.joined(added))
+        grown.write(folder)
+    return grown, run.corpus
+
+
+def _same_fit(first: Atlas, second: Atlas) -> bool:
+    return (first.settings, first.classes) == (second.settings, second.classes) and all(
+        value.equal(second.states[step][name])
+        for step, state in first.states.items()
+        for name, value in state.items()
+    )
+
+
+def _refuse_held_ids(atlas: Atlas, cohort: Cohort) -> None:
+    held = {case.id for case in atlas.index.cases}
+    if again := [case.id for case in cohort.cases if case.id in held]:
+        raise InputError(
+            f"{cohort.table}: the atlas already has the cases {listing(again, ', ', 5)}. "
+            "Leave them out, or give new cases new ids. Nothing was added."
+        )
+
+
+def _refuse_held_files(index: Index, added: Index) -> None:
+    """Another part of a held video may be added, but only under the same patient."""
+
+    def parts(case: Case, holding: Holding) -> list[tuple[str, Case, list[float | None]]]:
+        return [(d, case, span) for d, span in zip(holding.digests, holding.spans, strict=True)]
+
+    held: dict[str, list[tuple[Case, list[float | None]]]] = {}
+    for own in map(parts, index.cases, index.holdings):
+        for digest, case, span in own:
+            held.setdefault(digest, []).append((case, span))
+    again = [
+        f"{case.id} (held as {other.id})"
+        for own in map(parts, added.cases, added.holdings)
+        for digest, case, span in own
+        for other, other_span in held.get(digest, ())
+        if span == other_span or case.patient != other.patient
+    ]
+    if again:
+        raise InputError(
+            f"The atlas already has the recordings of {listing(again, ', ', 5)}. "
+            "Leave them out. Nothing was added."
+        )

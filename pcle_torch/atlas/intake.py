@@ -1,0 +1,48 @@
+"""Taking a cohort in: reading it, leaving out what cannot be used, and accounting for both."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from pcle_torch.atlas.corpus import Corpus, Skipped
+from pcle_torch.atlas.graph import Step
+from pcle_torch.atlas.views import DescriptorStore, TooSmallError
+from pcle_torch.data.cohort import Cohort
+from pcle_torch.errors import InputError, listing
+from pcle_torch.settings import Settings
+
+CAUSES = ("blank", "saturated", "smeared")
+ACCOUNT_HEADER = ["id", "path", "distinct_frames", *CAUSES, "mosaics", "skipped"]
+
+
+def take_in(
+    cohort: Cohort, settings: Settings, steps: Iterable[Step], *, fixed: bool = False
+) -> tuple[Cohort, DescriptorStore]:
+    """The usable part of a cohort (all of it, unless `data.skip_bad`), and its descriptors."""
+    corpus = Corpus(cohort.cases, settings, fixed=fixed)
+    if not settings.data.skip_bad:
+        return cohort, DescriptorStore(corpus, hold=not fixed)
+    rows = [row for row in range(len(corpus)) if corpus.sources[row]]
+    trial = DescriptorStore(corpus, hold=False)
+    for view in dict.fromkeys(view for step in steps for view in step.views()):
+        try:
+            trial.sample_sizes(view, rows)
+        except TooSmallError as error:
+            corpus.refuse(
+                [Skipped(corpus.cases[r].id, corpus.name(r), why) for r, why in error.rows]
+            )
+            rows = sorted(set(rows) - {row for row, _ in error.rows})
+    if not rows:
+        reasons = listing([each.reason for each in corpus.skipped])
+        raise InputError(f"{cohort.table}: none of its recordings can be used.\n{reasons}")
+    return cohort.subset(rows), DescriptorStore(corpus.subset(rows), hold=not fixed)
+
+
+def account(corpus: Corpus) -> Iterator[list[Any]]:
+    """A row of `ACCOUNT_HEADER` for each recording, used or skipped."""
+    for case, sources in zip(corpus.cases, corpus.sources, strict=True):
+        for source in sources:
+            summary = source.summary
+            counts = [summary.left_out.get(cause, 0) for cause in CAUSES]
+            yield [case.id, str(source.path), summary.frames, *counts, len(summary.shapes), None]
+    for each in corpus.skipped:
+        yield [each.id, each.path, *[None] * (len(CAUSES) + 2), each.reason]

@@ -1,0 +1,89 @@
+"""One pass over a recording on disk, still or moving, that yields its mosaics."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+
+from pcle_torch.data.cohort import Recording
+from pcle_torch.data.images import read_image, read_mask
+from pcle_torch.data.prefetch import prefetch
+from pcle_torch.data.recordings import Clip, distinct, open_clip
+from pcle_torch.errors import InputError
+from pcle_torch.mosaic.field import tissue_mask
+from pcle_torch.mosaic.image import Mosaic, bounding_box, cut_out
+from pcle_torch.mosaic.pattern import remove_fibres
+from pcle_torch.mosaic.settings import MosaicSettings
+from pcle_torch.mosaic.stitch import Stitched, Stitcher
+from pcle_torch.progress import track
+
+FRAMES_AHEAD = 16
+
+
+@dataclass
+class Reading:
+    """Iterate over it once for the mosaics. The other fields are complete when that ends."""
+
+    path: Path
+    recording: Recording
+    settings: MosaicSettings
+    device: torch.device
+    pixel_size_um: float | None = None
+    """As the file states it."""
+    numbers: list[int] = field(default_factory=list)
+    """Each distinct frame's place among the stored ones."""
+    left_out: dict[str, int] = field(default_factory=dict)
+    """How many of the distinct frames were unusable, by cause."""
+    warnings: list[str] = field(default_factory=list)
+
+    def __iter__(self) -> Iterator[Stitched]:
+        clip = open_clip(self.path, self.recording.start, self.recording.end)
+        found = False
+        for stitched in [self._still()] if clip is None else self._moving(clip):
+            if not _is_blank(stitched.mosaic):
+                found = True
+                yield stitched
+        if not found:
+            counts = ", ".join(
+                f"{count} {cause}" for cause, count in self.left_out.items() if count
+            )
+            what = "the image is blank" if clip is None else "no frame is usable"
+            raise InputError(
+                f"{self.path}: {what} ({counts or 'no tissue was found'}). "
+                "Leave it out, or give its outline in the `mask` column."
+            )
+
+    def _still(self) -> Stitched:
+        still = read_image(self.path)
+        self.pixel_size_um, self.numbers = still.pixel_size_um, [0]
+        height, width = still.pixels.shape
+        if self.recording.mask:
+            mask = read_mask(self.recording.mask, (height, width))
+        else:
+            mask = tissue_mask(still.pixels)
+            if still.alpha is not None:
+                mask &= still.alpha
+        rows, columns = bounding_box(mask)
+        mosaic = cut_out(still.pixels, mask)
+        if self.settings.remove_fibres and not _is_blank(mosaic):
+            mosaic = remove_fibres(mosaic)
+        centre = (width - 1) / 2 - columns.start, (height - 1) / 2 - rows.start
+        return Stitched(mosaic, [0], [centre], [0.0], mosaic, None)
+
+    def _moving(self, clip: Clip) -> Iterator[Stitched]:
+        mask = read_mask(self.recording.mask, clip.shape) if self.recording.mask else None
+        stitcher = Stitcher(self.settings, self.device, mask)
+        stored = track(prefetch(clip.frames(), FRAMES_AHEAD), self.path.name, clip.count)
+        for frame in distinct(stored):
+            self.numbers.append(frame.number)
+            yield from stitcher.push(frame.pixels)
+        yield from stitcher.finish()
+        self.pixel_size_um, self.left_out = clip.pixel_size_um, dict(stitcher.left_out)
+        self.warnings += clip.warnings
+
+
+def _is_blank(mosaic: Mosaic) -> bool:
+    image, mask = mosaic.image.numpy(), mosaic.mask.numpy()
+    brightest = image.max()
+    return bool(image.min(where=mask, initial=brightest) == brightest)

@@ -1,0 +1,47 @@
+"""The region of interest of Gu et al. 2016: the largest upright rectangle inside the mask."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from pcle_torch.mosaic.image import Mosaic
+
+EXACT_PIXELS = 1 << 21
+"""Larger masks are searched in blocks, which gives up less than a block on each side."""
+
+
+def largest_rectangles(masks: Tensor) -> Tensor:
+    """(B, H, W) bool → (B, 4): top, bottom, left and right, as the bounds of slices."""
+    _, height, width = masks.shape
+    rows = torch.arange(1, height + 1, device=masks.device)[:, None]
+    columns = torch.arange(1, width + 1, device=masks.device)
+    # Each pixel is the foot of a column of tissue, which is widened as far as all its rows allow.
+    top = (rows * ~masks).cummax(1).values
+    base = top * (width + 1)  # restarts the running maximum below every hole
+
+    def inset(inside: Tensor, base: Tensor) -> Tensor:
+        per_row = (columns * ~inside).cummax(2).values * inside
+        return (per_row + base).cummax(1).values - base
+
+    left, right = inset(masks, base), width - inset(masks.flip(2), base.flip(2)).flip(2)
+    best = ((rows - top) * (right - left)).flatten(1).argmax(1, keepdim=True)
+    top, left, right = (bound.flatten(1).gather(1, best) for bound in (top, left, right))
+    return torch.cat([top, best // width + 1, left, right], 1)
+
+
+def rectangle_inside(mask: Tensor) -> tuple[slice, slice]:
+    """The rows and columns of the largest rectangle in a mask (H, W); all, if it is empty."""
+    block = min(math.ceil(math.sqrt(mask.numel() / EXACT_PIXELS)), *mask.shape)
+    if block > 1:
+        mask = mask.view(torch.uint8).unfold(0, block, block).amin(2)
+        mask = mask.unfold(1, block, block).amin(2).bool()
+    top, bottom, left, right = (largest_rectangles(mask[None])[0] * block).tolist()
+    if top == bottom:
+        return slice(0, None), slice(0, None)
+    return slice(top, bottom), slice(left, right)
+
+
+def region_of_interest(mosaic: Mosaic) -> Mosaic:
+    box = rectangle_inside(mosaic.mask)
+    return Mosaic(mosaic.image[box].contiguous(), mosaic.mask[box].contiguous())
