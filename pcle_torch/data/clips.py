@@ -75,7 +75,7 @@ class Clip:
                 grey = self._grey(number, load())
                 if grey.dtype not in (np.uint8, np.uint16):
                     grey = rescaled(grey, *self._scale)
-                yield Frame(number, time, torch.from_numpy(np.require(grey, requirements="CWA")))
+                yield Frame(number, time, torch.from_numpy(np.require(grey, None, ["C", "W"])))
 
     def _check_window(self) -> None:
         if self.rate is None:

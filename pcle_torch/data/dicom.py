@@ -37,9 +37,9 @@ def open_dicom(path: Path) -> Source:
     syntax = header.file_meta.TransferSyntaxUID
     _check_decoder(syntax)
     pixels: Any = header.get_item(tag, keep_deferred=True)
-    if not syntax.is_deflated and pixels.length != UNDEFINED_LENGTH:
-        if pixels.value_tell + pixels.length > path.stat().st_size:
-            raise damaged("its pixels end early")
+    has_length = not syntax.is_deflated and pixels.length != UNDEFINED_LENGTH
+    if has_length and pixels.value_tell + pixels.length > path.stat().st_size:
+        raise damaged("its pixels end early")
     (first,) = _frames(path, header, [0])
     spacing = _spacing(header)
     warnings = []
@@ -57,7 +57,7 @@ def open_dicom(path: Path) -> Source:
 
 
 def _check_decoder(syntax: Any) -> None:
-    from pydicom.pixels import get_decoder
+    from pydicom.pixels.decoders.base import get_decoder
 
     try:
         available = get_decoder(syntax).is_available
@@ -84,7 +84,8 @@ def _stream(path: Path, header: Any, count: int) -> Stream:
 
 def _frames(path: Path, header: Any, numbers: list[int] | None) -> Iterator[Array]:
     """(H, W) grey with black at 0, or (H, W, 3) RGB."""
-    from pydicom.pixels import apply_color_lut, iter_pixels
+    from pydicom.pixels.processing import apply_color_lut
+    from pydicom.pixels.utils import iter_pixels
 
     model = header.PhotometricInterpretation
     with path.open("rb") as file:

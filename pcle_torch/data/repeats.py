@@ -19,8 +19,9 @@ REACH = 12  # frames looked at on either side
 BLOCK = 4  # pixels; sums over blocks keep motion and lose most of a codec's noise
 NEW_SHARES = (0.15, 0.8)  # of stored frames, from 9 in 60 to 24 in 30
 DIP = 0.5  # most repeats change by less than this share of the steps on either side
-DEEP_DIP = 0.15  # the same, for fewer than MANY_REPEATS
-FEWEST_REPEATS, MANY_REPEATS = 2, 6
+DEEP_DIP = 0.15  # the same, where there are fewer than MANY repeats or steps
+CAP = 6  # times a typical repeat's change
+FEWEST_REPEATS, MANY = 2, 5
 
 
 def distinct(frames: Iterable[Frame]) -> Iterator[Frame]:
@@ -62,14 +63,24 @@ def _is_repeat(changes: Array, place: int) -> bool:
     if len(changes) <= FEWEST_REPEATS or not changes.any():
         return False
     cadences, templates = _cadences(len(changes))
-    is_new = cadences[np.argmax(templates @ np.log(changes + 0.02 * changes.mean()))]
+    # Uncapped, a slow step can pass for a repeat; capped, a noisy repeat can pass for a step.
+    levels = np.log(changes + 0.02 * changes.mean())
+    capped = levels.clip(max=np.sort(levels)[len(levels) // 6] + np.log(CAP))
+    return any(
+        _confirms(cadences[np.argmax(templates @ profile)], changes, place)
+        for profile in (levels, capped)
+    )
+
+
+def _confirms(is_new: Array, changes: Array, place: int) -> bool:
+    """Whether an (N,) cadence fits the (N,) changes and has a repeat at `place`."""
     if is_new[place]:
         return False
     steps, repeats = np.flatnonzero(is_new), np.flatnonzero(~is_new)
     after = np.searchsorted(steps, repeats)
     sides = changes[steps[np.clip([after - 1, after], 0, len(steps) - 1)]]  # (2, repeats)
     dips = (changes[repeats] + 1e-9) / (sides.min(axis=0) + 1e-9)
-    enough = DIP if len(repeats) >= MANY_REPEATS else DEEP_DIP
+    enough = DIP if min(len(repeats), len(steps)) >= MANY else DEEP_DIP
     return bool(
         len(repeats) >= FEWEST_REPEATS
         and np.sort(dips)[int(0.8 * len(dips))] < enough

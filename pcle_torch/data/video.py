@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 
 import av
@@ -25,6 +26,8 @@ from pcle_torch.data.image_formats import Array
 from pcle_torch.errors import InputError
 
 LUMA_FIRST = re.compile(r"gray(\d+[lb]e)?|yuv[aj]?4\d\dp(\d+[lb]e)?|nv12|nv21")
+DARK = 0.04  # of white; a frame that is dimmer on average may show nothing but a logo
+DARK_FRAMES = 500  # that are searched for light when no key frame has any
 ATTACHED_PICTURE = 0x400  # FFmpeg's disposition of cover art
 # Decoders pad their frames, so theirs is a backstop above our own limit.
 DECODER_OPTIONS = {"max_pixels": str(2 * MAX_FRAME_PIXELS)}
@@ -45,11 +48,11 @@ def open_video(path: Path, demuxer: str) -> Source:
         if first is None:
             raise damaged("no frame can be decoded")
         check_size(first.height, first.width, count)
-        channel = channel_of(map(_rgb, _scattered(container, video, first)))
+        channel = channel_of(_colour_samples(container, video, first))
         turns = round(getattr(first, "rotation", 0) / 90)
         aspect = video.sample_aspect_ratio or 1
     warnings = []
-    if abs(aspect - 1) > 0.02:
+    if abs(float(aspect) - 1) > 0.02:
         warnings.append(f"its pixels are not square ({aspect}), and are read as if they were")
     return Source(
         stream=partial(_stream, path, demuxer, channel is not None, turns),
@@ -88,29 +91,28 @@ def _opened(path: Path, demuxer: str) -> Iterator[tuple[InputContainer, VideoStr
         yield container, videos[0]
 
 
-def _scattered(
+def _colour_samples(
     container: InputContainer, video: VideoStream, first: av.VideoFrame
-) -> Iterator[av.VideoFrame]:
-    """A few frames from all over a video, which may well begin in the dark."""
-    yield first
+) -> Iterator[Array]:
+    """A few (H, W, 3) frames from all over a video, which may well begin in the dark."""
     if first.format.name.startswith("gray"):
         return
-    length = container.duration or 0
+    yield (colour := _rgb(first))
+    is_lit, start = _is_lit(colour), container.start_time or 0
     for k in range(1, COLOUR_SAMPLES):
         with suppress(av.FFmpegError, StopIteration):  # damage is reported where it is read
-            target = (container.start_time or 0) + length * k // COLOUR_SAMPLES
-            container.seek(target)
-            frames = container.decode(video)
-            frame = next(frames)
-            if frame.pts == first.pts:  # no later key frame to seek to
-                for frame in frames:
-                    if (frame.time or 0) * av.time_base >= target:
-                        break
-                yield frame
-                if k >= COLOUR_SAMPLES // 2:
-                    return
-            else:
-                yield frame
+            container.seek(start + (container.duration or 0) * k // COLOUR_SAMPLES)
+            yield (colour := _rgb(next(container.decode(video))))
+            is_lit |= _is_lit(colour)
+    if not is_lit:
+        with suppress(av.FFmpegError):
+            container.seek(start)
+            later = map(_rgb, islice(container.decode(video), 0, DARK_FRAMES, 4))
+            yield from islice(filter(_is_lit, later), COLOUR_SAMPLES)
+
+
+def _is_lit(colour: Array) -> bool:
+    return bool(colour[::7, ::7].max(axis=2).mean() > DARK * np.iinfo(colour.dtype).max)
 
 
 def _stream(path: Path, demuxer: str, in_colour: bool, turns: int) -> Stream:
@@ -160,4 +162,4 @@ def _luma(frame: av.VideoFrame) -> Array:
 def _full_range(bits: int) -> Array:
     """The table that stretches video levels (16 to 235, at 8 bits) over all of `bits`."""
     levels = (np.arange(2**bits) / 2 ** (bits - 8) - 16) / 219
-    return np.rint(levels.clip(0, 1) * (2**bits - 1)).astype(np.uint8 if bits <= 8 else np.uint16)
+    return np.asarray(np.rint(levels.clip(0, 1) * (2**bits - 1)), "u1" if bits <= 8 else "u2")
