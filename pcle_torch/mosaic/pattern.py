@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -23,15 +24,15 @@ class FixedPattern:
         self._places: deque[Tensor] = deque(maxlen=PLACES)
         self._estimate: Tensor | float = 0.0
 
-    def learn(self, bands: Tensor) -> None:
-        """Consider (B,h,w) frames."""
+    def learn(self, bands: Tensor, noise: Sequence[float]) -> None:
+        """Consider (B,h,w) frames, given the share of each one's power that is noise."""
         known = len(self._places)
         frames = torch.stack([*self._places, *bands])
         units = F.normalize((frames - self._estimate)[:, ::2, ::2].flatten(1))
         likeness = (units @ units.T).tolist()
         kept = list(range(known))
         for new in range(known, len(frames)):
-            if all(likeness[new][old] < 0.75 for old in kept):
+            if all(likeness[new][old] < 0.75 * (1 - noise[new - known]) for old in kept):
                 kept.append(new)
                 self._places.append(frames[new].clone())
         count = len(self._places)

@@ -14,6 +14,7 @@ from pcle_torch.mosaic.registration import centred_axes
 
 CELLS = 144  # across a reduced frame, roughly
 FINE, COARSE = 1.0, 5.0  # the Gaussians of the band-pass, in cells
+PEDESTAL = 4.0  # times the mean: the logarithm then tames only highlights, and lifts no dark noise
 
 
 def cell_size(shape: tuple[int, ...]) -> int:
@@ -44,6 +45,8 @@ class Probe:
         self.cell = cell_size(mask.shape)
         self.inside = reduce(mask.float()) > 0.9999
         self.diameter = max(1.0, float(self.inside.sum()) * 4 / np.pi) ** 0.5  # in cells
+        # The correlation that unrelated tissue does not reach, which is higher in a small field.
+        self.chance = min(0.6, max(0.42, 52 / self.diameter))
         self.weight = ((_depth(self.inside) - 1) / 4).clamp(0, 1)
         fine = max(FINE, 1.5 / self.cell)
         self._blurs = []
@@ -58,9 +61,9 @@ class Probe:
         return cells.flatten(1) @ self.weight.flatten() / self.weight.sum().clamp_min(1e-6)
 
     def logarithm(self, cells: Tensor) -> Tensor:
-        """Turn gain, shading and the fibres' transmission from factors into terms."""
+        """Compress (B,h,w) cells, so that neither gain nor a few bright spots rule a match."""
         level = self.mean(cells).clamp_min(1e-3)[:, None, None]
-        return (cells / level + 0.5).log() * self.inside
+        return (cells / (level * PEDESTAL)).log1p() * (PEDESTAL + 1) * self.inside
 
     def band(self, logarithms: Tensor) -> Tensor:
         """Band-pass (B,h,w), taking nothing from outside the field of view."""

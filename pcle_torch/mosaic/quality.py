@@ -14,7 +14,7 @@ from pcle_torch.mosaic.probe import Probe
 NEIGHBOURS = 7  # on each side, against which sharpness is judged
 DARK = 0.15  # of the usual brightness and contrast
 SMEARED = 0.35  # of the neighbours' sharpness
-NOISE = 2.0  # the most structure that noise alone shows
+NOISE = 3.0  # the most structure that noise alone shows
 
 
 class Quality(NamedTuple):

@@ -74,12 +74,12 @@ def centred_axes(shape: tuple[int, ...], like: Tensor) -> tuple[Tensor, Tensor]:
 
 def pose_grid(poses: Tensor, x: Tensor, y: Tensor, shape: tuple[int, ...]) -> Tensor:
     """The (B,H,W,2) sampling grid, into an image of `shape`, of points moved by (B,3) poses."""
-    across, down, angle = poses[:, :, None, None].unbind(1)
+    across, down, angle = poses[:, :, None].unbind(1)
     cos, sin = angle.cos(), angle.sin()
     u, v = 2 / shape[1], 2 / shape[0]
-    return torch.stack(
-        [(cos * x + across) * u - sin * u * y, (sin * x + down) * v + cos * v * y], -1
-    )
+    first = torch.stack([(cos * x + across) * u, (sin * x + down) * v], -1).flatten(1)
+    slope = torch.cat([-sin * u, cos * v], 1).repeat(1, len(x))
+    return torch.addcmul(first[:, None], y, slope[:, None]).unflatten(2, (-1, 2))
 
 
 def sample(images: Tensor, grid: Tensor) -> Tensor:

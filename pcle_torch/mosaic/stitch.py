@@ -20,7 +20,6 @@ __all__ = ["Stitched", "Stitcher"]
 BATCH = 16
 LOOK_AHEAD = 32  # frames seen, and learnt from, before one is placed
 SMALLEST = 32  # pixels
-REGISTERED = 0.5  # the correlation below which registration has failed
 KEY_REACH = 0.3  # of the field's diameter
 
 
@@ -115,7 +114,7 @@ class Stitcher:
         bands = probe.band(probe.logarithm(cells))
         qualities = measure(probe, cells, bands, self._pattern.remove(bands))
         if usable := [i for i, quality in enumerate(qualities) if shows_tissue(quality)]:
-            self._pattern.learn(bands[usable])
+            self._pattern.learn(bands[usable], [1 / qualities[i].structure for i in usable])
         own = [band.clone() for band in bands]
         self._waiting.extend(map(Shot, numbers, frames, own, qualities))
 
@@ -124,7 +123,7 @@ class Stitcher:
         bands = self._pattern.remove(torch.stack([shot.band for shot in shots]))
         for step in register(bands[:-1], bands[1:], probe.weight):
             shot = self._waiting.popleft()
-            moved = step.score > REGISTERED and abs(step.pose.shift) > 1
+            moved = step.score > probe.chance and abs(step.pose.shift) > 1
             fault = self._judge.fault(shot.quality, [s.quality for s in self._waiting], moved)
             if fault is None:
                 self._place(probe, shot, step)
@@ -138,13 +137,13 @@ class Stitcher:
             self._begin(probe, shot)
             return
         match = step
-        if stretch.last is not self._previous or step.score < REGISTERED + 0.1:
+        if stretch.last is not self._previous or step.score < probe.chance + 0.1:
             bands = (self._pattern.remove(s.band) for s in (stretch.last, shot))
             match = search(next(bands), next(bands), probe.weight)
             if stretch.last is self._previous and step.score > match.score - 0.05:
                 match = step
         # Many more poses are tried across a gap or a turn, so chance scores higher there.
-        if match.score > REGISTERED + (0 if match is step else 0.05):
+        if match.score > probe.chance + (0 if match is step else 0.05):
             if self._stray is not None:
                 self.left_out["smeared"] += 1
                 self._stray = None
@@ -179,7 +178,7 @@ class Stitcher:
         chained = key.pose.inverse().after(pose)
         fixed, moving = self._pattern.remove(key.band), self._pattern.remove(shot.band)
         match = polish(fixed, moving, probe.weight, chained)
-        if match.score < REGISTERED:
+        if match.score < probe.chance:
             return pose, False
         turn = abs(match.pose.angle - chained.angle) * probe.diameter / 2
         agrees = abs(match.pose.shift - chained.shift) + turn < 1

@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from pcle_torch.data.recordings import distinct, open_clip
+from pcle_torch.mosaic.field import tissue_mask
+from pcle_torch.mosaic.image import cut_out
+from pcle_torch.mosaic.pattern import remove_fibres
+from tests.mosaic.videos import errors, film, pair_correlations, stitch, wander
+
+pytestmark = pytest.mark.acceptance
+
+
+def grey(path):
+    return np.array(Image.open(path).convert("L"))
+
+
+def test_successive_frames_of_the_colon_video_agree(real_data):
+    clip = open_clip(real_data / "pcle" / "colon.mpeg")
+    frames = np.stack([np.asarray(frame.pixels) for frame in distinct(clip.frames())])
+    mosaics, stitcher = stitch(frames)
+    scores = pair_correlations(frames, stitcher.field.numpy(), mosaics)
+    print(f"median correlation {np.median(scores):.3f}; {(scores == -1).sum()} pairs not placed")
+    assert len(scores) == 129
+    assert np.median(scores) >= 0.75
+    assert max(len(m.frames) for m in mosaics) > 60
+    assert sum(stitcher.left_out.values()) < 6
+
+
+@pytest.mark.parametrize("images", ["glas/test*.jpg", "pcle/stills/*.jpg"])
+def test_videos_cut_from_real_images_follow_their_paths(real_data, images):
+    files, found = sorted(real_data.glob(images)), []
+    for file in files[:: len(files) // 13]:
+        image = 0.7 * grey(file) / 255
+        height, width = image.shape
+        size = min(256, height // 2)
+        reach = complex((width - size) / 2 - 25, (height - size) / 4)
+        path, angles = wander(complex(width, height) / 2, reach, 72)
+        (mosaic,), _ = stitch(film(image, path, angles, size))
+        found.append(errors(mosaic, path))
+    steps, drifts = np.transpose(found)
+    print(f"step errors {steps.round(2)} px; drifts {(100 * drifts).round(2)} %")
+    assert steps.max() < 0.5
+    assert drifts.max() < 0.01
+
+
+def test_stills_with_no_honeycomb_are_left_alone(real_data):
+    for file in sorted(real_data.glob("pcle/stills/*.jpg")):
+        image = torch.from_numpy(grey(file))
+        mosaic = cut_out(image, tissue_mask(image))
+        assert remove_fibres(mosaic) is mosaic
