@@ -38,11 +38,20 @@ class FixedPattern:
         count = len(self._places)
         if len(kept) == known or count < 4:
             return
-        # Wiener's gain: the mean of n places holds the pattern and 1/n of the tissue's power.
         places = frames[kept[-count:]]
         mean = places.mean(0)
+        # The pattern shows best where the tissue is plain, so weigh by the inverse local variance.
+        for _ in range(2):
+            spread = F.avg_pool2d((places - mean)[None, :, ::2, ::2].square(), 2, ceil_mode=True)
+            spread = F.avg_pool2d(spread, 3, 1, 1)
+            trust = 1 / (spread + 0.1 * spread.mean(1, keepdim=True) + 1e-12)
+            trust = F.interpolate(trust / trust.sum(1, keepdim=True), mean.shape, mode="bilinear")[
+                0
+            ]
+            mean = (trust * places).sum(0)
+        # Wiener's gain: the mean holds the pattern and what the tissue has left in it.
         power = mean.square().mean().clamp_min(1e-12)
-        tissue = (places - mean).square().mean() / (count - 1)
+        tissue = (trust * (places - mean)).square().mean() * count**2 / (count - 1)
         self._estimate = mean * (1 - tissue / power).clamp_min(0)
 
     def remove(self, bands: Tensor) -> Tensor:

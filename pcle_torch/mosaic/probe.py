@@ -14,7 +14,7 @@ from pcle_torch.mosaic.registration import centred_axes
 
 CELLS = 144  # across a reduced frame, roughly
 FINE, COARSE = 1.0, 5.0  # the Gaussians of the band-pass, in cells
-PEDESTAL = 4.0  # times the mean: the logarithm then tames only highlights, and lifts no dark noise
+PEDESTAL = 0.7  # of the mean, added before the logarithm so that dark noise does not dominate
 
 
 def cell_size(shape: tuple[int, ...]) -> int:
@@ -61,7 +61,7 @@ class Probe:
         return cells.flatten(1) @ self.weight.flatten() / self.weight.sum().clamp_min(1e-6)
 
     def logarithm(self, cells: Tensor) -> Tensor:
-        """Compress (B,h,w) cells, so that neither gain nor a few bright spots rule a match."""
+        """Turn gain, shading and the fibres' transmission in (B,h,w) from factors into terms."""
         level = self.mean(cells).clamp_min(1e-3)[:, None, None]
         return (cells / (level * PEDESTAL)).log1p() * (PEDESTAL + 1) * self.inside
 

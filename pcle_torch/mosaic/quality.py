@@ -78,15 +78,17 @@ class Judge:
         self._usable: deque[Quality] = deque(maxlen=32)
         self._recent: deque[Quality] = deque(maxlen=NEIGHBOURS)
 
-    def fault(self, quality: Quality, coming: Sequence[Quality], moved: bool) -> str | None:
-        """Why to leave a frame out. `moved`: it matches the one before at another place."""
+    def fault(
+        self, quality: Quality, coming: Sequence[Quality], travel: float | None
+    ) -> str | None:
+        """Why to leave a frame out. `travel`: cells from the frame before, if the two match."""
         if quality.saturated:
             return "saturated"
         if is_empty(quality):
             return "blank"
         ahead = [other for other in coming if shows_tissue(other)]
         dark = is_dark(quality, self._usable) or is_dark(quality, ahead)
-        if not moved and (dark or quality.structure <= NOISE):
+        if (dark or quality.structure <= NOISE) if travel is None else (dark and travel < 1):
             return "blank"
         sides = [side for side in (self._recent, ahead[:NEIGHBOURS]) if side]
         usual = min((median_high(other.sharpness for other in side) for side in sides), default=0)

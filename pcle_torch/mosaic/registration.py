@@ -55,11 +55,11 @@ def find_translations(
 
     def at(down: int, across: int) -> Tensor:
         where = (row + down) % height * width + (column + across) % width
-        return flat.gather(1, where[:, None])[:, 0]
+        return torch.gather(flat, 1, where[:, None])[:, 0]
 
     def vertex(whole: Tensor, side: int, before: Tensor, after: Tensor) -> Tensor:
         part = (after - before) / (2 * (2 * peak - before - after)).clamp_min(TINY)
-        return (whole + side // 2) % side - side // 2 + part
+        return torch.remainder(whole + side // 2, side) - side // 2 + part
 
     x, y = vertex(column, width, at(0, -1), at(0, 1)), vertex(row, height, at(-1, 0), at(1, 0))
     norms = [torch.linalg.vector_norm(images, dim=(1, 2)) for images in (fixed, moving)]
@@ -79,7 +79,7 @@ def pose_grid(poses: Tensor, x: Tensor, y: Tensor, shape: tuple[int, ...]) -> Te
     u, v = 2 / shape[1], 2 / shape[0]
     first = torch.stack([(cos * x + across) * u, (sin * x + down) * v], -1).flatten(1)
     slope = torch.cat([-sin * u, cos * v], 1).repeat(1, len(x))
-    return torch.addcmul(first[:, None], y, slope[:, None]).unflatten(2, (-1, 2))
+    return torch.unflatten(torch.addcmul(first[:, None], y, slope[:, None]), 2, (-1, 2))
 
 
 def sample(images: Tensor, grid: Tensor) -> Tensor:

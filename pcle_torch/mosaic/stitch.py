@@ -10,7 +10,7 @@ from pcle_torch.mosaic.image import Mosaic
 from pcle_torch.mosaic.memory import Key, Memory
 from pcle_torch.mosaic.pattern import FixedPattern
 from pcle_torch.mosaic.probe import Probe, ProbeFinder
-from pcle_torch.mosaic.quality import Judge, clipped, is_dark, measure, shows_tissue
+from pcle_torch.mosaic.quality import Judge, clipped, measure, shows_tissue
 from pcle_torch.mosaic.registration import Match, Pose, polish, register, search
 from pcle_torch.mosaic.settings import MosaicSettings
 from pcle_torch.mosaic.stretch import Shot, Stitched, Stretch
@@ -123,8 +123,9 @@ class Stitcher:
         bands = self._pattern.remove(torch.stack([shot.band for shot in shots]))
         for step in register(bands[:-1], bands[1:], probe.weight):
             shot = self._waiting.popleft()
-            moved = step.score > probe.chance and abs(step.pose.shift) > 1
-            fault = self._judge.fault(shot.quality, [s.quality for s in self._waiting], moved)
+            matched = self._previous is not None and step.score > probe.chance
+            travel = abs(step.pose.shift) if matched else None
+            fault = self._judge.fault(shot.quality, [s.quality for s in self._waiting], travel)
             if fault is None:
                 self._place(probe, shot, step)
             else:
@@ -187,8 +188,7 @@ class Stitcher:
     def _begin(self, probe: Probe, shot: Shot, pose: Pose | None = None) -> None:
         """Start a mosaic. `pose` is that of the frame in the last one, if it is known."""
         earlier = self._stretch
-        if earlier is not None and pose is None and is_dark(earlier.brightest, [shot.quality]):
-            # The probe had not yet touched the tissue, which only brighter frames could tell.
+        if earlier is not None and pose is None and earlier.is_before_contact(shot.quality):
             self.left_out["blank"] += len(earlier.frames)
             self._memory.forget(earlier.region)
             self._stretch = None

@@ -9,7 +9,7 @@ from pcle_torch.mosaic.canvas import Canvas, centre_of, footprint, to_pixels
 from pcle_torch.mosaic.image import Mosaic, cut_out
 from pcle_torch.mosaic.memory import Region
 from pcle_torch.mosaic.probe import Probe
-from pcle_torch.mosaic.quality import Quality
+from pcle_torch.mosaic.quality import Quality, is_dark
 from pcle_torch.mosaic.registration import Pose
 
 STRIDE = 0.15  # of the field's diameter: a frame nearer than this to a painted one adds little
@@ -47,7 +47,7 @@ class Stretch:
     def __init__(self, probe: Probe, shot: Shot) -> None:
         self.region = Region()
         self.last, self.pose = shot, Pose()
-        self.brightest = shot.quality
+        self._brightest = shot.quality
         self.frames, self._poses = [shot.number], [self.pose]
         self._box = footprint(probe, self.pose)
         self.canvas = Canvas(self._box, shot.pixels.device, shot.pixels.dtype)
@@ -56,8 +56,12 @@ class Stretch:
         self._furthest: tuple[float, Shot, Pose] | None = None
         self._candidates, self._every = [shot.pixels], 1
 
+    def is_before_contact(self, later: Quality) -> bool:
+        """Whether this is one place, and so dark beside a later frame that it holds no tissue."""
+        return len(self._painted) == 1 and is_dark(self._brightest, [later])
+
     def fits(self, probe: Probe, pose: Pose, limit: int) -> bool:
-        """Whether a frame stays within the limit, which always leaves some room beyond one frame."""
+        """Whether a frame stays within the limit, which is at least 1.1 fields of view."""
         least = int(1.1 * footprint(probe, Pose()).side)
         return self._box.union(footprint(probe, pose)).side <= max(limit, least)
 
@@ -67,7 +71,7 @@ class Stretch:
             if len(self._candidates) > CANDIDATES:
                 self._candidates, self._every = self._candidates[::2], 2 * self._every
         self.last, self.pose = shot, pose
-        self.brightest = max(self.brightest, shot.quality)
+        self._brightest = max(self._brightest, shot.quality)
         self.frames.append(shot.number)
         self._poses.append(pose)
         self._box = self._box.union(footprint(probe, pose))

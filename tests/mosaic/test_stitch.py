@@ -195,3 +195,8 @@ def test_unfit_frames_are_refused(shape, dtype, words):
     stitcher.push(torch.zeros(96, 96, dtype=torch.uint8))
     with pytest.raises(InputError, match=f"Frame 2.*{words}"):
         stitcher.push(torch.zeros(shape, dtype=dtype))
+
+
+def test_a_dim_stretch_survives_a_bright_one():
+    frames = np.concatenate([film(TISSUE, LINE, top=30), film(OTHER, LINE[:10])])
+    assert [len(m.frames) for m in stitch(frames)[0]] == [40, 10]
