@@ -59,7 +59,7 @@ def find_translations(
 
     def vertex(whole: Tensor, side: int, before: Tensor, after: Tensor) -> Tensor:
         part = (after - before) / (2 * (2 * peak - before - after)).clamp_min(TINY)
-        return torch.remainder(whole + side // 2, side) - side // 2 + part
+        return torch.add(torch.remainder(whole + side // 2, side) - side // 2, part)
 
     x, y = vertex(column, width, at(0, -1), at(0, 1)), vertex(row, height, at(-1, 0), at(1, 0))
     norms = [torch.linalg.vector_norm(images, dim=(1, 2)) for images in (fixed, moving)]
