@@ -30,9 +30,7 @@ def cohort_faults(cohort: Cohort) -> Iterator[str]:
     for name in cohort.concepts:
         values = {case.concepts[name] for case in cohort.cases if name in case.concepts}
         if len(values) < 2:
-            state = (
-                "never filled in" if not values else f"always {'pre' if any(values) else 'ab'}sent"
-            )
+            state = "always present" if any(values) else "never present"
             yield (
                 f"{cohort.table}: concept:{name} is {state}, so it cannot be learned. "
                 "Add cases with the other value, or delete the column."
