@@ -55,6 +55,8 @@ class Reading:
             )
 
     def _still(self) -> Stitched:
+        if self.recording.start or self.recording.end is not None:
+            self.warnings.append("It is a still image, so its start and end were ignored.")
         still = read_image(self.path)
         self.pixel_size_um, self.numbers = still.pixel_size_um, [0]
         height, width = still.pixels.shape
@@ -80,7 +82,7 @@ class Reading:
             yield from stitcher.push(frame.pixels)
         yield from stitcher.finish()
         self.pixel_size_um, self.left_out = clip.pixel_size_um, dict(stitcher.left_out)
-        self.warnings += clip.warnings
+        self.warnings += [text[:1].upper() + text[1:].rstrip(".") + "." for text in clip.warnings]
 
 
 def _is_blank(mosaic: Mosaic) -> bool:
