@@ -1,0 +1,118 @@
+"""The baselines' views, and the steps for descriptors that are averaged instead of counted."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+import torch
+from torch import Tensor
+
+from pcle_torch.atlas.graph import Run, State, Step, Training
+from pcle_torch.atlas.views import VERSION, TooSmallError, View
+from pcle_torch.data.files import fingerprint
+from pcle_torch.features import haralick, hh_sift, texton
+from pcle_torch.features.tiling import describe
+from pcle_torch.mosaic.image import Mosaic
+from pcle_torch.progress import track
+from pcle_torch.settings import Settings
+
+_CONSTANT = 1e-6  # a deviation below this share of a column's mean is a rounding error
+
+
+def texton_view(settings: Settings) -> View:
+    step = settings.texton.step
+    return View(
+        "texton",
+        fingerprint("texton", step),
+        texton.RADIUS,
+        lambda: texton.Textons(step),
+        f"the tissue is smaller than the texton filters, a disc {2 * texton.RADIUS + 1} px across. "
+        "Leave it out, or choose another method.",
+    )
+
+
+def hh_sift_view(settings: Settings) -> View:
+    return View(
+        "hh_sift",
+        fingerprint("hh_sift"),
+        hh_sift.REACH * hh_sift.SCALES[1],
+        hh_sift.HarrisHessianSIFT,
+        "there is no Harris or Hessian point: the tissue is flat, or less than "
+        f"{hh_sift.HarrisHessianSIFT.size} px across. Leave it out, or choose another method.",
+    )
+
+
+def haralick_view(settings: Settings) -> View:
+    return View(
+        "haralick",
+        fingerprint("haralick"),
+        haralick.WINDOW // 2,
+        haralick.Haralick,
+        f"the tissue does not fill half of a Haralick window, a square {haralick.WINDOW} px "
+        "across. Leave it out, or choose another method.",
+    )
+
+
+class Pooled(Step):
+    """Each case's mean descriptor, (n,D). A mosaic's own mean counts by its area of tissue.
+
+    Nothing is fitted, so a case is described once and then read from the cache.
+    """
+
+    def __init__(self, view: View) -> None:
+        self.view = view
+        self.name = f"pooled.{view.name}"
+
+    def views(self) -> list[View]:
+        return [self.view]
+
+    def transform(self, state: State, run: Run) -> Tensor:
+        corpus, rows = run.corpus, range(len(run.corpus))
+        keys = [fingerprint("pooled", VERSION, corpus.key(row), self.view.key) for row in rows]
+        means = {row: got["mean"] for row in rows if (got := corpus.cache.tensors(keys[row]))}
+        if missing := [row for row in rows if row not in means]:
+            title = f"Describing ({self.view.name})"
+            for row, mean in track(self._means(run, missing), title, len(missing)):
+                corpus.cache.put_tensors(keys[row], {"mean": mean})
+                means[row] = mean
+        if empty := [row for row in rows if row not in means]:
+            raise TooSmallError([(r, f"{corpus.name(r)}: {self.view.too_small}") for r in empty])
+        return torch.stack([means[row] for row in rows]).to(run.device)
+
+    def _means(self, run: Run, rows: list[int]) -> Iterator[tuple[int, Tensor]]:
+        """Those of `rows` that yield a descriptor, each with its mean (D,) on the CPU."""
+        owners: list[int] = []
+        areas: list[int] = []
+
+        def mosaics() -> Iterator[Mosaic]:
+            for row in rows:
+                for mosaic in run.corpus.mosaics(row):
+                    owners.append(row)
+                    areas.append(int(mosaic.mask.count_nonzero()))
+                    yield mosaic
+
+        chunks = describe(run.store.module(self.view), mosaics(), run.device)
+        for row, of_case in groupby(chunks, lambda chunk: owners[chunk.index]):
+            weighted, area = [], 0
+            for index, of_mosaic in groupby(of_case, lambda chunk: chunk.index):
+                parts = [(c.descriptors.cpu().double().sum(0), len(c.positions)) for c in of_mosaic]
+                sums, counts = zip(*parts, strict=True)
+                weighted.append(torch.stack(sums).sum(0) * (areas[index] / sum(counts)))
+                area += areas[index]
+            yield row, (torch.stack(weighted).sum(0) / area).float()
+
+
+class Standardised(Step):
+    """A step's columns, with mean 0 and variance 1 over the training cases; 0 if constant there."""
+
+    def __init__(self, step: Step) -> None:
+        self.inputs = (step,)
+        self.name = f"standardised({step.name})"
+
+    def fit(self, training: Training) -> State:
+        values = training.output(self.inputs[0])
+        deviation, mean = torch.std_mean(values, dim=0, correction=0)
+        varies = deviation > _CONSTANT * mean.abs()
+        return {"mean": mean, "scale": torch.where(varies, 1 / deviation, 0)}
+
+    def transform(self, state: State, run: Run) -> Tensor:
+        return (run.output(self.inputs[0]) - state["mean"]) * state["scale"]
