@@ -1,0 +1,174 @@
+"""The steps that learn a distance, from ratings or from labels."""
+
+import logging
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import cast
+
+import torch
+from torch import Tensor
+
+from pcle_torch.atlas.graph import Lexicon, Run, State, Step, Training
+from pcle_torch.atlas.steps import Words, count_words, side_by_side
+from pcle_torch.atlas.views import View
+from pcle_torch.data.files import fingerprint
+from pcle_torch.models.metric import LearnedWords, LinearMap, MovingWords, WeightedWords, reweighted
+from pcle_torch.models.metric_batches import DescriptorFeed, FeatureFeed, Feed
+from pcle_torch.models.metric_selection import OUTCOMES, Choice, Learner, M, Outcome, grid, obstacle
+from pcle_torch.models.pairs import Judgements
+
+__all__ = ["OUTCOMES", "EndToEnd", "LinearMetric", "WordWeights", "judgements", "learner", "record"]
+
+log = logging.getLogger(__name__)
+
+VERSION = 1
+"""Part of a checkpoint's key. Raise it with any change to how a distance is learned."""
+HELD_MB = 256
+"""The most descriptors that an end-to-end fit keeps in memory."""
+
+
+class WordWeights(Step):
+    """The paper's positive word weights. The output is like that of `Joined`."""
+
+    def __init__(self, words: Sequence[Words]) -> None:
+        self.inputs = tuple(words)
+        self.sizes = [part.count for part in words]
+        self.name = f"weights({','.join(part.name for part in words)})"
+
+    def fit(self, training: Training) -> State:
+        settings = training.settings.metric
+        histograms = torch.cat([training.output(part) for part in self.inputs], 1)
+        feed = FeatureFeed(histograms, settings.pairs)
+        metric, choice = learner(
+            training, self.name, lambda n: WeightedWords(self.sizes, n), feed, settings.steps
+        ).learn(judgements(training))
+        return {"weights": metric.theta[0].exp(), **record(self, choice)}
+
+    def lexicons(self, run: Run) -> list[Lexicon]:
+        weights = run.state(self)["weights"].to(run.device).split(self.sizes)
+        plain = [part.lexicons(run)[0] for part in self.inputs]
+        return side_by_side([x._replace(weights=w) for x, w in zip(plain, weights, strict=True)])
+
+    def transform(self, state: State, run: Run) -> Tensor:
+        histograms = torch.cat([run.output(part) for part in self.inputs], 1)
+        if state["outcome"] != Outcome.LEARNED:
+            return histograms / len(self.inputs)
+        return reweighted(histograms, state["weights"].to(run.device), self.sizes)
+
+
+class EndToEnd(Step):
+    """Word weights, temperatures and centres, learned together from the shared words onwards."""
+
+    def __init__(self, words: Sequence[Words]) -> None:
+        self.words = tuple(words)
+        self.name = f"end_to_end({','.join(part.name for part in words)})"
+
+    def views(self) -> list[View]:
+        return [part.view for part in self.words]
+
+    def fit(self, training: Training) -> State:
+        settings, views = training.settings.metric, self.views()
+        shared = [training.state(part) for part in self.words]
+        start = [(state["centres"], state["temperature"]) for state in shared]
+        feed = DescriptorFeed(
+            lambda view, row: training.sample(views[view], row),
+            len(views),
+            cases=settings.cases,
+            descriptors=settings.descriptors,
+            room=min(HELD_MB, training.settings.memory_mb) * 2**20,
+            device=training.device,
+        )
+        judged, candidates = judgements(training), grid(settings)
+        steps = settings.end_to_end_steps
+        if settings.select and len(candidates) > 1 and obstacle(judged) is None:
+            # γ and λ are tried on the weights alone, at a small part of the cost.
+            plain = LearnedWords(start).requires_grad_(False)
+            chunks = feed.chunks(torch.arange(len(training.cohort)))
+            fixed = FeatureFeed(torch.cat([plain.embed(x)[:, 0] for x in chunks]), settings.pairs)
+            trial = learner(
+                training,
+                f"trial({self.name})",
+                lambda n: WeightedWords(plain.sizes, n),
+                fixed,
+                steps,
+            )
+            candidates = [trial.choose(judged).candidate]
+        metric, choice = learner(
+            training, self.name, lambda _: LearnedWords(start), feed, steps
+        ).learn(judged, candidates)
+        state = record(self, choice)
+        for i, theta in enumerate(metric.theta[0].split(metric.sizes)):
+            words = cast(MovingWords, metric.views[i]).words()
+            state[f"centres{i}"], state[f"temperature{i}"] = words
+            state[f"weights{i}"] = theta.exp()
+        return state
+
+    def lexicons(self, run: Run) -> list[Lexicon]:
+        state, lexicons = run.state(self), []
+        for i, part in enumerate(self.words):
+            vocabulary = part.vocabulary(run.settings)
+            vocabulary.load_state({key: state[f"{key}{i}"] for key in ("centres", "temperature")})
+            vocabulary.soft |= int(state["outcome"]) == Outcome.LEARNED
+            lexicons.append(Lexicon(part.view, vocabulary, state[f"weights{i}"].to(run.device)))
+        return side_by_side(lexicons)
+
+    def transform(self, state: State, run: Run) -> Tensor:
+        return torch.cat([count_words(lexicon, run) for lexicon in self.lexicons(run)], 1)
+
+
+class LinearMetric(Step):
+    """A step's output times a full matrix, for the Euclidean distance."""
+
+    def __init__(self, features: Step) -> None:
+        self.inputs = (features,)
+        self.name = f"linear({features.name})"
+
+    def fit(self, training: Training) -> State:
+        settings, features = training.settings.metric, training.output(self.inputs[0])
+        feed, size = FeatureFeed(features, settings.pairs), features.shape[1]
+        metric, choice = learner(
+            training, self.name, lambda n: LinearMap(size, n), feed, settings.steps
+        ).learn(judgements(training))
+        matrix = torch.eye(size, device=training.device) + metric.theta[0]
+        return {"matrix": matrix, **record(self, choice)}
+
+    def transform(self, state: State, run: Run) -> Tensor:
+        features = run.output(self.inputs[0])
+        return features @ state["matrix"].to(features).T
+
+
+def judgements(training: Training) -> Judgements:
+    """The training pairs that `metric.target` asks for."""
+    target, patients = training.settings.metric.target, training.patients.cpu().numpy()
+    if target == "labels" or (target == "auto" and not len(training.cohort.ratings)):
+        labels = training.labels.cpu().numpy()
+        return Judgements.from_labels(labels, patients, training.settings.seed)
+    ratings = training.cohort.ratings
+    return Judgements.from_ratings(ratings.a, ratings.b, ratings.score, patients)
+
+
+def learner(
+    training: Training, name: str, build: Callable[[int], M], feed: Feed, steps: int
+) -> Learner[M]:
+    """A learner whose logs and checkpoints go under the output folder, if there is one."""
+    settings, folder = training.settings, None
+    if settings.output:
+        key = fingerprint(VERSION, training.identity(), name)[:16]
+        folder = Path(settings.output, "metric", f"{re.split(r'[^a-z_]', name)[0]}-{key}")
+    return Learner(build, feed, settings.metric, steps, settings.seed, folder)
+
+
+def record(step: Step, choice: Choice) -> State:
+    """Log what was chosen, and give it as part of a state. `outcome` is a place in `OUTCOMES`."""
+    gamma, penalty = choice.candidate
+    detail = f" (γ {gamma:g}, λ {penalty:g}, {choice.steps} steps)" if choice.steps else ""
+    expected = choice.outcome in (Outcome.LEARNED, Outcome.NO_GAIN)
+    level = logging.INFO if expected else logging.WARNING
+    log.log(level, "%s: %s%s", step.name, OUTCOMES[choice.outcome], detail)
+    return {
+        "outcome": torch.tensor(int(choice.outcome)),
+        "steps": torch.tensor(choice.steps),
+        "gamma": torch.tensor(float(gamma)),
+        "penalty": torch.tensor(float(penalty)),
+    }

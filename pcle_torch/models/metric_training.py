@@ -1,0 +1,182 @@
+"""Adam on the pair loss, under a Lightning Trainer. Importing this module imports Lightning."""
+
+import logging
+import pickle
+import signal
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import torch
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+from torch import Tensor, nn
+
+from pcle_torch.models.metric import Metric
+from pcle_torch.models.metric_batches import Feed
+from pcle_torch.models.pair_loss import loss_weights, weighted_pair_loss
+from pcle_torch.models.pairs import Judgements
+
+log = logging.getLogger(__name__)
+
+CHECKPOINT = "latest"
+
+
+class PairTraining(LightningModule):
+    """Learns a metric's candidates, each with its (γ, λ), and keeps the parameters at each stop.
+
+    An epoch is one `training_step`, which makes all the updates up to the next stop: a turn of
+    Lightning's loop costs more than an update of word weights. An update's batch depends only on
+    the seed and the update's number.
+    """
+
+    gammas: Tensor
+    penalties: Tensor
+    history: Tensor
+    """(1 + stops, parameters) the flattened parameters at the start and at each stop."""
+
+    def __init__(
+        self,
+        metric: Metric,
+        feed: Feed,
+        judgements: Judgements,
+        *,
+        candidates: Sequence[tuple[float, float]],
+        threshold: float,
+        scale: float,
+        stops: Sequence[int],
+        rate: float,
+        seed: int,
+    ) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.metric, self.feed, self.judgements = metric, feed, judgements
+        self.threshold, self.scale, self.rate, self.seed = threshold, scale, rate, seed
+        self.stops = [0, *stops]
+        gammas, penalties = torch.tensor(candidates, dtype=metric.theta.dtype).unbind(1)
+        self.register_buffer("gammas", gammas, persistent=False)
+        self.register_buffer("penalties", penalties, persistent=False)
+        self.register_buffer("history", self._flat().repeat(len(self.stops), 1))
+        self._terminate = signal.getsignal(signal.SIGTERM)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.Adam(self.metric.parameters(), self.rate, fused=True)
+
+    def on_train_start(self) -> None:
+        # Lightning would put SIGTERM off, and then exit as if all were well.
+        _restore(signal.SIGTERM, self._terminate)
+
+    def training_step(self, *_: Any) -> None:
+        optimizer = cast(torch.optim.Optimizer, self.optimizers())
+        first, last = self.stops[self.current_epoch : self.current_epoch + 2]
+        constant, parameters = self.feed.is_constant(self.judgements), list(self.parameters())
+        for update in range(first, last):
+            if update == first or not constant:
+                rng = np.random.default_rng([self.seed, update])
+                inputs, pairs = self.feed.batch(self.judgements, rng)
+                both, other = loss_weights(pairs.votes, self.gammas)
+            distances = self.metric(inputs, pairs)
+            losses = weighted_pair_loss(distances, both, other, self.threshold, self.scale)
+            losses = torch.addcmul(losses, self.penalties, self.metric.penalty())
+            for parameter in parameters:
+                parameter.grad = None
+            self.manual_backward(losses.sum())
+            optimizer.step()
+        self.history[self.current_epoch + 1] = self._flat()
+        if self.logger is not None:
+            named = {f"loss_{i}": loss for i, loss in enumerate(losses.tolist())}
+            self.logger.log_metrics(named, step=last)
+            self.logger.save()
+
+    def _flat(self) -> Tensor:
+        return nn.utils.parameters_to_vector(self.metric.parameters()).detach()
+
+
+def train(module: PairTraining, folder: Path | None = None) -> Tensor:
+    """The module's `history`. With a folder, logs and checkpoints go there, and resume from it."""
+    device, interrupt = module.feed.device, signal.getsignal(signal.SIGINT)
+    checkpoint = None if folder is None else _readable(folder / f"{CHECKPOINT}.ckpt")
+    saving = ModelCheckpoint(
+        folder, CHECKPOINT, save_on_train_epoch_end=True, enable_version_counter=False
+    )
+    with _quiet(), torch.enable_grad():
+        trainer = Trainer(
+            accelerator=device.type,
+            devices=1 if device.type == "cpu" or device.index is None else [device.index],
+            max_epochs=len(module.stops) - 1,
+            logger=False if folder is None else CSVLogger(folder, name=None),
+            callbacks=[] if folder is None else [saving],
+            plugins=[LightningEnvironment(), _Checkpoints()],
+            enable_checkpointing=folder is not None,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+            num_sanity_val_steps=0,
+        )
+        try:
+            trainer.fit(module, train_dataloaders=[0], ckpt_path=checkpoint)
+        except SystemExit as error:  # Lightning's answer to Ctrl-C, which it then ignores
+            if not isinstance(error.__context__, KeyboardInterrupt):
+                raise
+            raise KeyboardInterrupt from None
+        finally:
+            _restore(signal.SIGINT, interrupt)
+    return module.history.to(device)
+
+
+class _Checkpoints(TorchCheckpointIO):
+    """Written whole or not at all, and read without running any code."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, *_: Any, **__: Any) -> None:
+        partial = Path(path).with_suffix(".partial")
+        partial.parent.mkdir(parents=True, exist_ok=True)
+        torch.save(checkpoint, partial)
+        partial.replace(path)
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        return dict(torch.load(path, map_location="cpu", weights_only=True))
+
+
+def _readable(checkpoint: Path) -> Path | None:
+    if not checkpoint.exists():
+        return None
+    try:
+        _Checkpoints().load_checkpoint(checkpoint)
+    except (OSError, EOFError, RuntimeError, LookupError, ValueError, pickle.UnpicklingError):
+        log.warning("%s cannot be read, so this fit starts again.", checkpoint)
+        return None
+    return checkpoint
+
+
+def _restore(number: int, handler: Any) -> None:
+    if handler is not None and threading.current_thread() is threading.main_thread():
+        signal.signal(number, handler)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Drop Lightning's banners and advice."""
+
+    def serious(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.ERROR
+
+    loggers = [
+        logging.getLogger(name)
+        for name in list(logging.root.manager.loggerDict)
+        if name.startswith("lightning")
+    ]
+    for logger in loggers:
+        logger.addFilter(serious)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="lightning")
+            yield
+    finally:
+        for logger in loggers:
+            logger.removeFilter(serious)

@@ -1,0 +1,105 @@
+"""The pair loss (Eq. 5–7 of André et al. 2012), and the distances of listed pairs.
+
+C candidates, each with its own parameters, γ and λ, are learned side by side.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag, softplus
+
+from pcle_torch.models.chi2 import FLOOR
+from pcle_torch.models.pairs import Pairs
+
+
+def pair_loss(
+    distances: Tensor, votes: Tensor, threshold: float, scale: float, gamma: Tensor
+) -> Tensor:
+    """[mean₊ softplus((d − β)/T) + γ·mean₋ softplus((β − d)/T)]/(1 + γ).
+
+    (P,C) distances, (P,3) votes as in `Pairs` and (C,) γ → (C,).
+    """
+    return weighted_pair_loss(distances, *loss_weights(votes, gamma), threshold, scale)
+
+
+def loss_weights(votes: Tensor, gamma: Tensor) -> tuple[Tensor, Tensor]:
+    """Each pair's weight in the loss, and the part of that from D₋: (P,3), (C,) → (P,C) twice."""
+    shares = votes[:, :2].to(gamma.dtype)
+    shares = shares / shares.sum(0).clamp_min(1)
+    other = shares[:, 1:] * (gamma / (1 + gamma))
+    return shares[:, :1] / (1 + gamma) + other, other
+
+
+def weighted_pair_loss(
+    distances: Tensor, both: Tensor, other: Tensor, threshold: float, scale: float
+) -> Tensor:
+    """`pair_loss` from its `loss_weights`, as softplus(−z) = softplus(z) − z."""
+    excess = (distances - threshold) / scale
+    return torch.addcmul(both * softplus(excess), other, excess, value=-1).sum(0)
+
+
+def calibrate(distances: Tensor, votes: Tensor, balanced: bool = True) -> tuple[float, float]:
+    """β and T from the initial (P,) distances. T is 0 if they are all the same.
+
+    β is the lowest midpoint of distinct distances that best parts D₊ from D₋, and T is the
+    standard deviation over judgements.
+    """
+    values, place = distances.detach().cpu().double().unique(return_inverse=True)
+    if len(values) < 2:
+        return 0.0, 0.0
+    counts = values.new_zeros(len(values), 2).index_add_(0, place, votes[:, :2].cpu().double())
+    similar, other = counts.cumsum(0).unbind(1)
+    # Whole numbers, so that ties are exact.
+    merit = similar * other[-1] - other * similar[-1] if balanced else similar - other
+    best = int(merit[:-1].argmax())
+    shares = counts.sum(1) / counts.sum()
+    spread = (shares @ (values - shares @ values).square()).sqrt()
+    return float(values[best : best + 2].mean()), float(spread)
+
+
+def chi2_of_pairs(signatures: Tensor, pairs: Pairs) -> Tensor:
+    """χ² between signatures that each sum to 1: (n,C,K) → (P,C)."""
+    distances: Tensor = _ListedPairs.apply(signatures, pairs)
+    return distances
+
+
+def euclidean_of_pairs(points: Tensor, pairs: Pairs) -> Tensor:
+    """(n,C,K) → (P,C). The gradient at distance 0 is 0."""
+    first, second = (points.index_select(0, end) for end in pairs.ends.unbind(1))
+    distances: Tensor = torch.linalg.vector_norm(first - second, dim=2)
+    return distances
+
+
+class _ListedPairs(torch.autograd.Function):
+    """χ² = 1 − 2 Σ h with h = 1/(1/p + 1/q), whose slope in p is −2h²/p².
+
+    Bags of rows gather and add in one pass, so a step makes one (P,C,K) array and not a dozen.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, signatures: Tensor, pairs: Pairs) -> Tensor:
+        inverse = signatures.clamp_min(FLOOR).reciprocal_()
+        shared = embedding_bag(pairs.ends, inverse.flatten(1), mode="sum").reciprocal_()
+        shared = shared.view(-1, *signatures.shape[1:])
+        distances = shared.sum(2).mul_(-2).add_(1)
+        ctx.save_for_backward(inverse, shared.square_())
+        ctx.pairs = pairs
+        return distances
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
+        (inverse, squares), pairs = ctx.saved_tensors, ctx.pairs
+        count = upstream.shape[1]
+        slopes = [
+            embedding_bag(
+                pairs.incident if count == 1 else pairs.incident * count + candidate,
+                squares.flatten(0, 1),
+                pairs.offsets,
+                mode="sum",
+                per_sample_weights=weights.index_select(0, pairs.incident),
+            )
+            for candidate, weights in enumerate(upstream.unbind(1))
+        ]
+        return torch.stack(slopes, 1).mul_(inverse.square()).mul_(-2), None
