@@ -25,6 +25,16 @@ def defined_mean(values: Floats) -> Floats:
     return ratio(np.nansum(values, -1), np.isfinite(values).sum(-1).astype(np.float64))
 
 
+def defined_median(values: Floats) -> Floats:
+    """The median along the first axis of the values that are defined."""
+    if not len(values):
+        return np.full(values.shape[1:], np.nan)
+    count = (~np.isnan(values)).sum(0, keepdims=True)
+    middle = np.concatenate([(count - 1).clip(0) // 2, count // 2])
+    median: Floats = np.take_along_axis(np.sort(values, 0), middle, 0).mean(0)
+    return median
+
+
 def weighted_mean(values: Floats, weights: Floats) -> Floats:
     """(B,) the mean of the defined `values` (n,)."""
     return ratio(weights @ np.nan_to_num(values), weights @ np.isfinite(values))
@@ -39,6 +49,25 @@ def auc(scores: Floats, positive: Bools, weights: Floats) -> Floats:
     negatives = np.add.reduceat(ordered * ~positive[order], starts, axis=1)
     wins = (positives * (negatives.cumsum(1) - negatives / 2)).sum(1)
     return ratio(wins, positives.sum(1) * negatives.sum(1))
+
+
+def roc_curve(scores: Floats, positive: Bools, rates: Floats) -> Floats:
+    """The best true positive rate at each of the false positive `rates`. Ties are diagonals."""
+    tie = np.unique(-scores, return_inverse=True)[1]
+    x, y = (
+        np.r_[0, np.bincount(tie, side).cumsum()] / side.sum() for side in (~positive, positive)
+    )
+    before = np.searchsorted(x, rates, "right") - 1
+    after = np.minimum(before + 1, len(x) - 1)
+    along = np.nan_to_num(ratio(rates - x[before], x[after] - x[before]))
+    curve: Floats = y[before] + along * (y[after] - y[before])
+    return curve
+
+
+def bhattacharyya(first: Floats, second: Floats) -> float:
+    """The distance between two histograms that sum to 1; infinite if they are disjoint."""
+    overlap = np.sqrt(first * second).sum()
+    return max(0.0, -float(np.log(overlap))) if overlap else np.inf
 
 
 def sensitivity_specificity(

@@ -1,19 +1,35 @@
 """A finished evaluation, and the files that it writes."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from pcle_torch.atlas import metric
 from pcle_torch.atlas.corpus import Corpus
 from pcle_torch.atlas.intake import ACCOUNT_HEADER, account
 from pcle_torch.data.cohort import Case, Cohort
 from pcle_torch.data.files import write_csv, write_json
+from pcle_torch.evaluation.comparison import compare_methods
+from pcle_torch.evaluation.concepts import ConceptResults, estimates
+from pcle_torch.evaluation.measures import Floats
+from pcle_torch.evaluation.ratings import RatingResults
 from pcle_torch.evaluation.scoring import Scores
 from pcle_torch.evaluation.splits import Fold
-from pcle_torch.evaluation.summary import CLASSIFIERS, Figure, Truth, class_figures, confusion
+from pcle_torch.evaluation.summary import (
+    CLASSIFIERS,
+    Figure,
+    Resampling,
+    Truth,
+    class_figures,
+    confusion,
+    held_out_rows,
+)
 from pcle_torch.mosaic.image import Mosaic
 from pcle_torch.settings import Settings
 
@@ -47,8 +63,17 @@ class Evaluation:
         """By method and measure."""
         return {
             method: class_figures(self.folds, scores, self.truth, self.settings)
+            | self._ratings.figures[method]
+            | self._concepts.figures[method]
             for method, scores in self.scores.items()
         }
+
+    def held_out_concepts(self, method: str) -> Floats | None:
+        """(n,C) the first repeat's estimates, 0 to 1 over the training range and not clipped.
+
+        NaN for cases never held out and concepts not learned; None if no concepts were estimated.
+        """
+        return self._concepts.held_out(method)
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
@@ -69,8 +94,13 @@ class Evaluation:
             "intervals": table("interval"),
             "chance": table("chance"),
             "undefined": table("reason"),
+            "left_out": table("left_out"),
             "classes": list(self.truth.classes),
             "confusion": {m: confusion(self.folds, s, self.truth) for m, s in self.scores.items()},
+            **self._ratings.metrics(),
+            **self._concepts.metrics(),
+            "tests": self._tests(),
+            **self._learning(),
             "cohort": {"cases": len(cases), "patients": len({case.patient for case in cases})},
             "protocol": {
                 "name": self.protocol,
@@ -92,6 +122,8 @@ class Evaluation:
         )
         header = ["id", "patient", "label", "method", "repeat", "fold", *CLASSIFIERS]
         header += [f"{name}:{label}" for name in CLASSIFIERS for label in self.truth.classes]
+        if self._concepts.methods:
+            header += [f"estimate:{name}" for name in self.cohort.concepts]
         self.write_table(folder / "predictions.csv", [*header, "neighbours"], self._predictions())
         self.write_table(folder / "recordings.csv", ACCOUNT_HEADER, account(self.corpus))
         write_json(folder / "metrics.json", self.metrics)
@@ -101,10 +133,42 @@ class Evaluation:
         mark = ["simulated"] * self.simulated
         write_csv(path, header + ["data"] * self.simulated, (row + mark for row in rows))
 
+    @cached_property
+    def _resampling(self) -> Resampling:
+        count, seed = self.settings.protocol.bootstrap, self.settings.seed
+        return Resampling(self.truth.patients, held_out_rows(self.folds), count, seed)
+
+    @cached_property
+    def _ratings(self) -> RatingResults:
+        ratings, lopo = self.cohort.ratings, self.protocol == "lopo"
+        return RatingResults(ratings, self.folds, self.scores, self._resampling, lopo=lopo)
+
+    @cached_property
+    def _concepts(self) -> ConceptResults:
+        lopo = self.protocol == "lopo"
+        return ConceptResults(self.cohort, self.folds, self.scores, self._resampling, lopo=lopo)
+
+    def _tests(self) -> list[dict[str, Any]]:
+        rows = held_out_rows(self.folds)
+        labelled = len(np.unique(self.truth.patients[rows][self.truth.labels[rows] >= 0]))
+        return list(compare_methods(self.figures, self._ratings, self._concepts, labelled))
+
+    def _learning(self) -> dict[str, Any]:
+        """How the learning of each metric ended, counted over the folds."""
+        counts = {
+            method: Counter(metric.OUTCOMES[int(s["outcome"])] for s in scores if "outcome" in s)
+            for method, scores in self.scores.items()
+        }
+        learned = {method: dict(own.most_common()) for method, own in counts.items() if own}
+        return {"learning": learned} if learned else {}
+
     def _predictions(self) -> Iterator[list[Any]]:
         classes = self.truth.classes
         for method, scores in self.scores.items():
             for fold, score in zip(self.folds, scores, strict=True):
+                concepts = (
+                    estimates(score) if "concepts" in score else np.empty((len(fold.test), 0))
+                )
                 for i, row in enumerate(fold.test):
                     case = self.cohort.cases[row]
                     calls: list[str | None] = []
@@ -118,4 +182,5 @@ class Evaluation:
                             probabilities += [None] * len(classes)
                     found = "|".join(self.gallery.cases[j].id for j in score["neighbours"][i])
                     start = [case.id, case.patient, case.label, method, fold.repeat, fold.name]
-                    yield [*start, *calls, *probabilities, found]
+                    values = [None if np.isnan(x) else x for x in concepts[i].round(6).tolist()]
+                    yield [*start, *calls, *probabilities, *values, found]

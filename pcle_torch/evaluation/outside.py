@@ -8,7 +8,7 @@ from pcle_torch.atlas.graph import label_codes, patient_codes
 from pcle_torch.data.cohort import Cohort, match_label
 from pcle_torch.errors import InputError, listing
 from pcle_torch.evaluation.outcome import Evaluation, Gallery
-from pcle_torch.evaluation.scoring import score_retrieval
+from pcle_torch.evaluation.scoring import score_held_out, score_retrieval
 from pcle_torch.evaluation.splits import Fold
 from pcle_torch.evaluation.summary import Truth
 from pcle_torch.settings import Settings, as_list
@@ -44,6 +44,10 @@ def evaluate_atlas(cohort: Cohort, settings: Settings) -> Evaluation:
         classes=len(atlas.classes),
         k=settings.classifier.neighbours,
     )
+    rows = np.arange(len(cohort))
+    scores |= score_held_out(
+        method, run, rows, cohort.ratings, truth.patients, concepts=bool(atlas.concepts)
+    )
     if "classifier" in settings.stages:
         scores["svm"] = run.output(method.classifier).double().cpu().numpy()
     return Evaluation(
@@ -54,7 +58,7 @@ def evaluate_atlas(cohort: Cohort, settings: Settings) -> Evaluation:
         corpus=run.corpus,
         gallery=Gallery(atlas.index.cases, atlas.index.mosaics),
         truth=truth,
-        folds=[Fold(0, "outside", np.arange(0), np.arange(len(cohort)))],
+        folds=[Fold(0, "outside", np.arange(0), rows)],
         scores={method.name: [scores]},
         warnings=[*cohort.warnings, *run.corpus.warnings()],
     )

@@ -1,16 +1,22 @@
 """Cross-validation by patient, with everything fitted again inside each fold."""
 
 import logging
+from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
+from pathlib import Path
 
 from pcle_torch.atlas.graph import Run, label_codes, patient_codes
 from pcle_torch.atlas.intake import take_in
-from pcle_torch.atlas.methods import Method, chosen_stages, scored_methods
+from pcle_torch.atlas.methods import Method, scored_methods
+from pcle_torch.atlas.stages import chosen_stages
+from pcle_torch.atlas.views import DescriptorStore
 from pcle_torch.data.cohort import Cohort, match_label
 from pcle_torch.errors import InputError
 from pcle_torch.evaluation.outcome import Evaluation, Gallery
 from pcle_torch.evaluation.outside import evaluate_atlas
-from pcle_torch.evaluation.scoring import Scores, score_retrieval
+from pcle_torch.evaluation.resume import FinishedFolds
+from pcle_torch.evaluation.scoring import Scores, score_held_out, score_retrieval
 from pcle_torch.evaluation.splits import Fold, make_folds, protocol_name
 from pcle_torch.evaluation.summary import Truth
 from pcle_torch.progress import track
@@ -22,7 +28,8 @@ log = logging.getLogger(__name__)
 def evaluate(cohort: Cohort, settings: Settings | None = None) -> Evaluation:
     """Cross-validate by patient or, with `settings.atlas`, score that atlas on the cohort.
 
-    The result's `metrics` holds the figures. With `settings.output`, they are also saved there.
+    The result's `metrics` holds the figures. With `settings.output`, they are also saved there,
+    and the folds that an identical evaluation finished there are not fitted again.
     """
     settings = deepcopy(settings or Settings())
     settings.check()
@@ -39,12 +46,14 @@ def _cross_validate(cohort: Cohort, settings: Settings) -> Evaluation:
     _plan(cohort, settings)  # refuses what it can before the recordings are read
     cohort, store = take_in(cohort, settings, [method.signature for method in methods])
     corpus = store.corpus
-    truth, folds, classify = _plan(cohort, settings)
-    scores: dict[str, list[Scores]] = {method.name: [] for method in methods}
-    for fold in track(folds, "Folds", len(folds)):
-        run = Run.fitting(store, cohort, fold.train.tolist())
-        for method in methods:
-            scores[method.name].append(_score(method, run, fold, cohort, classify))
+    truth, folds = _plan(cohort, settings)
+    finished = None
+    if settings.output:
+        whole = Run.fitting(store, cohort, range(len(cohort))).training
+        assert whole is not None
+        identity = [whole.identity(), [method.name for method in methods]]
+        finished = FinishedFolds(Path(settings.output), identity, folds)
+    results = _each_fold(partial(score_fold, store, cohort, methods), folds, finished)
     return Evaluation(
         cohort=cohort,
         settings=settings,
@@ -54,13 +63,27 @@ def _cross_validate(cohort: Cohort, settings: Settings) -> Evaluation:
         gallery=Gallery(cohort.cases, corpus.mosaics),
         truth=truth,
         folds=folds,
-        scores=scores,
+        scores={method.name: [result[method.name] for result in results] for method in methods},
         warnings=[*cohort.warnings, *corpus.warnings()],
     )
 
 
-def _plan(cohort: Cohort, settings: Settings) -> tuple[Truth, list[Fold], bool]:
-    """The cases' truth, the folds, and whether an SVM is fitted."""
+def _each_fold(
+    work: Callable[[Fold], dict[str, Scores]], folds: list[Fold], finished: FinishedFolds | None
+) -> list[dict[str, Scores]]:
+    stored = (finished.load(fold) if finished else None for fold in folds)
+    results = {number: scores for number, scores in enumerate(stored) if scores}
+    if results:
+        log.info("Resuming: %d of %d folds are finished", len(results), len(folds))
+    left = [number for number in range(len(folds)) if number not in results]
+    for number in track(left, "Folds", len(left)):
+        results[number] = work(folds[number])
+        if finished:
+            finished.save(folds[number], results[number])
+    return [results[number] for number in range(len(folds))]
+
+
+def _plan(cohort: Cohort, settings: Settings) -> tuple[Truth, list[Fold]]:
     classify = "classifier" in chosen_stages(settings, cohort)
     positive = settings.data.positive and match_label(settings.data.positive, cohort.classes)
     labels = label_codes(cohort.cases, cohort.classes).numpy()
@@ -68,7 +91,7 @@ def _plan(cohort: Cohort, settings: Settings) -> tuple[Truth, list[Fold], bool]:
     folds = make_folds(cohort, settings.protocol, settings.seed)
     if classify:
         _check_classes(cohort, folds, truth)
-    return truth, folds, classify
+    return truth, folds
 
 
 def _check_classes(cohort: Cohort, folds: list[Fold], truth: Truth) -> None:
@@ -82,7 +105,16 @@ def _check_classes(cohort: Cohort, folds: list[Fold], truth: Truth) -> None:
             )
 
 
-def _score(method: Method, run: Run, fold: Fold, cohort: Cohort, classify: bool) -> Scores:
+def score_fold(
+    store: DescriptorStore, cohort: Cohort, methods: list[Method], fold: Fold
+) -> dict[str, Scores]:
+    """Fit the methods on one fold and score them. It depends on no other fold."""
+    run = Run.fitting(store, cohort, fold.train.tolist())
+    return {method.name: _score(method, run, fold, cohort) for method in methods}
+
+
+def _score(method: Method, run: Run, fold: Fold, cohort: Cohort) -> Scores:
+    stages = chosen_stages(run.settings, cohort)
     signatures = run.output(method.signature)
     labels = label_codes(cohort.cases, cohort.classes).to(run.device)
     scores = score_retrieval(
@@ -95,6 +127,10 @@ def _score(method: Method, run: Run, fold: Fold, cohort: Cohort, classify: bool)
         k=run.settings.classifier.neighbours,
     )
     scores["neighbours"] = fold.train[scores["neighbours"]]
-    if classify:
+    patients = patient_codes(cohort.cases).numpy()
+    scores |= score_held_out(
+        method, run, fold.test, cohort.ratings, patients, concepts="semantics" in stages
+    )
+    if "classifier" in stages:
         scores["svm"] = run.output(method.classifier)[fold.test].double().cpu().numpy()
     return scores

@@ -1,4 +1,4 @@
-"""One method on one fold: what its held-out cases retrieve, and what they are called."""
+"""One method on one fold: what its held-out cases retrieve, are called, and lie near."""
 
 from typing import Any
 
@@ -7,7 +7,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pcle_torch.evaluation.measures import average_precision, chance_average_precision
+from pcle_torch.atlas.graph import Run
+from pcle_torch.atlas.methods import Method
+from pcle_torch.data.cohort import Ratings
+from pcle_torch.evaluation.measures import Ints, average_precision, chance_average_precision
 from pcle_torch.models.classifier import neighbour_vote
 from pcle_torch.models.search import Distance, nearest, pairwise
 
@@ -54,3 +57,48 @@ def score_retrieval(
         "average_precision": np.concatenate(averages),
         "chance_average_precision": chance_average_precision(relevant, len(gallery)),
     }
+
+
+def score_held_out(
+    method: Method, run: Run, test: Ints, ratings: Ratings, patients: Ints, *, concepts: bool
+) -> Scores:
+    """The rated pairs and the concepts of the run's cases `test`, and how learning ended."""
+    scores: Scores = {}
+    if len(rated := rated_within(ratings, test)):
+        signatures, a, b = run.output(method.signature), ratings.a[rated], ratings.b[rated]
+        scores |= score_pairs(signatures, patients, a, b, method.distance)
+    if concepts:
+        scores["concepts"] = run.output(method.concepts)[test].double().cpu().numpy()
+        scores["concepts_defined"] = run.state(method.concepts)["defined"].cpu().numpy()
+    if "outcome" in (state := run.state(method.signature)):
+        scores["outcome"] = state["outcome"].cpu().numpy()
+    return scores
+
+
+def rated_within(ratings: Ratings, rows: Ints) -> Ints:
+    """The ratings with both cases among `rows`."""
+    return np.flatnonzero(np.isin(ratings.a, rows) & np.isin(ratings.b, rows))
+
+
+def score_pairs(signatures: Tensor, patients: Ints, a: Ints, b: Ints, distance: Distance) -> Scores:
+    """The distances (R,) of pairs of `signatures` (n,D), and the better of their two ranks.
+
+    Ranks count from 1 among all cases of other patients, and ties take the worst. A pair within one
+    patient ranks last.
+    """
+    # Ordering each pair makes its repeats tie exactly, whichever way round they were rated.
+    low, high = np.minimum(a, b), np.maximum(a, b)
+    queries, query = np.unique(np.r_[low, high], return_inverse=True)
+    partner = np.r_[high, low]
+    distances, ranks = np.empty(len(query)), np.empty(len(query), dtype=np.int64)
+    codes = torch.as_tensor(patients, device=signatures.device)
+    size = max(1, _BLOCK // len(signatures))
+    for start in range(0, len(queries), size):
+        rows = queries[start : start + size]
+        own = np.flatnonzero((query >= start) & (query < start + size))
+        cells = query[own] - start, partner[own]
+        block = pairwise(signatures[rows], signatures, distance)
+        distances[own] = block[cells].cpu().numpy()
+        block = block.masked_fill(codes[rows, None] == codes, torch.inf)
+        ranks[own] = torch.searchsorted(block.sort().values, block, right=True)[cells].cpu().numpy()
+    return {"rating_distances": distances[: len(a)], "rating_ranks": ranks.reshape(2, -1).min(0)}

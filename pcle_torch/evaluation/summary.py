@@ -1,7 +1,9 @@
 """From the folds' raw scores to figures, each with its interval and its chance level."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +34,10 @@ class Figure:
     """The central 95% over resamplings of the patients."""
     chance: float | None = None
     reason: str | None = None
+    left_out: dict[str, int] | None = None
+    """How many folds its median lacks, by reason."""
+    samples: Floats | None = field(default=None, repr=False, compare=False)
+    """(1+B,) the value, then the resampled ones. All methods share the resamplings."""
 
     @classmethod
     def of(cls, values: Floats, chance: float | None, reason: str) -> "Figure":
@@ -40,9 +46,44 @@ class Figure:
             return cls(reason=reason)
         resampled = values[1:][np.isfinite(values[1:])]
         if not len(resampled):
-            return cls(float(values[0]), None, chance)
+            return cls(float(values[0]), None, chance, samples=values)
         low, high = np.quantile(resampled, [0.025, 0.975])
-        return cls(float(values[0]), (float(low), float(high)), chance)
+        return cls(float(values[0]), (float(low), float(high)), chance, samples=values)
+
+    @classmethod
+    def over_folds(cls, medians: Floats, chance: float, gaps: Mapping[str, int]) -> "Figure":
+        """From (1+B,) medians over folds, and the count of undefined folds by reason."""
+        return replace(cls.of(medians, chance, " ".join(gaps)), left_out=dict(gaps) or None)
+
+
+def with_reason(entries: dict[str, Any], reasons: Iterable[str]) -> dict[str, Any]:
+    """The entries, with a `reason` beside them if any is undefined."""
+    if reason := " ".join(dict.fromkeys(reasons)):
+        entries.setdefault("reason", reason)
+    return entries
+
+
+@dataclass(frozen=True)
+class Resampling:
+    """The bootstrap of the held-out patients.
+
+    Folds and repeats overlap, so one resampling weights a patient alike in all of them.
+    """
+
+    patients: Ints
+    """(n,) each case's patient code."""
+    held_out: Ints
+    count: int
+    seed: int
+
+    @cached_property
+    def draws(self) -> Floats:
+        """(P,1+B) ones, then how often each patient is drawn."""
+        drawn = np.unique(self.patients[self.held_out])
+        weights = patient_weights(drawn, self.count if len(drawn) > 1 else 0, self.seed)
+        draws = np.zeros((self.patients.max() + 1, len(weights)))
+        draws[drawn] = weights.T
+        return draws
 
 
 @dataclass(frozen=True)
