@@ -45,7 +45,7 @@ def leung_malik() -> Tensor:
     bank = torch.cat([edges, bars, (spread - 2) * gaussians, gaussians[: len(SIGMAS)]])
 
     disc = square <= RADIUS**2
-    bank = (bank - bank[:, disc].mean(1)[:, None, None]) * disc
+    bank = (bank - (bank * disc).sum((1, 2), keepdim=True) / disc.sum()) * disc
     return bank / bank.abs().sum((1, 2), keepdim=True)
 
 
@@ -66,7 +66,8 @@ class Textons(nn.Module):
             raise InputError(
                 f"the texton step must be a whole number of pixels, at least 1, not {step!r}"
             )
-        self.step = self.stride = int(step)
+        self.step: int = int(step)
+        self.stride = self.step
         self.register_buffer("bank", leung_malik().float(), persistent=False)
 
     def extra_repr(self) -> str:
