@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from pcle_torch.evaluation.protocol import evaluate
     from pcle_torch.features.sift import DenseSIFT
     from pcle_torch.models.chi2 import chi2_distance
+    from pcle_torch.models.semantics import FisherSemantics
     from pcle_torch.models.vocabulary import Vocabulary
     from pcle_torch.settings import Settings
 
@@ -21,6 +22,7 @@ __all__ = [
     "Atlas",
     "Cohort",
     "DenseSIFT",
+    "FisherSemantics",
     "InputError",
     "Settings",
     "Vocabulary",
@@ -32,6 +34,7 @@ _MODULES = {
     "Atlas": "atlas.atlas",
     "Cohort": "data.cohort",
     "DenseSIFT": "features.sift",
+    "FisherSemantics": "models.semantics",
     "InputError": "errors",
     "Settings": "settings",
     "Vocabulary": "models.vocabulary",

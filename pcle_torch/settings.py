@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any
 
 from pcle_torch.data.settings import DataSettings
 from pcle_torch.errors import InputError
+from pcle_torch.features.settings import TextonSettings
+from pcle_torch.models.settings import MetricSettings
 from pcle_torch.mosaic.settings import MosaicSettings
 
 
@@ -42,6 +44,14 @@ class WordSettings:
 
 
 @dataclass(slots=True)
+class SemanticSettings:
+    """Fisher weights."""
+
+    epsilon: float = _number(0.01, 0)
+    """The floor under a word's variance, as a share of the mean variance; 0 is the paper."""
+
+
+@dataclass(slots=True)
 class ClassifierSettings:
     """The neighbour vote and the SVM."""
 
@@ -71,6 +81,9 @@ class Settings:
     mosaic: MosaicSettings = field(default_factory=MosaicSettings)
     sift: SiftSettings = field(default_factory=SiftSettings)
     words: WordSettings = field(default_factory=WordSettings)
+    texton: TextonSettings = field(default_factory=TextonSettings)
+    metric: MetricSettings = field(default_factory=MetricSettings)
+    semantics: SemanticSettings = field(default_factory=SemanticSettings)
     classifier: ClassifierSettings = field(default_factory=ClassifierSettings)
     protocol: ProtocolSettings = field(default_factory=ProtocolSettings)
     stages: Any = None
@@ -108,6 +121,16 @@ class Settings:
                 f"sift.radii={self.sift.radii}: give whole numbers of pixels, each at least 4, "
                 "as in sift.radii=[30,60]."
             )
+
+
+LOCAL = ("atlas", "output", "device", "cache", "cache_gb", "memory_mb")
+"""The keys that concern a machine, and change no result."""
+
+
+def portable(settings: Settings) -> Settings:
+    """The settings without the folders and resources of the machine that they were used on."""
+    data = replace(settings.data, cohort=None, images=None, ratings=None)
+    return replace(settings, data=data, **{key: getattr(Settings(), key) for key in LOCAL})
 
 
 def as_list(value: Any) -> list[Any]:

@@ -13,25 +13,25 @@ from torch import Tensor
 
 from pcle_torch.atlas import store
 from pcle_torch.atlas.corpus import Corpus
-from pcle_torch.atlas.graph import Run, State, label_codes
+from pcle_torch.atlas.graph import Run, State, Step, label_codes
 from pcle_torch.atlas.index import Index
 from pcle_torch.atlas.intake import take_in
-from pcle_torch.atlas.methods import Method, chosen_stages, method_named, search_method
+from pcle_torch.atlas.methods import Method, method_named, search_method
 from pcle_torch.atlas.results import SIMULATED, Neighbour, QueryResult
+from pcle_torch.atlas.stages import chosen_stages
 from pcle_torch.atlas.views import DescriptorStore
+from pcle_torch.data.cells import folded
 from pcle_torch.data.cohort import Case, Cohort, Recording, match_label
 from pcle_torch.data.settings import DataSettings
 from pcle_torch.devices import resolve_device
 from pcle_torch.errors import InputError
 from pcle_torch.models.classifier import neighbour_vote
 from pcle_torch.models.search import nearest
-from pcle_torch.settings import Settings, assign
+from pcle_torch.settings import LOCAL, Settings, assign, portable
 
 log = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
-
-_LOCAL = ("atlas", "output", "device", "cache", "cache_gb", "memory_mb")
 
 
 @dataclass(repr=False, eq=False)
@@ -45,6 +45,8 @@ class Atlas:
     settings: Settings
     """As resolved in training: with its stages, method and working scale."""
     classes: tuple[str, ...]
+    concepts: tuple[str, ...]
+    """Empty without the stage `semantics`."""
     simulated: bool
     states: dict[str, State]
     index: Index
@@ -59,15 +61,24 @@ class Atlas:
         method = search_method(settings, cohort)
         cohort, descriptors = take_in(cohort, settings, [method.signature])
         corpus = descriptors.corpus
-        settings.stages, settings.method = list(chosen_stages(settings, cohort)), method.name
+        stages = chosen_stages(settings, cohort)
+        if "metric" not in method.stages:
+            if "metric" in stages and settings.stages is not None:
+                log.warning("The method `%s` learns no metric, so that stage is idle.", method.name)
+            stages = tuple(stage for stage in stages if stage != "metric")
+        settings.stages, settings.method = list(stages), method.name
         settings.pixel_size_um = corpus.pixel_size_um
         for warning in (*cohort.warnings, *corpus.warnings()):
             log.warning(warning)
         run = Run.fitting(descriptors, cohort, range(len(cohort)))
-        index = Index.of(run, [method.signature])
+        index = Index.of(run, _indexed_steps(method, settings))
         if "classifier" in settings.stages:
             run.state(method.classifier)
-        return cls(settings, cohort.classes, cohort.simulated, run.states, index, corpus)
+        concepts = cohort.concepts if "semantics" in stages else ()
+        atlas = cls(settings, cohort.classes, concepts, cohort.simulated, run.states, index, corpus)
+        for warning in atlas.undefined_concepts():
+            log.warning(warning)
+        return atlas
 
     def save(self, path: PathLike) -> Path:
         """Write the atlas to a folder, whole or not at all. An atlas already there is replaced."""
@@ -85,7 +96,8 @@ class Atlas:
         manifest = {
             "simulated": self.simulated,
             "classes": self.classes,
-            "settings": asdict(_portable(self.settings)),
+            "concepts": self.concepts,
+            "settings": asdict(portable(self.settings)),
             "state": store.write_tensors(folder, tensors),
             **self.index.write(folder),
         }
@@ -99,15 +111,16 @@ class Atlas:
             manifest, tensors, outputs = store.read_snapshot(folder, target)
             settings = Settings()
             assign(settings, manifest["settings"])
-            settings = replace(_portable(settings), device=device)
+            settings = replace(portable(settings), device=device)
             settings.check()
             states: dict[str, State] = {}
             for key, value in tensors.items():
                 step, _, name = key.rpartition("/")
                 states.setdefault(step, {})[name] = value
             index = Index.read(folder, manifest, outputs)
-            atlas = cls(settings, tuple(manifest["classes"]), manifest["simulated"], states, index)
-            if atlas.method.signature.name not in index.outputs:
+            classes, concepts = tuple(manifest["classes"]), tuple(manifest["concepts"])
+            atlas = cls(settings, classes, concepts, manifest["simulated"], states, index)
+            if any(step.name not in index.outputs for step in atlas.indexed_steps):
                 raise ValueError("the index does not match the settings")
             label_codes(index.cases, atlas.classes)
         return atlas
@@ -119,6 +132,28 @@ class Atlas:
     def method(self) -> Method:
         """The method that this atlas searches with."""
         return method_named(self.settings.method or "", self.settings)
+
+    @property
+    def indexed_steps(self) -> list[Step]:
+        return _indexed_steps(self.method, self.settings)
+
+    def strengths(self, values: Tensor) -> dict[str, float]:
+        """One case's row of the concept step, as each defined concept's value from 0 to 1."""
+        defined = self.states[self.method.concepts.name]["defined"].tolist()
+        found = zip(self.concepts, values.clamp(0, 1).tolist(), defined, strict=True)
+        return {name: value for name, value, known in found if known}
+
+    def case_strengths(self, row: int) -> dict[str, float]:
+        """The concepts of an indexed case."""
+        values = self.index.outputs.get(self.method.concepts.name)
+        return {} if values is None else self.strengths(values[row])
+
+    def undefined_concepts(self) -> list[str]:
+        """A warning for the concepts that could not be learned."""
+        learned = self.case_strengths(0)
+        names = ", ".join(name for name in self.concepts if name not in learned)
+        why = "the training cases do not have it both present and absent"
+        return [f"No estimate of {names}: {why}."] if names else []
 
     def query(
         self, path: PathLike, top: int = 5, pixel_size_um: float | None = None
@@ -142,14 +177,14 @@ class Atlas:
 
         Only the `data`, `protocol` and machine's keys of `local` are used.
         """
-        keys = ("data", "protocol", *_LOCAL)
+        keys = ("data", "protocol", *LOCAL)
         settings = replace(self.settings, **{key: getattr(local, key) for key in keys})
         steps = [self.method.signature]
         cohort, descriptors = take_in(self._in_own_terms(cohort), settings, steps, fixed=True)
         return cohort, Run(descriptors, self.states)
 
     def _in_own_terms(self, cohort: Cohort) -> Cohort:
-        """The cohort with its labels spelled as in this atlas. An unknown class is refused."""
+        """The cohort with labels and concepts spelled as in this atlas. Refuses a new class."""
         try:
             names = {label: match_label(label, self.classes) for label in cohort.classes}
         except InputError:
@@ -157,10 +192,16 @@ class Atlas:
                 f"{cohort.table}: its classes ({', '.join(cohort.classes)}) are not all among the "
                 f"atlas's ({', '.join(self.classes) or 'none'}). Rename them, or train a new atlas."
             ) from None
+        own = {folded(name): name for name in self.concepts}
         cases = tuple(
-            replace(case, label=case.label and names[case.label]) for case in cohort.cases
+            replace(
+                case,
+                label=case.label and names[case.label],
+                concepts={own.get(folded(name), name): x for name, x in case.concepts.items()},
+            )
+            for case in cohort.cases
         )
-        return replace(cohort, cases=cases)
+        return replace(cohort, cases=cases, concepts=self.concepts)
 
     def answer(self, run: Run, top: int = 5) -> list[QueryResult]:
         """A result for each case of a run."""
@@ -170,6 +211,7 @@ class Atlas:
         gallery = self.index.outputs[method.signature.name]
         distances, rows = nearest(run.output(method.signature), gallery, top, method.distance)
         classifier, probabilities = self._diagnose(run)
+        general = [SIMULATED] * self.simulated + self.undefined_concepts()
         return [
             QueryResult(
                 path=case.id,
@@ -181,10 +223,8 @@ class Atlas:
                 label=self.classes[int(probabilities[i].argmax())] if classifier else None,
                 classifier=classifier,
                 probabilities=dict(zip(self.classes, probabilities[i].tolist(), strict=True)),
-                concepts={},
-                warnings=[SIMULATED] * self.simulated
-                + run.corpus.case_warnings(i)
-                + run.corpus.frames_left_out([i]),
+                concepts=self.strengths(run.output(method.concepts)[i]) if self.concepts else {},
+                warnings=general + run.corpus.case_warnings(i) + run.corpus.frames_left_out([i]),
             )
             for i, case in enumerate(run.corpus.cases)
         ]
@@ -205,7 +245,6 @@ class Atlas:
         )
 
 
-def _portable(settings: Settings) -> Settings:
-    """The settings without the folders and resources of the machine that they were used on."""
-    data = replace(settings.data, cohort=None, images=None, ratings=None)
-    return replace(settings, data=data, **{key: getattr(Settings(), key) for key in _LOCAL})
+def _indexed_steps(method: Method, settings: Settings) -> list[Step]:
+    """The steps whose output an atlas keeps for each of its cases."""
+    return [method.signature, *[method.concepts] * ("semantics" in settings.stages)]

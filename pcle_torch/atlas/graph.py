@@ -6,6 +6,8 @@ tensors alone. So a fold, a fresh atlas and a stored atlas all run the same code
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import asdict
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,8 +15,28 @@ from torch import Tensor
 
 from pcle_torch.atlas.views import DescriptorStore, View
 from pcle_torch.data.cohort import Case, Cohort
+from pcle_torch.data.files import fingerprint
+from pcle_torch.models.vocabulary import Vocabulary
+from pcle_torch.settings import portable
 
 State = dict[str, Tensor]
+
+
+class Lexicon(NamedTuple):
+    """The words behind some columns of a signature.
+
+    The columns are a case's counts of the words, times `weights` (K,), scaled to sum to `share`.
+    """
+
+    view: View
+    vocabulary: Vocabulary
+    weights: Tensor
+    start: int = 0
+    share: float = 1.0
+
+    @property
+    def columns(self) -> slice:
+        return slice(self.start, self.start + len(self.weights))
 
 
 class Step(ABC):
@@ -27,6 +49,10 @@ class Step(ABC):
     def views(self) -> list[View]:
         """The views that a case must yield descriptors for."""
         return [view for step in self.inputs for view in step.views()]
+
+    def lexicons(self, run: "Run") -> list[Lexicon]:
+        """The words that this step's output counts, if it counts any."""
+        return []
 
     def fit(self, training: "Training") -> State:
         return {}
@@ -75,6 +101,18 @@ class Training:
         self.labels = label_codes(self.cohort.cases, self.classes).to(self.device)
         self.patients = patient_codes(self.cohort.cases).to(self.device)
 
+    def identity(self) -> str:
+        """Changes with the training data and the settings. Work resumes only where it matches."""
+        cases = [
+            [self._run.corpus.key(row), c.id, c.patient, c.label, c.fine_labels, dict(c.concepts)]
+            for row, c in zip(self._rows, self.cohort.cases, strict=True)
+        ]
+        ratings = [column.tolist() for column in vars(self.cohort.ratings).values()]
+        return fingerprint(cases, self.cohort.concepts, ratings, asdict(portable(self.settings)))
+
+    def annotations(self) -> Tensor:
+        return concept_codes(self.cohort.cases, self.cohort.concepts).to(self.device)
+
     def state(self, step: Step) -> State:
         return self._run.state(step)
 
@@ -99,3 +137,9 @@ def label_codes(cases: Sequence[Case], classes: Sequence[str]) -> Tensor:
 def patient_codes(cases: Sequence[Case]) -> Tensor:
     """(n,) a number from 0 for each patient, in the order of their ids."""
     return torch.from_numpy(np.unique([case.patient for case in cases], return_inverse=True)[1])
+
+
+def concept_codes(cases: Sequence[Case], concepts: Sequence[str]) -> Tensor:
+    """(n,C) 1 where a concept is present, 0 where it is absent, and -1 where that is unknown."""
+    codes = [[int(case.concepts.get(name, -1)) for name in concepts] for case in cases]
+    return torch.tensor(codes, dtype=torch.int64).view(len(cases), len(concepts))

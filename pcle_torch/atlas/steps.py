@@ -1,11 +1,12 @@
 """The steps that every method shares: words, joined signatures and the SVM."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 import torch
 from torch import Tensor
 
-from pcle_torch.atlas.graph import Run, State, Step, Training
+from pcle_torch.atlas.graph import Lexicon, Run, State, Step, Training
 from pcle_torch.atlas.views import View
 from pcle_torch.models.classifier import KernelSVM
 from pcle_torch.models.search import Distance
@@ -40,13 +41,28 @@ class Words(Step):
         sample = torch.cat([training.sample(self.view, i, n) for i, n in enumerate(quota) if n])
         return self.vocabulary(training.settings).fit(sample.to(training.device)).state()
 
+    def lexicons(self, run: Run) -> list[Lexicon]:
+        vocabulary = self.vocabulary(run.settings).load_state(run.state(self))
+        return [Lexicon(self.view, vocabulary, torch.ones(self.count, device=run.device))]
+
     def transform(self, state: State, run: Run) -> Tensor:
-        vocabulary = self.vocabulary(run.settings).load_state(state)
-        counts = torch.zeros(len(run.corpus), self.count, device=run.device)
-        for row, chunks in run.store.stream(self.view, range(len(run.corpus))):
-            for chunk in chunks:
-                counts[row] += vocabulary.counts(chunk)
-        return counts / counts.sum(1, keepdim=True)
+        return count_words(self.lexicons(run)[0], run)
+
+
+def count_words(lexicon: Lexicon, run: Run) -> Tensor:
+    """Each case's columns of a signature, (n,K), from all of its descriptors."""
+    counts = torch.zeros(len(run.corpus), len(lexicon.weights), device=run.device)
+    for row, chunks in run.store.stream(lexicon.view, range(len(run.corpus))):
+        for chunk in chunks:
+            counts[row] += lexicon.vocabulary.counts(chunk)
+    counts *= lexicon.weights
+    return counts * (lexicon.share / counts.sum(1, keepdim=True))
+
+
+def side_by_side(lexicons: Sequence[Lexicon]) -> list[Lexicon]:
+    """The lexicons with their columns one after the other, and equal shares that sum to 1."""
+    starts = accumulate((len(lexicon.weights) for lexicon in lexicons), initial=0)
+    return [x._replace(start=next(starts), share=1 / len(lexicons)) for x in lexicons]
 
 
 class Joined(Step):
@@ -55,6 +71,9 @@ class Joined(Step):
     def __init__(self, parts: Sequence[Step]) -> None:
         self.inputs = tuple(parts)
         self.name = f"joined({','.join(part.name for part in parts)})"
+
+    def lexicons(self, run: Run) -> list[Lexicon]:
+        return side_by_side([lexicon for part in self.inputs for lexicon in part.lexicons(run)])
 
     def transform(self, state: State, run: Run) -> Tensor:
         return torch.cat([run.output(part) for part in self.inputs], 1) / len(self.inputs)

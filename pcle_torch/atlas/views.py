@@ -27,6 +27,8 @@ class View:
     name: str
     key: str
     """Changes whenever the descriptors would."""
+    radius: int
+    """About how far a descriptor sees, in pixels."""
     module: Callable[[], nn.Module] = field(compare=False)
     too_small: str = field(compare=False)
     """What to tell the user about a case that yields no descriptor."""
@@ -47,6 +49,7 @@ def sift_views(settings: Settings) -> list[View]:
         return View(
             f"sift{radius}",
             fingerprint("sift", radius, step, oriented),
+            radius,
             lambda: DenseSIFT(radius, step, oriented),
             f"the tissue is smaller than one descriptor, a disc {2 * radius} px across. "
             "Leave it out, or train with a smaller sift.radii.",

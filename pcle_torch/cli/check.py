@@ -4,21 +4,23 @@ from argparse import Namespace
 from collections import Counter
 
 from pcle_torch.atlas.faults import cohort_faults
-from pcle_torch.atlas.methods import STAGES, lacking
+from pcle_torch.atlas.stages import STAGES, lacking
 from pcle_torch.cli.config import make_settings
 from pcle_torch.cli.terminal import say, show_table
 from pcle_torch.data.cohort import Cohort, inspect_cohort, match_label
 from pcle_torch.errors import InputError
+from pcle_torch.settings import Settings
 
 EXAMPLES = 5
 
 
 def run(arguments: Namespace) -> None:
-    data = make_settings(arguments.overrides).data
+    settings = make_settings(arguments.overrides)
+    data = settings.data
     cohort, in_tables = inspect_cohort(arguments.cohort, data)
     problems = [*map(str, in_tables), *cohort_faults(cohort)]
     if cohort.cases:
-        _describe(cohort, show_matches=bool(data.patient_pattern))
+        _describe(cohort, settings)
         try:
             if data.positive:
                 match_label(data.positive, cohort.classes)
@@ -33,7 +35,7 @@ def run(arguments: Namespace) -> None:
     say("No problems found. Videos were opened, not played to their end.")
 
 
-def _describe(cohort: Cohort, *, show_matches: bool) -> None:
+def _describe(cohort: Cohort, settings: Settings) -> None:
     cases = cohort.cases
     kind = "simulated cases" if cohort.simulated else "cases"
     say(
@@ -55,12 +57,12 @@ def _describe(cohort: Cohort, *, show_matches: bool) -> None:
             ([name, tally[True], tally[False], tally[None]] for name, tally in tallies.items()),
         )
         say()
-    if show_matches:
+    if settings.data.patient_pattern:
         spread = cases[:: max(1, len(cases) // EXAMPLES)][:EXAMPLES]
         files = [(case.recordings[0].path, case.patient) for case in spread]
         show_table(["file", "patient by the pattern"], ([f and f.name, p] for f, p in files))
         say()
-    needs = {stage: lacking(stage, cohort) for stage in STAGES}
+    needs = {stage: lacking(stage, cohort, settings) for stage in STAGES}
     show_table(
         ["stage", "can run"], ([s, f"no: needs {n}" if n else "yes"] for s, n in needs.items())
     )

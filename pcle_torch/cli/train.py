@@ -11,6 +11,7 @@ from pcle_torch.cli.terminal import say
 from pcle_torch.data.cohort import Cohort
 from pcle_torch.data.files import write_csv
 from pcle_torch.errors import InputError
+from pcle_torch.report.query import write_words_page
 from pcle_torch.settings import Settings
 
 
@@ -30,4 +31,6 @@ def _train(cohort: Cohort, settings: Settings, output: Path) -> list[Row]:
     kind = "simulated cases" if atlas.simulated else "cases"
     say(f"Stages: {', '.join(atlas.settings.stages)}. Searches with {atlas.method.name}.")
     say(f"Atlas of {len(atlas)} {kind}: {path}")
+    if page := write_words_page(output / "words.html", atlas):
+        say(f"Its words: {page}")
     return [{"atlas": str(path)}]

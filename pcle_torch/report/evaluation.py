@@ -1,11 +1,15 @@
-"""report.html: an evaluation's figures, confusion matrices and gallery."""
+"""report.html: an evaluation's results, with their tables and figures as files."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from pcle_torch.data.files import write_text
 from pcle_torch.evaluation.outcome import Evaluation
-from pcle_torch.report.gallery import examples
-from pcle_torch.report.pages import write_page
+from pcle_torch.report.andre import concept_exhibits, rating_exhibits
+from pcle_torch.report.comparisons import all_figures, comparisons
+from pcle_torch.report.exhibits import Plot, Section, Table
+from pcle_torch.report.gallery import RETRIEVERS, Example, examples, explanation, preferred
+from pcle_torch.report.pages import render, write_page
 from pcle_torch.report.wording import by_patient
 from pcle_torch.settings import leaves
 
@@ -32,7 +36,15 @@ def write_report(evaluation: Evaluation, folder: Path) -> Path:
         for measure, figure in own.items():
             if figure.reason and not by_patient(measure):
                 reasons.setdefault(figure.reason, {})[measure] = None
-    first = next(iter(figures))
+    metrics, retriever = evaluation.metrics, preferred(evaluation, RETRIEVERS)
+    shown = examples(evaluation, retriever)
+    sections = [
+        Section("Comparisons", list(comparisons(metrics))),
+        Section("Perceived similarity", list(rating_exhibits(metrics))),
+        Section("Concepts", list(concept_exhibits(metrics))),
+    ]
+    exhibits = [exhibit for section in sections for exhibit in section.exhibits]
+    _save([all_figures(metrics), *exhibits, *_case_plots(shown, evaluation)], evaluation, folder)
     return write_page(
         folder / "report.html",
         "report.html",
@@ -46,7 +58,37 @@ def write_report(evaluation: Evaluation, folder: Path) -> Path:
         per_patient=where(by_patient),
         chance={m: c for own in evaluation.metrics["chance"].values() for m, c in own.items()},
         reasons=reasons,
-        gallery_method=first,
-        examples=examples(evaluation, first),
+        sections=[section for section in sections if section.exhibits],
+        gallery_method=retriever,
+        examples=shown,
+        why=explanation(evaluation),
         settings=[(key, value) for key, value, _ in leaves(evaluation.settings)],
     )
+
+
+def _case_plots(shown: list[Example], evaluation: Evaluation) -> Iterator[Plot]:
+    by_class = {example.query.label: example for example in reversed(shown)}
+    layouts = {"queries": [[e.query, *e.neighbours] for e in by_class.values()]}
+    if starred := [example.query for example in shown if example.query.star]:
+        layouts["star-plots"] = [starred[i : i + 4] for i in range(0, len(starred), 4)]
+    for name, rows in layouts.items():
+        yield Plot(name, name, svg=render("cases.svg", rows=rows, simulated=evaluation.simulated))
+
+
+def _save(exhibits: list[Table | Plot], evaluation: Evaluation, folder: Path) -> None:
+    """Write each exhibit's file, and remove those that an earlier report listed and this lacks."""
+    names = [
+        f"tables/{x.name}.csv" if isinstance(x, Table) else f"figures/{x.name}.svg"
+        for x in exhibits
+    ]
+    listing = folder / ".exhibits"
+    earlier = listing.read_text(encoding="utf-8").split() if listing.is_file() else []
+    for path in [*folder.glob("tables/*.csv"), *folder.glob("figures/*.svg")]:
+        if path.relative_to(folder).as_posix() in earlier:
+            path.unlink()
+    write_text(listing, "\n".join(names))
+    for name, exhibit in zip(names, exhibits, strict=True):
+        if isinstance(exhibit, Table):
+            evaluation.write_table(folder / name, exhibit.header, iter(exhibit.rows))
+        else:
+            write_text(folder / name, exhibit.svg)

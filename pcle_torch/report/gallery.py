@@ -1,17 +1,26 @@
-"""Held-out queries beside their neighbours."""
+"""Held-out queries beside their neighbours, and why their concepts score as they do."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain, zip_longest
 
 import numpy as np
 
+from pcle_torch.atlas.explain import Explainer
+from pcle_torch.atlas.graph import Run
+from pcle_torch.atlas.methods import method_named
+from pcle_torch.atlas.views import DescriptorStore
 from pcle_torch.evaluation.outcome import Evaluation
 from pcle_torch.report.pages import Card
-from pcle_torch.report.pictures import thumbnail
+from pcle_torch.report.pictures import largest, thumbnail
+from pcle_torch.report.stars import Ray, star
+from pcle_torch.report.why import Word, heat_pictures, telling_words, word_pictures
 
 QUERIES = 8
+EXPLAINED = 2
+# The paper's final system retrieves with a learned distance, and shows the semantic star plot.
+RETRIEVERS = ("fused", "dense_sift_end_to_end", "dense_sift_weights")
 
 
 @dataclass(frozen=True)
@@ -19,6 +28,10 @@ class Example:
     query: Card
     neighbours: list[Card]
     vote: str | None
+
+
+def preferred(evaluation: Evaluation, names: tuple[str, ...]) -> str:
+    return next(name for name in (*names, *evaluation.scores) if name in evaluation.scores)
 
 
 def examples(evaluation: Evaluation, method: str) -> list[Example]:
@@ -34,25 +47,55 @@ def examples(evaluation: Evaluation, method: str) -> list[Example]:
         [kind[j] for j in generator.permutation(len(kind))] for _, kind in sorted(kinds.items())
     ]
     chosen = [entry for entry in chain(*zip_longest(*shuffled)) if entry][:QUERIES]
+    estimates = evaluation.held_out_concepts(preferred(evaluation, ("semantic",)))
+
+    def rays(row: int) -> list[Ray]:
+        if estimates is None:
+            return []
+        values = zip(evaluation.cohort.concepts, estimates[row].tolist(), strict=True)
+        return star({name: x for name, x in values if np.isfinite(x)}, cases[row].concepts)
 
     @cache
-    def indexed(row: int) -> str | None:
-        return thumbnail(gallery.mosaics(row))
+    def indexed(row: int) -> Card:
+        case, own = gallery.cases[row], evaluation.protocol != "outside"
+        picture = thumbnail(gallery.mosaics(row))
+        return Card(case.id, picture, case.patient, case.label, star=rays(row) if own else ())
 
-    def neighbour(row: int, distance: float) -> Card:
-        case = gallery.cases[row]
-        return Card(case.id, indexed(row), case.patient, case.label, distance)
+    def query(row: int) -> Card:
+        case, picture = cases[row], thumbnail(evaluation.corpus.mosaics(row))
+        return Card(case.id, picture, case.patient, case.label, star=rays(row))
 
     return [
         Example(
-            Card(
-                cases[row].id,
-                thumbnail(evaluation.corpus.mosaics(row)),
-                cases[row].patient,
-                cases[row].label,
-            ),
-            list(map(neighbour, scores["neighbours"][i].tolist(), scores["distances"][i].tolist())),
+            query(row),
+            [
+                replace(indexed(int(found)), distance=float(distance))
+                for found, distance in zip(s["neighbours"][i], s["distances"][i], strict=True)
+            ],
             vote,
         )
-        for row, scores, i, vote in chosen
+        for row, s, i, vote in chosen
     ]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    heat: dict[str, dict[str, str]]
+    """By case and concept."""
+    words: list[Word]
+    telling: dict[str, tuple[list[Word], ...]]
+
+
+def explanation(evaluation: Evaluation) -> Explanation | None:
+    """From the first fold's Fisher weights, fitted again: heat maps of cases that it held out."""
+    cohort, corpus, fold = evaluation.cohort, evaluation.corpus, evaluation.folds[0]
+    if "semantic" not in evaluation.scores or evaluation.protocol == "outside":
+        return None
+    run = Run.fitting(DescriptorStore(corpus), cohort, fold.train.tolist())
+    explainer = Explainer.of(method_named("semantic", run.settings).concepts, run)
+    assert explainer is not None
+    rows = list({cohort.cases[row].label: row for row in fold.test}.values())[:EXPLAINED]
+    mosaics = {cohort.cases[row].id: largest(corpus.mosaics(row)) for row in rows}
+    heat = {name: heat_pictures(explainer, cohort.concepts, m) for name, m in mosaics.items() if m}
+    words = word_pictures(explainer, corpus.mosaics, fold.train.tolist())
+    return Explanation(heat, words, telling_words(words, cohort.concepts))

@@ -1,5 +1,6 @@
 """Self-contained HTML pages. All text is escaped."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pcle_torch.data.files import write_text
 from pcle_torch.report import wording
+from pcle_torch.report.stars import Ray
 
 _pages = Environment(
     loader=PackageLoader("pcle_torch.report"),
@@ -15,7 +17,9 @@ _pages = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_pages.filters.update(number=wording.number, span=wording.span, measure=wording.title)
+_pages.filters.update(
+    number=wording.number, span=wording.span, measure=wording.title, cell=wording.cell
+)
 
 
 @dataclass(frozen=True)
@@ -27,8 +31,13 @@ class Card:
     patient: str | None = None
     label: str | None = None
     distance: float | None = None
+    star: Sequence[Ray] = ()
+
+
+def render(template: str, **values: object) -> str:
+    return _pages.get_template(template).render(**values)
 
 
 def write_page(path: Path, template: str, **values: object) -> Path:
-    write_text(path, _pages.get_template(template).render(**values))
+    write_text(path, render(template, **values))
     return path

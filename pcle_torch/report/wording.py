@@ -9,10 +9,18 @@ _WORDS = {
     "svm": "SVM:",
     "auc": "AUC",
 }
+_NAMES = {"kendall_tau": "Kendall τ-b", "kendall_tau_c": "Kendall τ-c"}
 
 
 def number(value: float | None, absent: str = "undefined") -> str:
     return absent if value is None else f"{value:.3f}"
+
+
+def cell(value: object) -> str:
+    """A table's cell, in a page."""
+    if isinstance(value, float):
+        return "< 0.001" if 0 < value < 0.0005 else number(value)
+    return "undefined" if value is None else str(value)
 
 
 def span(interval: tuple[float, float] | None) -> str:
@@ -22,6 +30,8 @@ def span(interval: tuple[float, float] | None) -> str:
 def title(measure: str) -> str:
     """`knn_sensitivity:benign` as "Neighbour vote: sensitivity (benign)"."""
     name, _, subject = measure.partition(":")
+    if name in _NAMES:
+        return _NAMES[name]
     text = " ".join(_WORDS.get(word, word) for word in name.removesuffix("_by_patient").split("_"))
     return text[0].upper() + text[1:] + (f" ({subject})" if subject else "")
 

@@ -1,0 +1,149 @@
+"""The tables and figures of André et al. 2012, from an evaluation's metrics."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from pcle_torch.report.exhibits import Plot, Table, line_style, panels
+from pcle_torch.report.wording import title
+
+Metrics = dict[str, Any]
+
+CORRELATIONS = ("pearson", "spearman", "kendall_tau", "kendall_tau_c")
+LEVELS = {"very_similar": "Rated very similar (+2)", "similar": "Rated similar (+1 or +2)"}
+SCORES = {
+    "-2": ("very dissimilar", "#b2182b"),
+    "-1": ("rather dissimilar", "#ef8a62"),
+    "1": ("rather similar", "#67a9cf"),
+    "2": ("very similar", "#2166ac"),
+}
+DETECTORS = {
+    "semantic": "Fisher weights",
+    "semantic_linear_svm": "linear SVM",
+    "semantic_rbf_svm": "RBF SVM",
+}
+MOST_PANELS = 32
+
+
+def rating_exhibits(metrics: Metrics) -> Iterator[Table | Plot]:
+    if "sparse_recall" not in metrics:
+        return
+    figures = metrics["methods"]
+    yield Table(
+        "correlations",
+        "Correlation of similarity with the ratings",
+        ["method", *map(title, CORRELATIONS)],
+        [[method, *map(own.get, CORRELATIONS)] for method, own in figures.items()],
+        "Medians over folds, on pairs of held-out cases.",
+    )
+    recall = metrics["sparse_recall"] or {}
+    note = "The share of such ratings in which one case is among the other's n nearest."
+    yield from _recall(Plot("sparse-recall", "Sparse recall", note), recall, recall, metrics)
+    note = "These pairs were drawn from one method's neighbours, which favours that method."
+    apart = Plot("sparse-recall-nearest", "Sparse recall on pairs drawn as neighbours", note)
+    yield from _recall(apart, recall.get("apart") or {}, recall, metrics)
+    yield from _histograms(metrics)
+    if gaps := {m: own for m, own in (metrics.get("bhattacharyya") or {}).items() if own}:
+        pairs = [f"{a}/{b}" for a in SCORES for b in SCORES if int(a) < int(b)]
+        yield Table(
+            "bhattacharyya",
+            "Bhattacharyya distances between the scores' histograms",
+            ["method", *(pair.replace("/", " and ").replace("-", "−") for pair in pairs)],
+            [[method, *map(own.get, pairs)] for method, own in gaps.items() if method in figures],
+            "Larger is better. Undefined where a score is missing, or two histograms do not meet.",
+        )
+
+
+def _recall(plot: Plot, curves: Metrics, recall: Metrics, metrics: Metrics) -> Iterator[Plot]:
+    levels = [level for level in LEVELS if (curves.get("chance") or {}).get(level)]
+    if not levels:
+        return
+    with panels(plot, len(levels), metrics["simulated"], size=(4.2, 3)) as axes:
+        for own, level in zip(axes, levels, strict=True):
+            for number, (method, curve) in enumerate(curves["methods"].items()):
+                own.plot(recall["n"], curve[level], label=method, **line_style(number))
+            own.plot(recall["n"], curves["chance"][level], ":", color="grey", label="chance")
+            own.set(
+                title=LEVELS[level], xlabel="neighbours, n", ylabel="sparse recall", ylim=(0, 1.01)
+            )
+    yield plot
+
+
+def _histograms(metrics: Metrics) -> Iterator[Plot]:
+    known = metrics.get("histograms") or {}
+    found = {m: known[m] for m in metrics["methods"] if (known.get(m) or {}).get("shares")}
+    if not found:
+        return
+    plot = Plot("distance-histograms", "Distances by score", "Medians over folds.")
+    with panels(plot, len(found), metrics["simulated"]) as axes:
+        for own, (method, histogram) in zip(axes, found.items(), strict=True):
+            for score, (label, colour) in SCORES.items():
+                if shares := histogram["shares"].get(score):
+                    edges = np.linspace(*histogram["range"], len(shares) + 1)
+                    middles = [(a + b) / 2 for a, b in pairwise(edges)]
+                    own.plot(middles, shares, color=colour, label=label)
+                    own.fill_between(middles, shares, color=colour, alpha=0.15, linewidth=0)
+            own.set(title=method, xlabel="distance", ylabel="share of ratings", ylim=(0, None))
+    yield plot
+
+
+def concept_exhibits(metrics: Metrics) -> Iterator[Table | Plot]:
+    counts = metrics.get("concept_frequencies")
+    if not counts:
+        return
+    yield Table(
+        "concept-frequencies",
+        "How often each concept is annotated",
+        ["concept", "present", "absent", "unknown", "share present"],
+        [
+            [name, n["present"], n["absent"], n["unknown"], _share(n["present"], n["absent"])]
+            for name, n in counts.items()
+        ],
+    )
+    roc = metrics.get("roc") or {}
+    curves = roc.get("methods") or {}
+    shown = [method for method in DETECTORS if method in curves] or list(curves)
+    if not shown:
+        return
+    yield Table(
+        "concept-auc",
+        "AUC of each concept",
+        ["concept", *(DETECTORS.get(method, method) for method in shown)],
+        [[n, *(metrics["methods"][m].get(f"concept_auc:{n}") for m in shown)] for n in counts],
+    )
+    names = [name for name in counts if any(curves[m].get(name) for m in shown)][:MOST_PANELS]
+    if names:
+        plot = Plot("concept-roc", "ROC curves of the concepts", "On held-out patients.")
+        with panels(plot, len(names), metrics["simulated"]) as axes:
+            for own, name in zip(axes, names, strict=True):
+                own.plot([0, 1], [0, 1], ":", color="grey")
+                for i, method in enumerate(shown):
+                    if curve := curves[method].get(name):
+                        points = [0, *roc["false_positive_rate"]], [0, *curve]
+                        own.plot(*points, label=DETECTORS.get(method, method), **line_style(i))
+                own.set(
+                    title=name.replace("_", " "), xlabel="1 − specificity", ylabel="sensitivity"
+                )
+        yield plot
+    if cases := (metrics.get("hard_cases") or {}).get("cases"):
+        yield Table(
+            "hard-cases",
+            "Cases whose annotations disagree most with their held-out estimates",
+            ["case", "patient", "disagreement", "where"],
+            [[c["id"], c["patient"], c["disagreement"], _disputed(c["concepts"])] for c in cases],
+            "Look at these again: they are hard to read, or wrongly annotated.",
+        )
+
+
+def _share(present: int, absent: int) -> float | None:
+    return present / (present + absent) if present + absent else None
+
+
+def _disputed(concepts: list[Metrics]) -> str:
+    return "; ".join(
+        f"{c['name']} annotated {'present' if c['annotated'] else 'absent'}, "
+        f"estimated {c['estimate']:.2f}"
+        for c in concepts
+    )

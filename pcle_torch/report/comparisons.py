@@ -1,0 +1,47 @@
+"""Tables that compare the methods: every figure, the tests between them, and what was learned."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pcle_torch.report.exhibits import Table
+from pcle_torch.report.wording import title
+
+
+def all_figures(metrics: dict[str, Any]) -> Table:
+    rows = [
+        [
+            *(method, measure, value),
+            *metrics["intervals"][method].get(measure, (None, None)),
+            metrics["chance"][method].get(measure),
+            metrics["undefined"][method].get(measure),
+        ]
+        for method, own in metrics["methods"].items()
+        for measure, value in own.items()
+    ]
+    header = ["method", "measure", "value", "low", "high", "chance", "undefined because"]
+    return Table("figures", "Every figure", header, rows)
+
+
+def comparisons(metrics: dict[str, Any]) -> Iterator[Table]:
+    if tests := metrics.get("tests"):
+        header = ["measure", "a", "b", "a − b", "low", "high", "p by patient", "the paper's p"]
+        rows = [
+            [
+                *(title(test["measure"]), test["a"], test["b"], test["difference"]),
+                *(test["interval"] or (None, None)),
+                test["p"],
+                "" if test["paper_p"] is None else test["paper_p"],
+                test["reason"] or ("differ" if test["significant"] else "no clear difference"),
+            ]
+            for test in tests
+        ]
+        note = (
+            "The patient-level test decides, at 5%, with no correction for the number of tests. "
+            "The paper's tests (Steiger, DeLong) treat one patient's cases as independent."
+        )
+        yield Table(
+            "tests", "Tests between methods", [*header, "verdict"], rows, note, len(rows) > 12
+        )
+    if learning := metrics.get("learning"):
+        rows = [[method, *entry] for method, own in learning.items() for entry in own.items()]
+        yield Table("learning", "What learning did", ["method", "outcome", "folds"], rows)
