@@ -3,6 +3,8 @@
 import logging
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -41,7 +43,7 @@ class WordWeights(Step):
         histograms = torch.cat([training.output(part) for part in self.inputs], 1)
         feed = FeatureFeed(histograms, settings.pairs)
         metric, choice = learner(
-            training, self.name, lambda n: WeightedWords(self.sizes, n), feed, settings.steps
+            training, self.name, lambda n: WeightedWords(self.sizes, n), feed
         ).learn(judgements(training))
         return {"weights": metric.theta[0].exp(), **record(self, choice)}
 
@@ -69,6 +71,7 @@ class EndToEnd(Step):
 
     def fit(self, training: Training) -> State:
         settings, views = training.settings.metric, self.views()
+        settings = replace(settings, steps=settings.end_to_end_steps, rate=settings.end_to_end_rate)
         shared = [training.state(part) for part in self.words]
         start = [(state["centres"], state["temperature"]) for state in shared]
         feed = DescriptorFeed(
@@ -80,23 +83,18 @@ class EndToEnd(Step):
             device=training.device,
         )
         judged, candidates = judgements(training), grid(settings)
-        steps = settings.end_to_end_steps
         if settings.select and len(candidates) > 1 and obstacle(judged) is None:
             # γ and λ are tried on the weights alone, at a small part of the cost.
             plain = LearnedWords(start).requires_grad_(False)
             chunks = feed.chunks(torch.arange(len(training.cohort)))
             fixed = FeatureFeed(torch.cat([plain.embed(x)[:, 0] for x in chunks]), settings.pairs)
-            trial = learner(
-                training,
-                f"trial({self.name})",
-                lambda n: WeightedWords(plain.sizes, n),
-                fixed,
-                steps,
-            )
+            build = partial(WeightedWords, plain.sizes)
+            trial = learner(training, f"trial({self.name})", build, fixed)
+            trial.settings = settings
             candidates = [trial.choose(judged).candidate]
-        metric, choice = learner(
-            training, self.name, lambda _: LearnedWords(start), feed, steps
-        ).learn(judged, candidates)
+        whole = learner(training, self.name, lambda _: LearnedWords(start), feed)
+        whole.settings = settings
+        metric, choice = whole.learn(judged, candidates)
         state = record(self, choice)
         for i, theta in enumerate(metric.theta[0].split(metric.sizes)):
             words = cast(MovingWords, metric.views[i]).words()
@@ -127,9 +125,9 @@ class LinearMetric(Step):
     def fit(self, training: Training) -> State:
         settings, features = training.settings.metric, training.output(self.inputs[0])
         feed, size = FeatureFeed(features, settings.pairs), features.shape[1]
-        metric, choice = learner(
-            training, self.name, lambda n: LinearMap(size, n), feed, settings.steps
-        ).learn(judgements(training))
+        metric, choice = learner(training, self.name, lambda n: LinearMap(size, n), feed).learn(
+            judgements(training)
+        )
         matrix = torch.eye(size, device=training.device) + metric.theta[0]
         return {"matrix": matrix, **record(self, choice)}
 
@@ -141,22 +139,21 @@ class LinearMetric(Step):
 def judgements(training: Training) -> Judgements:
     """The training pairs that `metric.target` asks for."""
     target, patients = training.settings.metric.target, training.patients.cpu().numpy()
-    if target == "labels" or (target == "auto" and not len(training.cohort.ratings)):
+    rated = getattr(training, "rated", len(training.cohort.ratings) > 0)
+    if target == "labels" or (target == "auto" and not rated):
         labels = training.labels.cpu().numpy()
         return Judgements.from_labels(labels, patients, training.settings.seed)
     ratings = training.cohort.ratings
     return Judgements.from_ratings(ratings.a, ratings.b, ratings.score, patients)
 
 
-def learner(
-    training: Training, name: str, build: Callable[[int], M], feed: Feed, steps: int
-) -> Learner[M]:
+def learner(training: Training, name: str, build: Callable[[int], M], feed: Feed) -> Learner[M]:
     """A learner whose logs and checkpoints go under the output folder, if there is one."""
     settings, folder = training.settings, None
     if settings.output:
         key = fingerprint(VERSION, training.identity(), name)[:16]
         folder = Path(settings.output, "metric", f"{re.split(r'[^a-z_]', name)[0]}-{key}")
-    return Learner(build, feed, settings.metric, steps, settings.seed, folder)
+    return Learner(build, feed, settings.metric, settings.seed, folder)
 
 
 def record(step: Step, choice: Choice) -> State:

@@ -23,7 +23,7 @@ M = TypeVar("M", bound=Metric)
 Candidate = tuple[float, float]
 """γ and λ."""
 
-GAMMAS, PENALTIES = (1.0, 10.0), (0.1, 0.01)
+GAMMAS, PENALTIES = (1.0, 3.0), (0.1, 0.01)
 """What is tried. Without selection, the first of each is used."""
 STOPS = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
 LEAST_PATIENTS = 3
@@ -71,7 +71,6 @@ class Learner(Generic[M]):
     build: Callable[[int], M]
     feed: Feed
     settings: MetricSettings
-    steps: int
     seed: int = 0
     folder: Path | None = None
     """For logs and checkpoints. It must be particular to the data and the settings."""
@@ -93,12 +92,12 @@ class Learner(Generic[M]):
     def choose(
         self, judgements: Judgements, candidates: Sequence[Candidate] | None = None
     ) -> Choice:
-        """The candidate and stop with the largest of the gains that are clear, if any is."""
+        """The candidate and stop whose gain is largest after `margin` standard errors are off."""
         candidates = candidates or grid(self.settings)
         if lack := obstacle(judgements):
             return Choice(lack)
         if not self.settings.select:
-            return Choice(Outcome.LEARNED, candidates[0], self.steps)
+            return Choice(Outcome.LEARNED, candidates[0], self.settings.steps)
         rng, stops = np.random.default_rng(self.seed), self._stops()
         splits = (judgements.split(self.settings.held_out, rng) for _ in range(20))
         split = next((parts for parts in splits if all(map(_suffices, parts))), None)
@@ -113,15 +112,15 @@ class Learner(Generic[M]):
         gains, errors = held_out_gains(
             distances[:, len(candidates) :], distances[:, 0], pairs.votes, patients
         )
-        clear = gains > self.settings.margin * errors + 1e-9
-        best = int((gains.where(clear, -math.inf) if clear.any() else gains).argmax())
+        assured = gains - self.settings.margin * errors
+        best = int(assured.argmax())
         stop, candidate = divmod(best, len(candidates))
-        if not clear.any():
+        if assured[best] <= 1e-9:
             return Choice(Outcome.NO_GAIN, candidates[candidate])
         return Choice(Outcome.LEARNED, candidates[candidate], stops[stop], float(gains[best]))
 
     def _stops(self) -> list[int]:
-        return sorted({math.ceil(share * self.steps) for share in STOPS})
+        return sorted({math.ceil(share * self.settings.steps) for share in STOPS})
 
     def _train(
         self, judgements: Judgements, candidates: Sequence[Candidate], stops: list[int], name: str
@@ -148,8 +147,8 @@ class Learner(Generic[M]):
         history = train(module, self.folder and self.folder / name)
         if not history.isfinite().all():
             raise InputError(
-                f"Learning the distance diverged. Lower metric.rate from {settings.rate}, "
-                "or raise metric.penalty."
+                "Learning the distance diverged. Lower metric.rate or metric.end_to_end_rate "
+                f"from {settings.rate}, or raise metric.penalty."
             )
         return history
 

@@ -34,7 +34,8 @@ class MetricSettings:
     """The most updates of word weights, or of a matrix."""
     pairs: int = _number(4096, 2, 100_000)
     """The most pairs in one such update."""
-    end_to_end_steps: int = _number(80, 1, 1_000_000)
+    end_to_end_rate: float = _number(0.1, 1e-6, 1)
+    end_to_end_steps: int = _number(120, 1, 1_000_000)
     cases: int = _number(64, 4, 1024)
     """The most cases in one end-to-end update."""
     descriptors: int = _number(256, 1, 16_384)
