@@ -100,7 +100,7 @@ def run() -> list[Row]:
         chosen = race({"ours": lambda: ours(folds[0], MetricSettings())}, rounds=3)["ours"]
     difference = float(np.abs(ours(folds[0]) - peer(folds[0])).max())
     return [
-        speedup("word weights, 30 × 3 folds, against NumPy", *timings.values(), target=1.5),
+        speedup("word weights, 30 × 3 folds, against NumPy", timings["ours"], timings["peer"], 1.5),
         Row("largest difference in θ from NumPy", difference, "", 0.01, at_most=True),
         Row("one fit with selection", chosen.median, "s"),
     ]

@@ -83,17 +83,17 @@ class EndToEnd(Step):
             device=training.device,
         )
         judged, candidates = judgements(training), grid(settings)
-        if settings.select and len(candidates) > 1 and obstacle(judged) is None:
-            # γ and λ are tried on the weights alone, at a small part of the cost.
+        if settings.select and settings.penalty is None and obstacle(judged) is None:
+            # λ acts on the weights alone, so it is tried on them, at a small part of the cost.
             plain = LearnedWords(start).requires_grad_(False)
             chunks = feed.chunks(torch.arange(len(training.cohort)))
             fixed = FeatureFeed(torch.cat([plain.embed(x)[:, 0] for x in chunks]), settings.pairs)
             build = partial(WeightedWords, plain.sizes)
             trial = learner(training, f"trial({self.name})", build, fixed)
-            trial.settings = settings
-            candidates = [trial.choose(judged).candidate]
+            _, penalty = replace(trial, settings=settings).choose(judged).candidate
+            candidates = grid(replace(settings, penalty=penalty))
         whole = learner(training, self.name, lambda _: LearnedWords(start), feed)
-        whole.settings = settings
+        whole = replace(whole, settings=settings, together=False)
         metric, choice = whole.learn(judged, candidates)
         state = record(self, choice)
         for i, theta in enumerate(metric.theta[0].split(metric.sizes)):

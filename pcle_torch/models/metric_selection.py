@@ -74,6 +74,8 @@ class Learner(Generic[M]):
     seed: int = 0
     folder: Path | None = None
     """For logs and checkpoints. It must be particular to the data and the settings."""
+    together: bool = True
+    """Learn the candidates side by side. Otherwise `build` is only ever asked for one."""
 
     def learn(
         self, judgements: Judgements, candidates: Sequence[Candidate] | None = None
@@ -92,7 +94,7 @@ class Learner(Generic[M]):
     def choose(
         self, judgements: Judgements, candidates: Sequence[Candidate] | None = None
     ) -> Choice:
-        """The candidate and stop whose gain is largest after `margin` standard errors are off."""
+        """The candidate and stop with the largest of the gains that are clear, if any is."""
         candidates = candidates or grid(self.settings)
         if lack := obstacle(judgements):
             return Choice(lack)
@@ -103,21 +105,25 @@ class Learner(Generic[M]):
         split = next((parts for parts in splits if all(map(_suffices, parts))), None)
         if split is None:
             return Choice(Outcome.FEW_PATIENTS)
-        history = self._train(split[0], candidates, stops, "selection")
-        if history is None:
-            return Choice(Outcome.NO_SPREAD)
         pairs = split[1].some_cases(SCORED_CASES, rng)
-        distances = self._distances(history, len(candidates), pairs)
+        groups = [candidates] if self.together else [[candidate] for candidate in candidates]
+        choices, columns = [], []
+        for number, group in enumerate(groups):
+            history = self._train(split[0], group, stops, f"selection{number}")
+            if history is None:
+                return Choice(Outcome.NO_SPREAD)
+            distances = self._distances(history, len(group), pairs)
+            columns.append(distances[:, len(group) :])
+            choices += [Choice(Outcome.LEARNED, one, stop) for stop, one in product(stops, group)]
         patients = torch.from_numpy(judgements.patients)[pairs.rows][pairs.ends]
         gains, errors = held_out_gains(
-            distances[:, len(candidates) :], distances[:, 0], pairs.votes, patients
+            torch.cat(columns, 1), distances[:, 0], pairs.votes, patients
         )
-        assured = gains - self.settings.margin * errors
-        best = int(assured.argmax())
-        stop, candidate = divmod(best, len(candidates))
-        if assured[best] <= 1e-9:
-            return Choice(Outcome.NO_GAIN, candidates[candidate])
-        return Choice(Outcome.LEARNED, candidates[candidate], stops[stop], float(gains[best]))
+        clear = gains > self.settings.margin * errors + 1e-9
+        if not clear.any():
+            return Choice(Outcome.NO_GAIN, choices[int(gains.argmax())].candidate)
+        best = int(gains.where(clear, -math.inf).argmax())
+        return choices[best]._replace(gain=float(gains[best]))
 
     def _stops(self) -> list[int]:
         return sorted({math.ceil(share * self.settings.steps) for share in STOPS})

@@ -177,7 +177,7 @@ def test_an_interrupted_fit_resumes_to_the_same_result(batches, tmp_path):
     found = weights(by_words(4), rest, tmp_path)
     assert found[0].equal(expected[0]) and found[1] == expected[1]
     assert rest.drawn <= whole.drawn - 24
-    assert "loss_0" in (tmp_path / "selection/version_0/metrics.csv").read_text()
+    assert "loss_0" in (tmp_path / "selection0/version_0/metrics.csv").read_text()
 
 
 def test_a_damaged_checkpoint_is_not_used(tmp_path, caplog):
