@@ -97,7 +97,7 @@ class Training:
         self._run, self._rows = run, list(rows)
         self.settings, self.device = run.settings, run.device
         self.cohort = cohort.subset(self._rows)
-        self.classes = cohort.classes
+        self.classes, self.rated = cohort.classes, len(cohort.ratings) > 0
         self.labels = label_codes(self.cohort.cases, self.classes).to(self.device)
         self.patients = patient_codes(self.cohort.cases).to(self.device)
 

@@ -28,6 +28,7 @@ VERSION = 1
 """Part of a checkpoint's key. Raise it with any change to how a distance is learned."""
 HELD_MB = 256
 """The most descriptors that an end-to-end fit keeps in memory."""
+_TITLES = {"weights": "Word weights", "end_to_end": "End to end", "linear": "Semantic matrix"}
 
 
 class WordWeights(Step):
@@ -139,8 +140,7 @@ class LinearMetric(Step):
 def judgements(training: Training) -> Judgements:
     """The training pairs that `metric.target` asks for."""
     target, patients = training.settings.metric.target, training.patients.cpu().numpy()
-    rated = getattr(training, "rated", len(training.cohort.ratings) > 0)
-    if target == "labels" or (target == "auto" and not rated):
+    if target == "labels" or (target == "auto" and not training.rated):
         labels = training.labels.cpu().numpy()
         return Judgements.from_labels(labels, patients, training.settings.seed)
     ratings = training.cohort.ratings
@@ -162,7 +162,13 @@ def record(step: Step, choice: Choice) -> State:
     detail = f" (γ {gamma:g}, λ {penalty:g}, {choice.steps} steps)" if choice.steps else ""
     expected = choice.outcome in (Outcome.LEARNED, Outcome.NO_GAIN)
     level = logging.INFO if expected else logging.WARNING
-    log.log(level, "%s: %s%s", step.name, OUTCOMES[choice.outcome], detail)
+    log.log(
+        level,
+        "%s: %s%s",
+        _TITLES.get(step.name.partition("(")[0], step.name),
+        OUTCOMES[choice.outcome],
+        detail,
+    )
     return {
         "outcome": torch.tensor(int(choice.outcome)),
         "steps": torch.tensor(choice.steps),
