@@ -14,11 +14,13 @@ if TYPE_CHECKING:
     from pcle_torch.evaluation.protocol import evaluate
     from pcle_torch.features.sift import DenseSIFT
     from pcle_torch.models.chi2 import chi2_distance
+    from pcle_torch.models.mvmme_estimator import MVMME
     from pcle_torch.models.semantics import FisherSemantics
     from pcle_torch.models.vocabulary import Vocabulary
     from pcle_torch.settings import Settings
 
 __all__ = [
+    "MVMME",
     "Atlas",
     "Cohort",
     "DenseSIFT",
@@ -36,6 +38,7 @@ _MODULES = {
     "DenseSIFT": "features.sift",
     "FisherSemantics": "models.semantics",
     "InputError": "errors",
+    "MVMME": "models.mvmme_estimator",
     "Settings": "settings",
     "Vocabulary": "models.vocabulary",
     "chi2_distance": "models.chi2",

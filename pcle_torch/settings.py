@@ -16,6 +16,10 @@ def _number(default: float | None, low: float, high: float = math.inf) -> Any:
     return field(default=default, metadata={"range": (low, high)})
 
 
+def _number_or_auto(low: float, *, whole: bool = False) -> Any:
+    return field(default="auto", metadata={"range": (low, math.inf), "auto": True, "whole": whole})
+
+
 def _choice(default: str, *others: str) -> Any:
     return field(default=default, metadata={"choices": (default, *others)})
 
@@ -52,11 +56,38 @@ class SemanticSettings:
 
 
 @dataclass(slots=True)
+class HistologySettings:
+    """SIFT words of histology images, which have their own scale and vocabulary."""
+
+    radius: int = _number(24, 4)
+    step: int = _number(12, 1)
+    words: int = _number(200, 2, 20_000)
+    pixel_size_um: float | None = _number(None, 1e-3, 1e3)
+    """Their working scale; by default the median of the sizes that their files state."""
+
+
+@dataclass(slots=True)
+class EmbeddingSettings:
+    """MVMME and its CCA baselines. `auto` is chosen from the training patients."""
+
+    components: Any = _number_or_auto(1, whole=True)
+    ridge: Any = _number_or_auto(0)
+    pairing: Any = _number_or_auto(0)
+    """The weight of the term that draws a mosaic to its own histology; 0 is the paper."""
+    roi: bool = True
+    """Take the views from each mosaic's region of interest."""
+
+
+@dataclass(slots=True)
 class ClassifierSettings:
     """The neighbour vote and the SVM."""
 
     neighbours: int = _number(5, 1)
     cost: float = _number(10.0, 1e-6)
+    tune: bool = False
+    """Also try a tenth and ten times the cost, on held-out training patients."""
+    fine: bool = False
+    """An evaluation also classifies at the level of the fine labels."""
 
 
 @dataclass(slots=True)
@@ -69,6 +100,8 @@ class ProtocolSettings:
     repeats: int = _number(1, 1, 1000)
     bootstrap: int = _number(1000, 20, 100_000)
     """Resamplings of the patients behind each interval."""
+    tsne: bool = False
+    """Draw a t-SNE map of each representation in the first fold."""
     different_patients: bool = False
     """With `atlas`: patient ids that the atlas also uses name other people."""
 
@@ -84,6 +117,8 @@ class Settings:
     texton: TextonSettings = field(default_factory=TextonSettings)
     metric: MetricSettings = field(default_factory=MetricSettings)
     semantics: SemanticSettings = field(default_factory=SemanticSettings)
+    histology: HistologySettings = field(default_factory=HistologySettings)
+    embedding: EmbeddingSettings = field(default_factory=EmbeddingSettings)
     classifier: ClassifierSettings = field(default_factory=ClassifierSettings)
     protocol: ProtocolSettings = field(default_factory=ProtocolSettings)
     stages: Any = None
@@ -110,11 +145,14 @@ class Settings:
         for key, value, rules in leaves(self):
             if "choices" in rules and value not in rules["choices"]:
                 raise InputError(f"{key}={value}: choose one of {', '.join(rules['choices'])}.")
-            if "range" in rules and value is not None:
+            if "range" in rules and value != ("auto" if "auto" in rules else None):
                 low, high = rules["range"]
-                if not (isinstance(value, int | float) and low <= value <= high):
+                kind = int if rules.get("whole") else int | float
+                if not (isinstance(value, kind) and low <= value <= high and value < math.inf):
                     bounds = f"from {low} to {high}" if high < math.inf else f"of at least {low}"
-                    raise InputError(f"{key}={value}: give a number {bounds}.")
+                    number = "a whole number" if rules.get("whole") else "a number"
+                    other = ", or auto" * ("auto" in rules)
+                    raise InputError(f"{key}={value}: give {number} {bounds}{other}.")
         radii = as_list(self.sift.radii)
         if not radii or any(type(radius) is not int or radius < 4 for radius in radii):
             raise InputError(

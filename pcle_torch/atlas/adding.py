@@ -20,7 +20,7 @@ def add_cases(path: Path, cohort: Cohort, settings: Settings) -> tuple[Atlas, Co
         raise InputError(f"{cohort.table}: simulated cases cannot join an atlas of real ones.")
     _refuse_held_ids(atlas, cohort)
     cohort, run = atlas.apply(cohort, settings)
-    added = Index.of(run, atlas.indexed_steps)
+    added = Index.of(run, atlas.plan.indexed)
     with store.writing(folder):  # the long work is done, and others may have written meanwhile
         current = Atlas.load(folder, settings.device)
         if not _same_fit(current, atlas):

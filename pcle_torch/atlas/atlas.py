@@ -6,27 +6,27 @@ import os
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
 from pcle_torch.atlas import store
+from pcle_torch.atlas.answers import answer
 from pcle_torch.atlas.corpus import Corpus
-from pcle_torch.atlas.graph import Run, State, Step, label_codes
+from pcle_torch.atlas.embedding import HISTOLOGY
+from pcle_torch.atlas.graph import Run, State, label_codes
 from pcle_torch.atlas.index import Index
 from pcle_torch.atlas.intake import take_in
-from pcle_torch.atlas.methods import Method, method_named, search_method
-from pcle_torch.atlas.results import SIMULATED, Neighbour, QueryResult
-from pcle_torch.atlas.stages import chosen_stages
+from pcle_torch.atlas.methods import Method, search_method
+from pcle_torch.atlas.plan import Plan, resolve
+from pcle_torch.atlas.results import QueryResult
 from pcle_torch.atlas.views import DescriptorStore
 from pcle_torch.data.cells import folded
 from pcle_torch.data.cohort import Case, Cohort, Recording, match_label
 from pcle_torch.data.settings import DataSettings
 from pcle_torch.devices import resolve_device
 from pcle_torch.errors import InputError
-from pcle_torch.models.classifier import neighbour_vote
-from pcle_torch.models.search import nearest
 from pcle_torch.settings import LOCAL, Settings, assign, portable
 
 log = logging.getLogger(__name__)
@@ -58,23 +58,19 @@ class Atlas:
         """Fit the stages on the whole cohort, and index its cases."""
         settings = deepcopy(settings or Settings())
         settings.check()
-        method = search_method(settings, cohort)
-        cohort, descriptors = take_in(cohort, settings, [method.signature])
+        cohort, descriptors = take_in(cohort, settings, [search_method(settings, cohort).signature])
         corpus = descriptors.corpus
-        stages = chosen_stages(settings, cohort)
-        if "metric" not in method.stages:
-            if "metric" in stages and settings.stages is not None:
-                log.warning("The method `%s` learns no metric, so that stage is idle.", method.name)
-            stages = tuple(stage for stage in stages if stage != "metric")
-        settings.stages, settings.method = list(stages), method.name
+        settings.method, settings.stages = resolve(settings, cohort)
         settings.pixel_size_um = corpus.pixel_size_um
         for warning in (*cohort.warnings, *corpus.warnings()):
             log.warning(warning)
-        run = Run.fitting(descriptors, cohort, range(len(cohort)))
-        index = Index.of(run, _indexed_steps(method, settings))
-        if "classifier" in settings.stages:
-            run.state(method.classifier)
-        concepts = cohort.concepts if "semantics" in stages else ()
+        plan, run = Plan.of(settings), Run.fitting(descriptors, cohort, range(len(cohort)))
+        if plan.histology:
+            settings.histology.pixel_size_um = run.in_form(HISTOLOGY)[0].corpus.pixel_size_um
+        index = Index.of(run, plan.indexed)
+        if plan.diagnosis:
+            run.state(plan.diagnosis.classifier)
+        concepts = cohort.concepts if plan.concepts else ()
         atlas = cls(settings, cohort.classes, concepts, cohort.simulated, run.states, index, corpus)
         for warning in atlas.undefined_concepts():
             log.warning(warning)
@@ -101,7 +97,11 @@ class Atlas:
             "state": store.write_tensors(folder, tensors),
             **self.index.write(folder),
         }
-        store.commit(folder, manifest, {manifest["state"], manifest["index"], *self.index.loaders})
+        store.commit(
+            folder,
+            manifest,
+            {manifest["state"], manifest["index"], *self.index.loaders, *self.index.previews},
+        )
 
     @classmethod
     def load(cls, path: PathLike, device: str = "auto") -> "Atlas":
@@ -120,7 +120,7 @@ class Atlas:
             index = Index.read(folder, manifest, outputs)
             classes, concepts = tuple(manifest["classes"]), tuple(manifest["concepts"])
             atlas = cls(settings, classes, concepts, manifest["simulated"], states, index)
-            if any(step.name not in index.outputs for step in atlas.indexed_steps):
+            if any(step.name not in index.outputs for step in atlas.plan.indexed):
                 raise ValueError("the index does not match the settings")
             label_codes(index.cases, atlas.classes)
         return atlas
@@ -128,14 +128,14 @@ class Atlas:
     def __len__(self) -> int:
         return len(self.index.cases)
 
+    @cached_property
+    def plan(self) -> Plan:
+        return Plan.of(self.settings)
+
     @property
     def method(self) -> Method:
         """The method that this atlas searches with."""
-        return method_named(self.settings.method or "", self.settings)
-
-    @property
-    def indexed_steps(self) -> list[Step]:
-        return _indexed_steps(self.method, self.settings)
+        return self.plan.search
 
     def strengths(self, values: Tensor) -> dict[str, float]:
         """One case's row of the concept step, as each defined concept's value from 0 to 1."""
@@ -205,46 +205,4 @@ class Atlas:
 
     def answer(self, run: Run, top: int = 5) -> list[QueryResult]:
         """A result for each case of a run."""
-        if top < 1:
-            raise InputError(f"top is {top}; ask for at least one neighbour.")
-        method, cases = self.method, self.index.cases
-        gallery = self.index.outputs[method.signature.name]
-        distances, rows = nearest(run.output(method.signature), gallery, top, method.distance)
-        classifier, probabilities = self._diagnose(run)
-        general = [SIMULATED] * self.simulated + self.undefined_concepts()
-        return [
-            QueryResult(
-                path=case.id,
-                method=method.name,
-                neighbours=[
-                    Neighbour(cases[row].id, cases[row].patient, cases[row].label, distance)
-                    for row, distance in zip(rows[i].tolist(), distances[i].tolist(), strict=True)
-                ],
-                label=self.classes[int(probabilities[i].argmax())] if classifier else None,
-                classifier=classifier,
-                probabilities=dict(zip(self.classes, probabilities[i].tolist(), strict=True)),
-                concepts=self.strengths(run.output(method.concepts)[i]) if self.concepts else {},
-                warnings=general + run.corpus.case_warnings(i) + run.corpus.frames_left_out([i]),
-            )
-            for i, case in enumerate(run.corpus.cases)
-        ]
-
-    def _diagnose(self, run: Run) -> tuple[str | None, Tensor]:
-        """The classifier's name, and its probabilities (n,C)."""
-        method = self.method
-        if not self.classes:
-            return None, torch.empty(len(run.corpus), 0)
-        if "classifier" in self.settings.stages:
-            return "svm", run.output(method.classifier)
-        labels = label_codes(self.index.cases, self.classes).to(run.device)
-        gallery = self.index.outputs[method.signature.name][labels >= 0]
-        voters = self.settings.classifier.neighbours
-        distances, rows = nearest(run.output(method.signature), gallery, voters, method.distance)
-        return "neighbour_vote", neighbour_vote(
-            distances, labels[labels >= 0][rows], len(self.classes)
-        )
-
-
-def _indexed_steps(method: Method, settings: Settings) -> list[Step]:
-    """The steps whose output an atlas keeps for each of its cases."""
-    return [method.signature, *[method.concepts] * ("semantics" in settings.stages)]
+        return answer(self, run, top)

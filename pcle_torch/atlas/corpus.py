@@ -4,7 +4,8 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from pcle_torch.atlas.faults import quick_fault
 from pcle_torch.atlas.sources import Source
@@ -17,12 +18,25 @@ from pcle_torch.devices import resolve_device
 from pcle_torch.errors import InputError, listing
 from pcle_torch.mosaic.image import Mosaic, rescale, scaled_shape
 from pcle_torch.mosaic.roi import region_of_interest
+from pcle_torch.mosaic.settings import MosaicSettings
 from pcle_torch.progress import track
 from pcle_torch.settings import Settings
 from pcle_torch.threads import in_threads
 
 MAX_RESCALE = 16
 """A pixel size further than this factor from the working scale is taken for a wrong unit."""
+
+
+class Form(NamedTuple):
+    """Which pictures of a case are described."""
+
+    key_frames: bool = False
+    roi: bool = False
+    histology: bool = False
+
+    @property
+    def name(self) -> str:
+        return "+".join(name for name, on in zip(self._fields, self, strict=True) if on)
 
 
 @dataclass(frozen=True)
@@ -62,22 +76,56 @@ class Corpus:
     `fixed` (as an atlas's is), the median of the known sizes.
     """
 
-    def __init__(self, cases: Sequence[Case], settings: Settings, *, fixed: bool = False) -> None:
-        self.cases, self.settings = tuple(cases), settings
+    def __init__(
+        self,
+        cases: Sequence[Case],
+        settings: Settings,
+        *,
+        fixed: bool = False,
+        cache: Cache | None = None,
+    ) -> None:
+        self.cases, self.settings, self._fixed = tuple(cases), settings, fixed
         self.device = resolve_device(settings.device)
-        self.cache = Cache(settings.cache)
-        self.cache.prune(settings.cache_gb * 1e9)
+        self.cache = cache or Cache(settings.cache)
+        if cache is None:
+            self.cache.prune(settings.cache_gb * 1e9)
         self.skipped: list[Skipped] = []
         self.sources = self._read()
         sizes = [s.pixel_size_um for sources in self.sources for s in sources if s.pixel_size_um]
         self.pixel_size_um = settings.pixel_size_um
         if self.pixel_size_um is None and sizes and not fixed:
             self.pixel_size_um = statistics.median_low(sizes)
-        form = settings.mosaic.describe == "key_frames", settings.mosaic.roi
+        self._cut(Form(settings.mosaic.describe == "key_frames", settings.mosaic.roi))
+
+    def _cut(self, form: Form) -> None:
+        self.form, how = form, (form.key_frames, form.roi)
         self.pieces = [
-            [Piece(s, i, self._factor(s), *form) for s in own for i in range(len(s.summary.shapes))]
+            [Piece(s, i, self._factor(s), *how) for s in own for i in range(len(s.summary.shapes))]
             for own in self.sources
         ]
+
+    def in_form(self, form: Form) -> tuple["Corpus", list[int]]:
+        """The cases that have pictures of that form, and their rows here."""
+        if not form.histology:
+            other = copy(self)
+            other._cut(form)
+            return other, list(range(len(self)))
+        cases = [
+            replace(
+                case,
+                recordings=tuple(
+                    Recording(path, row=case.recordings[0].row, histology=True)
+                    for path in case.histology
+                ),
+            )
+            for case in self.cases
+        ]
+        size = self.settings.histology.pixel_size_um
+        settings = replace(self.settings, mosaic=MosaicSettings(), pixel_size_um=size)
+        other = Corpus(cases, settings, fixed=self._fixed, cache=self.cache)
+        self.skipped += other.skipped
+        rows = [row for row, sources in enumerate(other.sources) if sources]
+        return other.subset(rows), rows
 
     def subset(self, rows: Sequence[int]) -> "Corpus":
         part = copy(self)

@@ -7,12 +7,14 @@ tensors alone. So a fold, a fresh atlas and a stored atlas all run the same code
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from pcle_torch.atlas.corpus import Form
 from pcle_torch.atlas.views import DescriptorStore, View
 from pcle_torch.data.cohort import Case, Cohort
 from pcle_torch.data.files import fingerprint
@@ -57,6 +59,13 @@ class Step(ABC):
     def fit(self, training: "Training") -> State:
         return {}
 
+    def refitted(self, training: "Training", rows: Tensor) -> Tensor | None:
+        """The training cases' output had only `rows` been seen, for a step that learns labels.
+
+        Such a step separates its own cases too well for an SVM to be tuned or calibrated on them.
+        """
+        return None
+
     @abstractmethod
     def transform(self, state: State, run: "Run") -> Tensor:
         """One row for each of the run's cases."""
@@ -71,6 +80,9 @@ class Run:
         self.states = {} if states is None else states
         self.training: Training | None = None
         self._outputs: dict[str, Tensor] = {}
+        self._root: Run | None = None
+        self._prefix = ""
+        self._forms: dict[Form, tuple[Run, list[int]]] = {}
 
     @classmethod
     def fitting(cls, store: DescriptorStore, cohort: Cohort, rows: Sequence[int]) -> "Run":
@@ -79,10 +91,26 @@ class Run:
         run.training = Training(run, cohort, rows)
         return run
 
+    def in_form(self, form: Form) -> tuple["Run", list[int]]:
+        """The run over the cases' pictures of another form, and the rows that have any."""
+        if self._root is not None:
+            return self._root.in_form(form)
+        if form == self.corpus.form:
+            return self, list(range(len(self.corpus)))
+        if form not in self._forms:
+            store, rows = self.store.in_form(form)
+            run = Run(store, self.states)
+            run._root, run._prefix = self, f"{form.name}:"
+            if self.training is not None:
+                run.training = self.training.among(run, rows)
+            self._forms[form] = run, rows
+        return self._forms[form]
+
     def state(self, step: Step) -> State:
-        if step.name not in self.states and self.training is not None:
-            self.states[step.name] = step.fit(self.training)
-        return self.states.get(step.name, {})
+        name = self._prefix + step.name
+        if name not in self.states and self.training is not None:
+            self.states[name] = step.fit(self.training)
+        return self.states.get(name, {})
 
     def output(self, step: Step) -> Tensor:
         if step.name not in self._outputs:
@@ -94,12 +122,27 @@ class Training:
     """All that a step may see while it is fitted. Row numbers count the training cases."""
 
     def __init__(self, run: Run, cohort: Cohort, rows: Sequence[int]) -> None:
-        self._run, self._rows = run, list(rows)
+        self._run, self._whole, self._rows = run, cohort, list(rows)
         self.settings, self.device = run.settings, run.device
         self.cohort = cohort.subset(self._rows)
         self.classes, self.rated = cohort.classes, len(cohort.ratings) > 0
         self.labels = label_codes(self.cohort.cases, self.classes).to(self.device)
         self.patients = patient_codes(self.cohort.cases).to(self.device)
+
+    def among(self, run: Run, rows: list[int]) -> "Training":
+        """The same training patients, for a run over only these rows of the cohort."""
+        own = set(self._rows)
+        return Training(
+            run, self._whole.subset(rows), [i for i, row in enumerate(rows) if row in own]
+        )
+
+    def count_in_form(self, form: Form) -> int:
+        """How many training cases have pictures of a form."""
+        return len(set(self._rows).intersection(self._run.in_form(form)[1]))
+
+    def fine_labels(self) -> Tensor:
+        """(n,) `fine_codes`, numbered over the whole cohort as `labels` are."""
+        return fine_codes(self._whole.cases)[self._rows].to(self.device)
 
     def identity(self) -> str:
         """Changes with the training data and the settings. Work resumes only where it matches."""
@@ -108,7 +151,10 @@ class Training:
             for row, c in zip(self._rows, self.cohort.cases, strict=True)
         ]
         ratings = [column.tolist() for column in vars(self.cohort.ratings).values()]
-        return fingerprint(cases, self.cohort.concepts, ratings, asdict(portable(self.settings)))
+        slides = [[_stamp(path) for path in case.histology] for case in self.cohort.cases]
+        return fingerprint(
+            cases, slides, self.cohort.concepts, ratings, asdict(portable(self.settings))
+        )
 
     def annotations(self) -> Tensor:
         return concept_codes(self.cohort.cases, self.cohort.concepts).to(self.device)
@@ -143,3 +189,23 @@ def concept_codes(cases: Sequence[Case], concepts: Sequence[str]) -> Tensor:
     """(n,C) 1 where a concept is present, 0 where it is absent, and -1 where that is unknown."""
     codes = [[int(case.concepts.get(name, -1)) for name in concepts] for case in cases]
     return torch.tensor(codes, dtype=torch.int64).view(len(cases), len(concepts))
+
+
+def fine_codes(cases: Sequence[Case]) -> Tensor:
+    """(n,) a number for each class with each set of fine labels, or -1 where there is no class."""
+    keys = [case.label and (case.label, *sorted(case.fine_labels)) for case in cases]
+    codes = {key: code for code, key in enumerate(sorted({key for key in keys if key}))}
+    return torch.tensor([codes[key] if key else -1 for key in keys], dtype=torch.int64)
+
+
+def fine_matrix(cases: Sequence[Case]) -> Tensor:
+    """(n,F) whether each case has each of the fine labels in use."""
+    names = sorted({name for case in cases for name in case.fine_labels})
+    rows = [[name in case.fine_labels for name in names] for case in cases]
+    return torch.tensor(rows, dtype=torch.bool).view(len(cases), len(names))
+
+
+def _stamp(path: Path) -> tuple[str, int, int] | None:
+    if not path.is_file():
+        return None
+    return path.name, path.stat().st_size, path.stat().st_mtime_ns

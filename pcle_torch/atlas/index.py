@@ -10,8 +10,12 @@ import torch
 from torch import Tensor
 
 from pcle_torch.atlas import store
+from pcle_torch.atlas.embedding import HISTOLOGY, EmbeddedHistology
 from pcle_torch.atlas.graph import Run, Step
+from pcle_torch.atlas.sources import Source
 from pcle_torch.data.cohort import Case
+from pcle_torch.data.files import replacing
+from pcle_torch.data.images import preview
 from pcle_torch.mosaic.image import Mosaic
 from pcle_torch.progress import track
 from pcle_torch.threads import in_threads
@@ -26,6 +30,8 @@ class Holding:
     mosaics: list[str]
     spans: list[list[float | None]]
     """The seconds of each recording that were used: its `start` and `end`."""
+    histology: list[str]
+    """The previews of its histology images."""
 
 
 @dataclass
@@ -36,29 +42,40 @@ class Index:
     """By step name, a row for each case."""
     loaders: dict[str, Callable[[], Mosaic]] = field(repr=False)
     """By mosaic name."""
+    previews: dict[str, Callable[[], bytes]] = field(repr=False)
+    """JPEG files, by name."""
 
     @classmethod
     def of(cls, run: Run, steps: Iterable[Step]) -> "Index":
-        corpus = run.corpus
+        corpus, steps = run.corpus, list(steps)
+        slides: dict[int, list[Source]] = {}
+        if any(isinstance(step, EmbeddedHistology) for step in steps):
+            of_histology, rows = run.in_form(HISTOLOGY)
+            slides = dict(zip(rows, of_histology.corpus.sources, strict=True))
         holdings = [
             Holding(
                 [source.digest for source in sources],
                 [piece.key for piece in pieces],
                 [[source.recording.start, source.recording.end] for source in sources],
+                [source.digest for source in slides.get(row, ())],
             )
-            for sources, pieces in zip(corpus.sources, corpus.pieces, strict=True)
+            for row, (sources, pieces) in enumerate(zip(corpus.sources, corpus.pieces, strict=True))
         ]
         outputs = {step.name: run.output(step) for step in steps}
         loaders: dict[str, Callable[[], Mosaic]]
         loaders = {piece.key: piece.load for pieces in corpus.pieces for piece in pieces}
-        return cls(list(corpus.cases), holdings, outputs, loaders)
+        previews: dict[str, Callable[[], bytes]]
+        previews = {s.digest: partial(preview, s.path) for own in slides.values() for s in own}
+        return cls(list(corpus.cases), holdings, outputs, loaders, previews)
 
     def joined(self, other: "Index") -> "Index":
         outputs = {
             name: torch.cat([own, other.outputs[name]]) for name, own in self.outputs.items()
         }
         cases, holdings = self.cases + other.cases, self.holdings + other.holdings
-        return Index(cases, holdings, outputs, other.loaders | self.loaders)
+        return Index(
+            cases, holdings, outputs, other.loaders | self.loaders, other.previews | self.previews
+        )
 
     def mosaics(self, row: int) -> Iterator[Mosaic]:
         return (self.loaders[name]() for name in self.holdings[row].mosaics)
@@ -72,6 +89,10 @@ class Index:
 
         names = list(self.loaders)
         list(track(in_threads(write_mosaic, names), "Storing mosaics", len(names)))
+        for name, load in self.previews.items():
+            if not (path := store.histology_file(folder, name)).is_file():
+                with replacing(path, durable=True) as scratch:
+                    scratch.write_bytes(load())
         cases = [
             {
                 "id": case.id,
@@ -104,6 +125,11 @@ class Index:
         if any(len(output) != len(cases) for output in outputs.values()):
             raise ValueError("the index and the list of cases differ in length")
         names = (name for holding in holdings for name in holding.mosaics)
+        slides = (name for holding in holdings for name in holding.histology)
         return cls(
-            cases, holdings, outputs, {n: partial(store.read_mosaic, folder, n) for n in names}
+            cases,
+            holdings,
+            outputs,
+            {name: partial(store.read_mosaic, folder, name) for name in names},
+            {name: store.histology_file(folder, name).read_bytes for name in slides},
         )

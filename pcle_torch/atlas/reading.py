@@ -38,7 +38,8 @@ class Reading:
     warnings: list[str] = field(default_factory=list)
 
     def __iter__(self) -> Iterator[Stitched]:
-        clip = open_clip(self.path, self.recording.start, self.recording.end)
+        span = self.recording.start, self.recording.end
+        clip = None if self.recording.histology else open_clip(self.path, *span)
         found = False
         for stitched in [self._still()] if clip is None else self._moving(clip):
             if not _is_blank(stitched.mosaic):
@@ -64,6 +65,8 @@ class Reading:
             mask = read_mask(self.recording.mask, (height, width))
         else:
             mask = tissue_mask(still.pixels)
+            if self.recording.histology:
+                mask &= _off_the_glass(still.pixels)
             if still.alpha is not None:
                 mask &= still.alpha
         rows, columns = bounding_box(mask)
@@ -83,6 +86,12 @@ class Reading:
         yield from stitcher.finish()
         self.pixel_size_um, self.left_out = clip.pixel_size_um, dict(stitcher.left_out)
         self.warnings += [text[:1].upper() + text[1:].rstrip(".") + "." for text in clip.warnings]
+
+
+def _off_the_glass(pixels: torch.Tensor) -> torch.Tensor:
+    """In a negative, the empty glass around a section is the background."""
+    values = pixels.numpy()
+    return tissue_mask(torch.from_numpy(values.max() - values))
 
 
 def _is_blank(mosaic: Mosaic) -> bool:

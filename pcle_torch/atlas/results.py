@@ -1,6 +1,6 @@
 """What a query answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 SIMULATED = "This atlas was trained on simulated data. Its answers say nothing about real tissue."
 
@@ -24,7 +24,9 @@ class QueryResult:
     label: str | None
     """The most probable class; None if the atlas has no labels."""
     classifier: str | None
-    """What estimated it: `svm` or `neighbour_vote`."""
+    """What estimated it: `svm`, `neighbour_vote`, or an embedding's SVM, such as `mvmme`."""
     probabilities: dict[str, float]
     concepts: dict[str, float]
     warnings: list[str]
+    histology: list[Neighbour] = field(default_factory=list)
+    """The cases whose histology is nearest in the embedding, if the atlas has any."""

@@ -57,7 +57,11 @@ class Source:
         self.digest = recording_digest(self.path)
         mask = recording.mask and content_digest(recording.mask)
         # `describe` and `roi` act on the finished mosaics.
-        how = asdict(settings.mosaic) | {"describe": None, "roi": None}
+        how = asdict(settings.mosaic) | {
+            "describe": None,
+            "roi": None,
+            "histology": recording.histology,
+        }
         self.key = fingerprint(VERSION, self.digest, mask, recording.start, recording.end, how)
         record = cache.record(self.key)
         self.summary = Summary(**record) if record else self._build()

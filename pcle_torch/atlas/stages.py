@@ -6,7 +6,7 @@ from pcle_torch.data.cohort import Cohort
 from pcle_torch.errors import InputError
 from pcle_torch.settings import Settings, as_list
 
-STAGES = ("words", "metric", "semantics", "classifier")
+STAGES = ("words", "metric", "semantics", "embedding", "classifier")
 
 
 def lacking(stage: str, cohort: Cohort, settings: Settings) -> str | None:
@@ -21,8 +21,18 @@ def lacking(stage: str, cohort: Cohort, settings: Settings) -> str | None:
     return {
         "metric": {"auto": either, "ratings": ratings, "labels": labels}[settings.metric.target],
         "semantics": None if cohort.concepts else "a `concept:NAME` column",
+        "embedding": labels,
         "classifier": labels,
+        # Not stages, but what single methods need.
+        "histology": None if has_histology(cohort) else "a `histology` column",
+        "fine_labels": None
+        if any(c.fine_labels for c in cohort.cases)
+        else "a `fine_labels` column",
     }.get(stage)
+
+
+def has_histology(cohort: Cohort) -> bool:
+    return any(case.histology for case in cohort.cases)
 
 
 def require(what: str, stages: Iterable[str], cohort: Cohort, settings: Settings) -> None:
@@ -56,3 +66,9 @@ def learns_metric(settings: Settings, cohort: Cohort) -> bool:
     if settings.stages is None and asked:
         require(f"metric.target={settings.metric.target}", ["metric"], cohort, settings)
     return "metric" in chosen_stages(settings, cohort) and (asked or len(cohort.ratings) > 0)
+
+
+def learns_embedding(settings: Settings, cohort: Cohort) -> bool:
+    """Whether MVMME runs unnamed. Without histology it does so only if its stage is named."""
+    wanted = settings.stages is not None or (has_histology(cohort) and settings.method is None)
+    return "embedding" in chosen_stages(settings, cohort) and wanted

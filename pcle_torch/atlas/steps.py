@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import Literal
 
 import torch
 from torch import Tensor
 
+from pcle_torch.atlas.corpus import Form
 from pcle_torch.atlas.graph import Lexicon, Run, State, Step, Training
 from pcle_torch.atlas.views import View
 from pcle_torch.models.classifier import KernelSVM
 from pcle_torch.models.search import Distance
+from pcle_torch.models.tuning import choose_cost
 from pcle_torch.models.vocabulary import Vocabulary, balanced_quota
 from pcle_torch.settings import Settings
 
@@ -79,22 +82,56 @@ class Joined(Step):
         return torch.cat([run.output(part) for part in self.inputs], 1) / len(self.inputs)
 
 
-class Classifier(Step):
-    """A kernel SVM on a step's output. The output is the probability of each class, (n,C)."""
+class Within(Step):
+    """A step on the cases' key frames, or regions of interest, with its own fitted state."""
 
-    def __init__(self, features: Step, distance: Distance) -> None:
-        self.features, self.distance = features, distance
-        self.inputs = (features,)
-        self.name = f"classifier({features.name})"
-
-    def svm(self, settings: Settings) -> KernelSVM:
-        return KernelSVM(self.distance, cost=settings.classifier.cost, seed=settings.seed)
-
-    def fit(self, training: Training) -> State:
-        known = training.labels >= 0
-        features, labels = training.output(self.features)[known], training.labels[known]
-        svm = self.svm(training.settings)
-        return svm.fit(features, labels, len(training.classes), training.patients[known]).state()
+    def __init__(self, step: Step, form: Form) -> None:
+        self.step, self.form = step, form
+        self.name = f"{form.name}({step.name})"
 
     def transform(self, state: State, run: Run) -> Tensor:
-        return self.svm(run.settings).load_state(state).predict_proba(run.output(self.features))
+        form = Form(*(a or b for a, b in zip(self.form, run.corpus.form, strict=True)))
+        return run.in_form(form)[0].output(self.step)
+
+
+Level = Literal["coarse", "through_fine", "fine"]
+
+
+class Classifier(Step):
+    """A kernel SVM on a step's output. The output is the probability of each class, (n,C).
+
+    At the level `fine` it learns and gives the classes of `fine_codes`. `through_fine` learns
+    those, and sums them to the coarse ones.
+    """
+
+    def __init__(self, features: Step, distance: Distance, level: Level = "coarse") -> None:
+        self.features, self.distance, self.level = features, distance, level
+        self.inputs = (features,)
+        self.name = f"classifier({features.name})" + f".{level}" * (level != "coarse")
+
+    def fit(self, training: Training) -> State:
+        settings, known = training.settings, (training.labels >= 0).nonzero()[:, 0]
+        features, patients = training.output(self.features)[known], training.patients[known]
+        labels, classes = training.labels[known], len(training.classes)
+        summing = {}
+        if self.level != "coarse":
+            coarse, labels = labels, training.fine_labels()[known]
+            table = features.new_zeros(int(labels.max()) + 1, classes)
+            table[labels, coarse] = 1
+            classes, summing = len(table), {"coarse": table}
+
+        def refit(rows: Tensor) -> Tensor | None:
+            output = self.features.refitted(training, known[rows.to(known.device)])
+            return None if output is None else output[known]
+
+        cost = settings.classifier.cost
+        if settings.classifier.tune:
+            cost = choose_cost(
+                features, labels, patients, self.distance, cost, settings.seed, refit
+            )
+        svm = KernelSVM(self.distance, cost=cost, seed=settings.seed)
+        return svm.fit(features, labels, classes, patients, refit).state() | summing
+
+    def transform(self, state: State, run: Run) -> Tensor:
+        shares = KernelSVM(self.distance).load_state(state).predict_proba(run.output(self.features))
+        return shares @ state["coarse"] if self.level == "through_fine" else shares

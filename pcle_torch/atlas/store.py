@@ -30,7 +30,7 @@ FORMAT = 1
 MANIFEST = "atlas.json"
 
 _NAME = re.compile(r"[0-9a-f]{32}")
-_OWN_FILE = re.compile(r"\.?([0-9a-f]{32})\.(safetensors|png|mask\.png|part)")
+_OWN_FILE = re.compile(r"\.?([0-9a-f]{32})\.(safetensors|png|mask\.png|jpg|part)")
 
 
 def locate(path: str | os.PathLike[str]) -> Path:
@@ -157,3 +157,7 @@ def read_mosaic(folder: Path, name: str) -> Mosaic:
     image, mask = mosaic_files(folder, name)
     pixels = read_image(image).pixels
     return Mosaic(pixels, read_mask(mask, (pixels.shape[0], pixels.shape[1])))
+
+
+def histology_file(folder: Path, name: str) -> Path:
+    return _file(folder, "histology", name, ".jpg")

@@ -7,7 +7,7 @@ from itertools import groupby
 import torch
 from torch import Tensor, nn
 
-from pcle_torch.atlas.corpus import Corpus
+from pcle_torch.atlas.corpus import Corpus, Form
 from pcle_torch.data.files import fingerprint
 from pcle_torch.errors import InputError, listing
 from pcle_torch.features.sift import DenseSIFT
@@ -42,20 +42,20 @@ class TooSmallError(InputError):
         self.rows = rows
 
 
+def sift_view(radius: int, step: int, oriented: bool, key: str = "sift.radii") -> View:
+    return View(
+        f"sift{radius}",
+        fingerprint("sift", radius, step, oriented),
+        radius,
+        lambda: DenseSIFT(radius, step, oriented),
+        f"the tissue is smaller than one descriptor, a disc {2 * radius} px across. "
+        f"Leave it out, or train with a smaller {key}.",
+    )
+
+
 def sift_views(settings: Settings) -> list[View]:
-    step, oriented = settings.sift.step, settings.sift.oriented
-
-    def view(radius: int) -> View:
-        return View(
-            f"sift{radius}",
-            fingerprint("sift", radius, step, oriented),
-            radius,
-            lambda: DenseSIFT(radius, step, oriented),
-            f"the tissue is smaller than one descriptor, a disc {2 * radius} px across. "
-            "Leave it out, or train with a smaller sift.radii.",
-        )
-
-    return [view(radius) for radius in sorted(as_list(settings.sift.radii))]
+    sift = settings.sift
+    return [sift_view(radius, sift.step, sift.oriented) for radius in sorted(as_list(sift.radii))]
 
 
 class DescriptorStore:
@@ -67,10 +67,20 @@ class DescriptorStore:
 
     def __init__(self, corpus: Corpus, *, hold: bool = True) -> None:
         self.corpus = corpus
+        self._root = self
         self._room = corpus.settings.memory_mb * 2**20 if hold else 0
+        self._forms: dict[Form, tuple[DescriptorStore, list[int]]] = {}
         self._held: dict[tuple[View, int], list[Tensor]] = {}
         self._sizes: dict[tuple[View, int], int] = {}
         self._modules: dict[View, nn.Module] = {}
+
+    def in_form(self, form: Form) -> tuple["DescriptorStore", list[int]]:
+        """The store of `Corpus.in_form`, which shares this one's memory allowance."""
+        if form not in self._forms:
+            corpus, rows = self.corpus.in_form(form)
+            self._forms[form] = DescriptorStore(corpus, hold=False), rows
+            self._forms[form][0]._root = self
+        return self._forms[form]
 
     def module(self, view: View) -> nn.Module:
         if view not in self._modules:
@@ -145,11 +155,11 @@ class DescriptorStore:
         size = 0
         for chunk in chunks:
             size += chunk.untyped_storage().nbytes()
-            kept = [*kept, chunk] if size <= self._room else []
+            kept = [*kept, chunk] if size <= self._root._room else []
             yield chunk
         if kept:
             self._held[view, row] = kept
-            self._room -= size
+            self._root._room -= size
 
 
 def _reservoir(chunks: Iterator[Tensor], bound: int, generator: torch.Generator) -> Tensor:

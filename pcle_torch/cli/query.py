@@ -43,6 +43,8 @@ def _show(result: QueryResult) -> None:
             for rank, case in enumerate(result.neighbours, 1)
         ),
     )
+    if result.histology:
+        say("Nearest histology: " + ", ".join(f"{c.id} ({c.label})" for c in result.histology))
     for warning in result.warnings:
         say(f"Warning: {warning}")
     say()

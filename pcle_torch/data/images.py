@@ -1,5 +1,6 @@
 """Read still images and masks as grey tensors, and write them losslessly."""
 
+import io
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -147,3 +148,17 @@ def oriented(plane: Array, orientation: int) -> Array:
 def _upright(plane: Array, orientation: int) -> Tensor:
     plane = oriented(plane, orientation)
     return torch.from_numpy(plane if orientation == 1 and plane.flags.carray else plane.copy())
+
+
+def preview(path: Path, size: int = 640) -> bytes:
+    """A still in its own colours, as a JPEG at most `size` across, without its metadata."""
+    raster = decode(path)
+    stride = max(1, max(raster.samples.shape[:2]) // (4 * size))
+    samples = np.nan_to_num(np.atleast_3d(raster.samples[::stride, ::stride]))
+    if samples.dtype != np.uint8:
+        samples = (samples.clip(0) * (255 / max(samples.max(), 1e-30))).astype(np.uint8)
+    planes = [_upright(plane, raster.orientation).numpy() for plane in samples.transpose(2, 0, 1)]
+    image, file = Image.fromarray(np.dstack(planes * (3 // len(planes)))), io.BytesIO()
+    image.thumbnail((size, size))
+    image.save(file, "JPEG", quality=88)
+    return file.getvalue()

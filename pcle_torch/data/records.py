@@ -20,6 +20,8 @@ class Recording:
     features: Mapping[str, Path] = field(default_factory=dict, hash=False)
     row: int = 0
     """The row number that a spreadsheet program shows."""
+    histology: bool = False
+    """A stained section, whose background is white."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pcle_torch.evaluation.significance import LEVEL, Verdict, bootstrap_test
 from pcle_torch.evaluation.summary import Figure
 
 RATED = ("pearson", "spearman", "kendall_tau")
-LABELLED = ("knn_accuracy", "svm_accuracy")
+LABELLED = ("knn_accuracy", "svm_accuracy", "fine_accuracy", "own_histology_auc")
 
 
 def compare_methods(
@@ -25,7 +25,7 @@ def compare_methods(
     measures += [measure for measure in known if measure.startswith("concept_auc:")]
     measures += LABELLED if labelled_patients else ()
     for measure in measures:
-        for a, b in combinations(figures, 2):
+        for a, b in combinations((name for name in figures if measure in figures[name]), 2):
             first, second = figures[a][measure], figures[b][measure]
             paper_p = None
             if first.samples is None or second.samples is None:

@@ -18,6 +18,7 @@ from pcle_torch.data.files import write_csv, write_json
 from pcle_torch.evaluation.comparison import compare_methods
 from pcle_torch.evaluation.concepts import ConceptResults, estimates
 from pcle_torch.evaluation.measures import Floats
+from pcle_torch.evaluation.per_case import per_case_figures
 from pcle_torch.evaluation.ratings import RatingResults
 from pcle_torch.evaluation.scoring import Scores
 from pcle_torch.evaluation.splits import Fold
@@ -63,6 +64,7 @@ class Evaluation:
         """By method and measure."""
         return {
             method: class_figures(self.folds, scores, self.truth, self.settings)
+            | per_case_figures(self.folds, scores, self._resampling)
             | self._ratings.figures[method]
             | self._concepts.figures[method]
             for method, scores in self.scores.items()
@@ -154,11 +156,14 @@ class Evaluation:
         return list(compare_methods(self.figures, self._ratings, self._concepts, labelled))
 
     def _learning(self) -> dict[str, Any]:
-        """How the learning of each metric ended, counted over the folds."""
+        """How each metric's learning ended, and what each embedding chose, over the folds."""
         counts = {
             method: Counter(metric.OUTCOMES[int(s["outcome"])] for s in scores if "outcome" in s)
             for method, scores in self.scores.items()
         }
+        for method, scores in self.scores.items():
+            choices = (s["choice"] for s in scores if "choice" in s)
+            counts[method].update(f"Ridge {a:g}, pairing weight {b:g}." for a, b in choices)
         learned = {method: dict(own.most_common()) for method, own in counts.items() if own}
         return {"learning": learned} if learned else {}
 

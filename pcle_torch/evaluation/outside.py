@@ -8,6 +8,7 @@ from pcle_torch.atlas.graph import label_codes, patient_codes
 from pcle_torch.data.cohort import Cohort, match_label
 from pcle_torch.errors import InputError, listing
 from pcle_torch.evaluation.outcome import Evaluation, Gallery
+from pcle_torch.evaluation.per_case import score_histology
 from pcle_torch.evaluation.scoring import score_held_out, score_retrieval
 from pcle_torch.evaluation.splits import Fold
 from pcle_torch.evaluation.summary import Truth
@@ -48,8 +49,12 @@ def evaluate_atlas(cohort: Cohort, settings: Settings) -> Evaluation:
     scores |= score_held_out(
         method, run, rows, cohort.ratings, truth.patients, concepts=bool(atlas.concepts)
     )
-    if "classifier" in settings.stages:
-        scores["svm"] = run.output(method.classifier).double().cpu().numpy()
+    if diagnosis := atlas.plan.diagnosis:
+        scores["svm"] = run.output(diagnosis.classifier).double().cpu().numpy()
+        if step := diagnosis.histology:
+            own = run.output(diagnosis.signature), run.output(step), cohort.cases
+            held = atlas.index.outputs[step.name], atlas.index.cases
+            scores |= score_histology(*own, *held, settings.classifier.neighbours)
     return Evaluation(
         cohort=cohort,
         settings=settings,

@@ -9,12 +9,13 @@ from pathlib import Path
 from pcle_torch.atlas.graph import Run, label_codes, patient_codes
 from pcle_torch.atlas.intake import take_in
 from pcle_torch.atlas.methods import Method, scored_methods
-from pcle_torch.atlas.stages import chosen_stages
+from pcle_torch.atlas.stages import chosen_stages, lacking
 from pcle_torch.atlas.views import DescriptorStore
 from pcle_torch.data.cohort import Cohort, match_label
 from pcle_torch.errors import InputError
 from pcle_torch.evaluation.outcome import Evaluation, Gallery
 from pcle_torch.evaluation.outside import evaluate_atlas
+from pcle_torch.evaluation.per_case import score_fine, score_histology
 from pcle_torch.evaluation.resume import FinishedFolds
 from pcle_torch.evaluation.scoring import Scores, score_held_out, score_retrieval
 from pcle_torch.evaluation.splits import Fold, make_folds, protocol_name
@@ -84,7 +85,7 @@ def _each_fold(
 
 
 def _plan(cohort: Cohort, settings: Settings) -> tuple[Truth, list[Fold]]:
-    classify = "classifier" in chosen_stages(settings, cohort)
+    classify = {"classifier", "embedding"} & set(chosen_stages(settings, cohort))
     positive = settings.data.positive and match_label(settings.data.positive, cohort.classes)
     labels = label_codes(cohort.cases, cohort.classes).numpy()
     truth = Truth(labels, patient_codes(cohort.cases).numpy(), cohort.classes, positive)
@@ -131,6 +132,18 @@ def _score(method: Method, run: Run, fold: Fold, cohort: Cohort) -> Scores:
     scores |= score_held_out(
         method, run, fold.test, cohort.ratings, patients, concepts="semantics" in stages
     )
-    if "classifier" in stages:
+    if method.histology:
+        slides, own = run.output(method.histology), [cohort.cases[row] for row in fold.test]
+        others, k = [cohort.cases[row] for row in fold.train], run.settings.classifier.neighbours
+        scores |= score_histology(
+            signatures[fold.test], slides[fold.test], own, slides[fold.train], others, k
+        )
+    if (
+        run.settings.classifier.fine
+        and not lacking("fine_labels", cohort, run.settings)
+        and cohort.classes[1:]
+    ):
+        scores |= score_fine(method, run, fold)
+    if "classifier" in stages or method.histology:
         scores["svm"] = run.output(method.classifier)[fold.test].double().cpu().numpy()
     return scores

@@ -72,6 +72,8 @@ def score_held_out(
         scores["concepts_defined"] = run.state(method.concepts)["defined"].cpu().numpy()
     if "outcome" in (state := run.state(method.signature)):
         scores["outcome"] = state["outcome"].cpu().numpy()
+    if "choice" in state:
+        scores["choice"] = state["choice"].cpu().numpy()
     return scores
 
 

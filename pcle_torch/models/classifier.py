@@ -11,6 +11,7 @@ from torch import Tensor
 from pcle_torch.errors import InputError
 from pcle_torch.models.kernels import floating, tile_size
 from pcle_torch.models.search import Distance, pairwise
+from pcle_torch.models.tuning import Refit, deal_patients
 
 MOST_CASES = 30_000  # the kernel then takes 7.2 GB
 CALIBRATION_FOLDS = 5
@@ -63,8 +64,18 @@ class KernelSVM:
         self.seed = seed
 
     @torch.no_grad()
-    def fit(self, features: Tensor, labels: Tensor, classes: int, patients: Tensor) -> Self:
-        """Learn from (n, D) features, (n,) labels in [0, classes) and (n,) patient codes."""
+    def fit(
+        self,
+        features: Tensor,
+        labels: Tensor,
+        classes: int,
+        patients: Tensor,
+        refit: Refit = lambda _: None,
+    ) -> Self:
+        """Learn from (n, D) features, (n,) labels in [0, classes) and (n,) patient codes.
+
+        Features that were learned from these labels need `refit`, or the calibration is too sure.
+        """
         self._check(features, labels, classes, patients)
         seen, codes = labels.cpu().unique(return_inverse=True)
         kernel = torch.empty(len(features), len(features), dtype=torch.float64)
@@ -76,7 +87,7 @@ class KernelSVM:
         width = torch.where(mean > 0, mean, 1)
         kernel.div_(-width).exp_()
         support, *machine = _solve(kernel, codes, self.cost)
-        sharpness = self._calibrate(kernel, codes, patients.cpu())
+        sharpness = self._calibrate(kernel, codes, patients.cpu(), refit)
         columns = torch.eye(classes, dtype=torch.float64)[seen]
         values = features[support.to(features.device)], *machine, columns, width, sharpness
         return self.load_state(
@@ -111,14 +122,10 @@ class KernelSVM:
         distances = pairwise(a, b, self.distance).double()
         return distances.square_() if self.distance == "euclidean" else distances
 
-    def _calibrate(self, kernel: Tensor, labels: Tensor, patients: Tensor) -> Tensor:
+    def _calibrate(self, kernel: Tensor, labels: Tensor, patients: Tensor, refit: Refit) -> Tensor:
         """The factor on the scores with the least cross-entropy on held-out patients."""
         generator = torch.Generator().manual_seed(self.seed)
-        names, codes = patients.unique(return_inverse=True)
-        # Dealing patients out in order of class spreads each class over the folds.
-        kind = labels.new_zeros(len(names)).scatter_reduce_(0, codes, labels, "amax")
-        order = torch.randperm(len(names), generator=generator)
-        folds = order[kind[order].argsort(stable=True)].argsort()[codes] % CALIBRATION_FOLDS
+        folds = deal_patients(labels, patients, CALIBRATION_FOLDS, generator)
         shuffled = torch.randperm(len(labels), generator=generator)
         sizes = labels.bincount().double()
         factors = torch.logspace(-1, 1.2, 89, dtype=torch.float64)
@@ -129,8 +136,15 @@ class KernelSVM:
             held = ((folds == fold) & torch.isin(labels, seen)).nonzero()[:, 0]
             if len(seen) < 2 or not len(held):
                 continue
-            support, *machine = _solve(kernel[train[:, None], train], inner, self.cost)
-            scores = _scores(kernel[held[:, None], train[support]], *machine)
+            rows = torch.cat([train, held])
+            if (features := refit(train)) is None:
+                own = kernel[rows[:, None], train]
+            else:
+                own = self._distances(features[rows], features[train]).cpu()
+                width = own[: len(train)].sum() / (len(train) * (len(train) - 1))
+                own = own.div_(-width.clamp_min(1e-300)).exp_()
+            support, *machine = _solve(own[: len(train)], inner, self.cost)
+            scores = _scores(own[len(train) :, support], *machine)
             doubt = 1 / (sizes[labels[held], None] + 2)
             targets = torch.where(labels[held, None] == seen, 1 - doubt, doubt / (len(seen) - 1))
             loss -= torch.stack([(targets * (scores * f).log_softmax(1)).sum() for f in factors])

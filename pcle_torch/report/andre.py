@@ -81,7 +81,8 @@ def _histograms(metrics: Metrics) -> Iterator[Plot]:
         for own, (method, histogram) in zip(axes, found.items(), strict=True):
             for score, (label, colour) in SCORES.items():
                 if shares := histogram["shares"].get(score):
-                    edges = np.linspace(*histogram["range"], len(shares) + 1)
+                    low, high = histogram["range"]
+                    edges = np.linspace(low, high, len(shares) + 1)
                     middles = [(a + b) / 2 for a, b in pairwise(edges)]
                     own.plot(middles, shares, color=colour, label=label)
                     own.fill_between(middles, shares, color=colour, alpha=0.15, linewidth=0)

@@ -3,12 +3,15 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from pcle_torch.atlas.graph import Run
+from pcle_torch.atlas.views import DescriptorStore
 from pcle_torch.data.files import write_text
 from pcle_torch.evaluation.outcome import Evaluation
 from pcle_torch.report.andre import concept_exhibits, rating_exhibits
 from pcle_torch.report.comparisons import all_figures, comparisons
 from pcle_torch.report.exhibits import Plot, Section, Table
 from pcle_torch.report.gallery import RETRIEVERS, Example, examples, explanation, preferred
+from pcle_torch.report.gu import embedding_tables, maps
 from pcle_torch.report.pages import render, write_page
 from pcle_torch.report.wording import by_patient
 from pcle_torch.settings import leaves
@@ -38,7 +41,11 @@ def write_report(evaluation: Evaluation, folder: Path) -> Path:
                 reasons.setdefault(figure.reason, {})[measure] = None
     metrics, retriever = evaluation.metrics, preferred(evaluation, RETRIEVERS)
     shown = examples(evaluation, retriever)
+    train = evaluation.folds[0].train.tolist()
+    first_fold = Run.fitting(DescriptorStore(evaluation.corpus), evaluation.cohort, train)
+    mapped = maps(evaluation, first_fold) if evaluation.settings.protocol.tsne and train else ()
     sections = [
+        Section("Embedding", [*embedding_tables(metrics, evaluation.truth.positive), *mapped]),
         Section("Comparisons", list(comparisons(metrics))),
         Section("Perceived similarity", list(rating_exhibits(metrics))),
         Section("Concepts", list(concept_exhibits(metrics))),
@@ -61,7 +68,7 @@ def write_report(evaluation: Evaluation, folder: Path) -> Path:
         sections=[section for section in sections if section.exhibits],
         gallery_method=retriever,
         examples=shown,
-        why=explanation(evaluation),
+        why=explanation(evaluation, first_fold),
         settings=[(key, value) for key, value, _ in leaves(evaluation.settings)],
     )
 

@@ -10,7 +10,6 @@ import numpy as np
 from pcle_torch.atlas.explain import Explainer
 from pcle_torch.atlas.graph import Run
 from pcle_torch.atlas.methods import method_named
-from pcle_torch.atlas.views import DescriptorStore
 from pcle_torch.evaluation.outcome import Evaluation
 from pcle_torch.report.pages import Card
 from pcle_torch.report.pictures import largest, thumbnail
@@ -86,12 +85,11 @@ class Explanation:
     telling: dict[str, tuple[list[Word], ...]]
 
 
-def explanation(evaluation: Evaluation) -> Explanation | None:
-    """From the first fold's Fisher weights, fitted again: heat maps of cases that it held out."""
+def explanation(evaluation: Evaluation, run: Run) -> Explanation | None:
+    """From the first fold's Fisher weights, which `run` fits: heat maps of held-out cases."""
     cohort, corpus, fold = evaluation.cohort, evaluation.corpus, evaluation.folds[0]
     if "semantic" not in evaluation.scores or evaluation.protocol == "outside":
         return None
-    run = Run.fitting(DescriptorStore(corpus), cohort, fold.train.tolist())
     explainer = Explainer.of(method_named("semantic", run.settings).concepts, run)
     assert explainer is not None
     rows = list({cohort.cases[row].label: row for row in fold.test}.values())[:EXPLAINED]

@@ -30,7 +30,11 @@ def largest(mosaics: Iterable[Mosaic]) -> Mosaic | None:
 def data_url(image: Image.Image) -> str:
     buffer = io.BytesIO()
     image.save(buffer, "JPEG", quality=82)
-    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
+    return jpeg_url(buffer.getvalue())
+
+
+def jpeg_url(content: bytes) -> str:
+    return "data:image/jpeg;base64," + base64.b64encode(content).decode()
 
 
 def thumbnail(mosaics: Iterable[Mosaic]) -> str | None:

@@ -7,9 +7,9 @@ from pathlib import Path
 from pcle_torch.atlas.atlas import Atlas
 from pcle_torch.atlas.explain import Explainer
 from pcle_torch.atlas.graph import Run
-from pcle_torch.atlas.results import SIMULATED, QueryResult
+from pcle_torch.atlas.results import SIMULATED, Neighbour, QueryResult
 from pcle_torch.report.pages import Card, write_page
-from pcle_torch.report.pictures import largest, thumbnail
+from pcle_torch.report.pictures import jpeg_url, largest, thumbnail
 from pcle_torch.report.stars import star
 from pcle_torch.report.why import heat_pictures, telling_words, word_pictures
 
@@ -24,6 +24,11 @@ def write_query_page(path: Path, atlas: Atlas, run: Run, results: list[QueryResu
         rays = star(atlas.case_strengths(row), case.concepts)
         return Card(case.id, picture, case.patient, case.label, star=rays)
 
+    def slide(case: Neighbour) -> Card:
+        name = atlas.index.holdings[rows[case.id]].histology[0]
+        picture = jpeg_url(atlas.index.previews[name]())
+        return Card(case.id, picture, case.patient, case.label, case.distance)
+
     def entry(row: int, result: QueryResult) -> dict[str, object]:
         mosaic = largest(run.corpus.mosaics(row))
         picture = mosaic and thumbnail([mosaic])
@@ -35,6 +40,7 @@ def write_query_page(path: Path, atlas: Atlas, run: Run, results: list[QueryResu
                 replace(indexed(rows[case.id]), distance=case.distance)
                 for case in result.neighbours
             ],
+            "histology": [slide(case) for case in result.histology],
             "heat": explainer and mosaic and heat_pictures(explainer, atlas.concepts, mosaic),
         }
 

@@ -63,7 +63,7 @@ def test_without_a_very_similar_pair_nothing_changes(soft, rated, caplog):
 
 
 def test_a_fold_without_ratings_does_not_turn_to_labels(rated):
-    words, run = fitting(rated, settings_for(select=False, target="ratings"), range(8, 16))
+    words, run = fitting(rated, settings_for(select=False), range(8, 16))
     assert "no pair of training cases" in OUTCOMES[run.state(WordWeights(words))["outcome"]]
 
 

@@ -1,0 +1,130 @@
+"""Every method: the steps that are scored, or searched with, under each name."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pcle_torch.atlas.baselines import (
+    Pooled,
+    Standardised,
+    haralick_view,
+    hh_sift_view,
+    texton_view,
+)
+from pcle_torch.atlas.corpus import Form
+from pcle_torch.atlas.embedding import (
+    HOG,
+    HOG_COMPONENTS,
+    PCA,
+    Balanced,
+    Embed,
+    EmbeddedHistology,
+    HistologyWords,
+)
+from pcle_torch.atlas.graph import Step
+from pcle_torch.atlas.metric import EndToEnd, LinearMetric, WordWeights
+from pcle_torch.atlas.semantics import Concepts, ConceptSVMs, Fisher
+from pcle_torch.atlas.steps import Classifier, Joined, Level, Within, Words
+from pcle_torch.atlas.views import sift_views
+from pcle_torch.models.search import Distance
+from pcle_torch.settings import Settings
+
+DIMENSIONS = (4, 8, 12, 16, 24, 32)
+"""Those that Gu et al. compare."""
+
+
+@dataclass(frozen=True)
+class Method:
+    """The steps whose output is scored under one name."""
+
+    name: str
+    signature: Step
+    distance: Distance
+    stages: tuple[str, ...] = ()
+    """Those that it needs beside `words`."""
+    detector: Step | None = None
+    """Its own concept scores. Without any, it uses the Fisher weights of its signature."""
+    columns: tuple[str, ...] = ()
+    """Those that it needs beside its stages'."""
+    level: Level = "coarse"
+    variant: bool = False
+    """A control or a setting of another method, which `all` leaves out."""
+
+    @property
+    def classifier(self) -> Step:
+        return Classifier(self.signature, self.distance, self.level)
+
+    @property
+    def concepts(self) -> Concepts:
+        return Concepts(self.detector or Fisher(self.signature))
+
+    @property
+    def histology(self) -> Step | None:
+        """Histology in the space of the signature, if the method has one for both."""
+        return EmbeddedHistology(self.signature) if isinstance(self.signature, Embed) else None
+
+
+def all_methods(settings: Settings) -> dict[str, Method]:
+    visual = {method.name: method for method in _andre(settings)}
+    views = {"sift": visual["dense_sift"], "texton": visual["texton"], "hog": visual["hog"]}
+    key_frames = Form(key_frames=True)
+    cut = {name: replace(m, signature=Within(m.signature, key_frames)) for name, m in views.items()}
+    methods = [*visual.values(), *_gu(settings, views)]
+    for method in (*cut.values(), *_gu(settings, cut)):
+        methods.append(replace(method, name=f"{method.name}_key_frames", variant=True))
+    return {method.name: method for method in methods}
+
+
+def _andre(settings: Settings) -> list[Method]:
+    words = [Words(view, settings.words.count) for view in sift_views(settings)]
+    plain, learned = Joined(words), EndToEnd(words)
+    fisher, both = Fisher(plain), ("metric", "semantics")
+
+    def semantic(name: str, scores: Step, stages: tuple[str, ...] = ("semantics",)) -> Method:
+        return Method(name, scores, "euclidean", stages, scores)
+
+    return [
+        Method("dense_sift", plain, "chi2"),
+        Method("dense_sift_weights", WordWeights(words), "chi2", ("metric",)),
+        Method("dense_sift_end_to_end", learned, "chi2", ("metric",)),
+        semantic("semantic", fisher),
+        Method("semantic_learned", LinearMetric(fisher), "euclidean", both, fisher),
+        semantic("semantic_end_to_end", Fisher(learned), both),
+        semantic("semantic_linear_svm", ConceptSVMs(plain, "linear")),
+        semantic("semantic_rbf_svm", ConceptSVMs(plain, "rbf")),
+        Method("texton", Words(texton_view(settings), settings.texton.words), "chi2"),
+        Method("hh_sift", Words(hh_sift_view(settings), settings.words.count), "chi2"),
+        Method("haralick", Standardised(Pooled(haralick_view(settings))), "euclidean"),
+        Method("hog", PCA(Pooled(HOG), HOG_COMPONENTS), "euclidean"),
+    ]
+
+
+def _gu(settings: Settings, alone: dict[str, Method]) -> Iterator[Method]:
+    own, histology = settings.embedding, HistologyWords(settings)
+    views = {name: method.signature for name, method in alone.items()}
+    if own.roi:  # HoG crops to that region by itself
+        views |= {name: Within(views[name], Form(roi=True)) for name in ("sift", "texton")}
+    every, stages, paired = list(views.values()), ("embedding",), ("histology",)
+
+    def mvmme(name: str, steps: list[Step], **changes: Any) -> Iterator[Method]:
+        how = replace(own, **changes)
+        yield Method(
+            name, Embed("mvmme", steps, histology, how), "euclidean", stages, variant=bool(changes)
+        )
+        control = Embed("mvmme", steps, histology, how, shuffled=True)
+        yield Method(f"{name}_shuffled", control, "euclidean", stages, columns=paired, variant=True)
+
+    for name, steps in (
+        *((f"cca_{name}", [step]) for name, step in views.items()),
+        ("mvcca", every),
+    ):
+        yield Method(name, Embed("cca", steps, histology, own), "euclidean", stages, columns=paired)
+    for name, step in views.items():
+        yield from mvmme(f"mvmme_{name}", [step])
+    yield from mvmme("mvmme", every)
+    yield from (replace(m, columns=paired) for m in mvmme("mvmme_paired", every, pairing="auto"))
+    for count in DIMENSIONS:
+        yield from mvmme(f"mvmme_{count}d", every, components=count)
+    joined = Method("joined_svm", Balanced(every), "euclidean", ("classifier",))
+    yield joined
+    yield replace(joined, name="fine_svm", columns=("fine_labels",), level="through_fine")

@@ -1,0 +1,47 @@
+"""What an atlas fits and keeps, as its resolved settings decide."""
+
+import logging
+from dataclasses import dataclass
+
+from pcle_torch.atlas.graph import Step
+from pcle_torch.atlas.methods import Method, method_named, search_method
+from pcle_torch.atlas.stages import chosen_stages, learns_embedding
+from pcle_torch.data.cohort import Cohort
+from pcle_torch.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+def resolve(settings: Settings, cohort: Cohort) -> tuple[str, list[str]]:
+    """The method that an atlas of the cohort searches with, and the stages that it really fits."""
+    method, stages = search_method(settings, cohort), chosen_stages(settings, cohort)
+    idle = {"metric"} | (set() if learns_embedding(settings, cohort) else {"embedding"})
+    idle -= set(method.stages)
+    if "metric" in idle and "metric" in stages and settings.stages is not None:
+        log.warning("The method `%s` learns no metric, so that stage is idle.", method.name)
+    return method.name, [stage for stage in stages if stage not in idle]
+
+
+@dataclass(frozen=True)
+class Plan:
+    search: Method
+    diagnosis: Method | None
+    """Whose SVM gives the class. Without one, the neighbours vote."""
+    concepts: Step | None
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Plan":
+        search = method_named(settings.method or "", settings)
+        diagnosis = search if "classifier" in settings.stages else None
+        if "embedding" in settings.stages:
+            diagnosis = search if search.histology else method_named("mvmme", settings)
+        return cls(search, diagnosis, search.concepts if "semantics" in settings.stages else None)
+
+    @property
+    def histology(self) -> Step | None:
+        return self.diagnosis.histology if self.diagnosis else None
+
+    @property
+    def indexed(self) -> list[Step]:
+        """The steps whose output is kept for each case."""
+        return [step for step in (self.search.signature, self.concepts, self.histology) if step]
