@@ -7,7 +7,7 @@ from typing import Any
 
 from pcle_torch.data.settings import DataSettings
 from pcle_torch.errors import InputError
-from pcle_torch.features.settings import TextonSettings
+from pcle_torch.features.settings import DeepSettings, TextonSettings
 from pcle_torch.models.settings import MetricSettings
 from pcle_torch.mosaic.settings import MosaicSettings
 
@@ -115,6 +115,7 @@ class Settings:
     sift: SiftSettings = field(default_factory=SiftSettings)
     words: WordSettings = field(default_factory=WordSettings)
     texton: TextonSettings = field(default_factory=TextonSettings)
+    deep: DeepSettings = field(default_factory=DeepSettings)
     metric: MetricSettings = field(default_factory=MetricSettings)
     semantics: SemanticSettings = field(default_factory=SemanticSettings)
     histology: HistologySettings = field(default_factory=HistologySettings)
@@ -144,7 +145,9 @@ class Settings:
         """Refuse a value that is out of range, naming its key."""
         for key, value, rules in leaves(self):
             if "choices" in rules and value not in rules["choices"]:
-                raise InputError(f"{key}={value}: choose one of {', '.join(rules['choices'])}.")
+                raise InputError(
+                    f"{key}={value}: choose one of {', '.join(map(str, rules['choices']))}."
+                )
             if "range" in rules and value != ("auto" if "auto" in rules else None):
                 low, high = rules["range"]
                 kind = int if rules.get("whole") else int | float
@@ -154,10 +157,11 @@ class Settings:
                     other = ", or auto" * ("auto" in rules)
                     raise InputError(f"{key}={value}: give {number} {bounds}{other}.")
         radii = as_list(self.sift.radii)
-        if not radii or any(type(radius) is not int or radius < 4 for radius in radii):
+        bad = not radii or any(type(radius) is not int or radius < 4 for radius in radii)
+        if bad and self.sift.radii != "auto":
             raise InputError(
                 f"sift.radii={self.sift.radii}: give whole numbers of pixels, each at least 4, "
-                "as in sift.radii=[30,60]."
+                "as in sift.radii=[30,60], or auto."
             )
 
 

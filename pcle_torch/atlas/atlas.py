@@ -20,6 +20,7 @@ from pcle_torch.atlas.index import Index
 from pcle_torch.atlas.intake import take_in
 from pcle_torch.atlas.methods import Method, search_method
 from pcle_torch.atlas.plan import Plan, resolve
+from pcle_torch.atlas.radii import with_chosen_radii
 from pcle_torch.atlas.results import QueryResult
 from pcle_torch.atlas.views import DescriptorStore
 from pcle_torch.data.cells import folded
@@ -64,12 +65,15 @@ class Atlas:
         settings.pixel_size_um = corpus.pixel_size_um
         for warning in (*cohort.warnings, *corpus.warnings()):
             log.warning(warning)
-        plan, run = Plan.of(settings), Run.fitting(descriptors, cohort, range(len(cohort)))
+        run = Run.fitting(descriptors, cohort, range(len(cohort)))
+        assert run.training is not None
+        settings.sift = with_chosen_radii(run.training, descriptors).sift
+        plan = Plan.of(settings)
         if plan.histology:
             settings.histology.pixel_size_um = run.in_form(HISTOLOGY)[0].corpus.pixel_size_um
         index = Index.of(run, plan.indexed)
-        if plan.diagnosis:
-            run.state(plan.diagnosis.classifier)
+        for step in plan.fitted:
+            run.state(step)
         concepts = cohort.concepts if plan.concepts else ()
         atlas = cls(settings, cohort.classes, concepts, cohort.simulated, run.states, index, corpus)
         for warning in atlas.undefined_concepts():

@@ -49,14 +49,22 @@ class Method:
     level: Level = "coarse"
     variant: bool = False
     """A control or a setting of another method, which `all` leaves out."""
+    words: Step | None = None
+    """The histograms that heat maps are drawn from, if the signature is not made of counts."""
+    labelled: Step | None = None
+    """What the SVM sees, if that is not the signature."""
 
     @property
     def classifier(self) -> Step:
-        return Classifier(self.signature, self.distance, self.level)
+        return Classifier(self.labelled or self.signature, self.distance, self.level)
 
     @property
     def concepts(self) -> Concepts:
         return Concepts(self.detector or Fisher(self.signature))
+
+    @property
+    def explained(self) -> Concepts:
+        return Concepts(Fisher(self.words)) if self.words else self.concepts
 
     @property
     def histology(self) -> Step | None:

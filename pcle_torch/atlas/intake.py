@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pcle_torch.atlas.corpus import Corpus, Skipped
+from pcle_torch.atlas.deep import DEEP_VIEWS, resolve_deep
 from pcle_torch.atlas.graph import Step
 from pcle_torch.atlas.views import DescriptorStore, TooSmallError
 from pcle_torch.data.cohort import Cohort
@@ -17,13 +18,20 @@ ACCOUNT_HEADER = ["id", "path", "distinct_frames", *CAUSES, "mosaics", "skipped"
 def take_in(
     cohort: Cohort, settings: Settings, steps: Iterable[Step], *, fixed: bool = False
 ) -> tuple[Cohort, DescriptorStore]:
-    """The usable part of a cohort (all of it, unless `data.skip_bad`), and its descriptors."""
+    """The usable part of a cohort (all of it, unless `data.skip_bad`), and its descriptors.
+
+    This fills in the deep view's settings, so build the steps again afterwards.
+    """
     corpus = Corpus(cohort.cases, settings, fixed=fixed)
+    views = list(dict.fromkeys(view for step in steps for view in step.views()))
+    deep = [view for view in views if view.name in DEEP_VIEWS]
+    if deep and any(corpus.sources):
+        resolve_deep(settings.deep, corpus)
     if not settings.data.skip_bad:
         return cohort, DescriptorStore(corpus, hold=not fixed)
     rows = [row for row in range(len(corpus)) if corpus.sources[row]]
     trial = DescriptorStore(corpus, hold=False)
-    for view in dict.fromkeys(view for step in steps for view in step.views()):
+    for view in (view for view in views if view not in deep):
         try:
             trial.sample_sizes(view, rows)
         except TooSmallError as error:

@@ -45,3 +45,9 @@ class Plan:
     def indexed(self) -> list[Step]:
         """The steps whose output is kept for each case."""
         return [step for step in (self.search.signature, self.concepts, self.histology) if step]
+
+    @property
+    def fitted(self) -> list[Step]:
+        """The other steps that a query uses."""
+        steps = [self.diagnosis.classifier] if self.diagnosis else []
+        return steps + [self.search.explained] * bool(self.concepts)

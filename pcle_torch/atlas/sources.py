@@ -16,7 +16,7 @@ from pcle_torch.errors import InputError
 from pcle_torch.mosaic.image import Mosaic, cut_out
 from pcle_torch.settings import Settings
 
-VERSION = 2
+VERSION = 3
 """Part of every key. Raise it with any change to how mosaics are made."""
 
 LEAST_FRESH = 0.1
@@ -34,7 +34,7 @@ class Summary:
     frames: int
     """The distinct ones; 1 for a still."""
     side: int
-    """The width of the field of view, in pixels."""
+    """The shorter side of the field of view, in pixels."""
     left_out: dict[str, int]
     warnings: list[str]
 
@@ -91,7 +91,7 @@ class Source:
         reading = Reading(self.path, self.recording, self._settings.mosaic, device)
         shapes: list[list[int]] = []
         for stitched in reading:
-            mosaic, side = stitched.mosaic, max(stitched.key_frame.mask.shape)
+            mosaic, side = stitched.mosaic, min(stitched.key_frame.mask.shape)
             if stitched.fresh is not None and shapes:  # each piece of tissue counts once
                 mosaic = cut_out(mosaic.image, mosaic.mask & stitched.fresh)
                 least = LEAST_FRESH * stitched.key_frame.mask.count_nonzero()

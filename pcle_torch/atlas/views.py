@@ -19,6 +19,9 @@ from pcle_torch.settings import Settings, as_list
 VERSION = 1
 """Part of every key. Raise it with any change to a descriptor or to how it is sampled."""
 
+AUTO_RADII = (8, 16, 30, 60)
+"""What `sift.radii=auto` chooses among. Until it has, the first stands in."""
+
 
 @dataclass(frozen=True)
 class View:
@@ -55,7 +58,8 @@ def sift_view(radius: int, step: int, oriented: bool, key: str = "sift.radii") -
 
 def sift_views(settings: Settings) -> list[View]:
     sift = settings.sift
-    return [sift_view(radius, sift.step, sift.oriented) for radius in sorted(as_list(sift.radii))]
+    radii = AUTO_RADII[:1] if sift.radii == "auto" else sorted(as_list(sift.radii))
+    return [sift_view(radius, sift.step, sift.oriented) for radius in radii]
 
 
 class DescriptorStore:
@@ -84,7 +88,9 @@ class DescriptorStore:
 
     def module(self, view: View) -> nn.Module:
         if view not in self._modules:
-            self._modules[view] = view.module().to(self.corpus.device)
+            module = self._modules[view] = view.module().to(self.corpus.device)
+            if getattr(module, "cache", False) is None:  # a costly module keeps its own results
+                setattr(module, "cache", self.corpus.cache)  # noqa: B010
         return self._modules[view]
 
     def stream(self, view: View, rows: Sequence[int]) -> Iterator[tuple[int, Iterator[Tensor]]]:

@@ -6,9 +6,11 @@ from copy import deepcopy
 from functools import partial
 from pathlib import Path
 
+from pcle_torch.atlas.catalogue import all_methods
 from pcle_torch.atlas.graph import Run, label_codes, patient_codes
 from pcle_torch.atlas.intake import take_in
 from pcle_torch.atlas.methods import Method, scored_methods
+from pcle_torch.atlas.radii import with_chosen_radii
 from pcle_torch.atlas.stages import chosen_stages, lacking
 from pcle_torch.atlas.views import DescriptorStore
 from pcle_torch.data.cohort import Cohort, match_label
@@ -111,7 +113,9 @@ def score_fold(
 ) -> dict[str, Scores]:
     """Fit the methods on one fold and score them. It depends on no other fold."""
     run = Run.fitting(store, cohort, fold.train.tolist())
-    return {method.name: _score(method, run, fold, cohort) for method in methods}
+    assert run.training is not None
+    own = all_methods(with_chosen_radii(run.training, store))
+    return {method.name: _score(own[method.name], run, fold, cohort) for method in methods}
 
 
 def _score(method: Method, run: Run, fold: Fold, cohort: Cohort) -> Scores:

@@ -10,6 +10,7 @@ import numpy as np
 from pcle_torch.atlas.explain import Explainer
 from pcle_torch.atlas.graph import Run
 from pcle_torch.atlas.methods import method_named
+from pcle_torch.atlas.radii import with_chosen_radii
 from pcle_torch.evaluation.outcome import Evaluation
 from pcle_torch.report.pages import Card
 from pcle_torch.report.pictures import largest, thumbnail
@@ -88,10 +89,13 @@ class Explanation:
 def explanation(evaluation: Evaluation, run: Run) -> Explanation | None:
     """From the first fold's Fisher weights, which `run` fits: heat maps of held-out cases."""
     cohort, corpus, fold = evaluation.cohort, evaluation.corpus, evaluation.folds[0]
-    if "semantic" not in evaluation.scores or evaluation.protocol == "outside":
+    name = preferred(evaluation, ("semantic", "fused"))
+    if run.training is None or not len(fold.train) or evaluation.held_out_concepts(name) is None:
         return None
-    explainer = Explainer.of(method_named("semantic", run.settings).concepts, run)
-    assert explainer is not None
+    settings = with_chosen_radii(run.training, run.store)
+    explainer = Explainer.of(method_named(name, settings).explained, run)
+    if explainer is None:
+        return None
     rows = list({cohort.cases[row].label: row for row in fold.test}.values())[:EXPLAINED]
     mosaics = {cohort.cases[row].id: largest(corpus.mosaics(row)) for row in rows}
     heat = {name: heat_pictures(explainer, cohort.concepts, m) for name, m in mosaics.items() if m}

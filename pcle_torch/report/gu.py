@@ -8,6 +8,7 @@ import numpy as np
 from pcle_torch.atlas.catalogue import DIMENSIONS
 from pcle_torch.atlas.graph import Run
 from pcle_torch.atlas.methods import GU_METHODS, method_named
+from pcle_torch.atlas.radii import with_chosen_radii
 from pcle_torch.evaluation.outcome import Evaluation
 from pcle_torch.models.search import pairwise
 from pcle_torch.report.exhibits import COLOURS, Plot, Table, panels
@@ -83,6 +84,8 @@ def maps(evaluation: Evaluation, run: Run) -> Iterator[Plot]:
     from sklearn.manifold import TSNE
 
     names = [name for name in MAPPED if name in evaluation.scores] or list(evaluation.scores)[:6]
+    assert run.training is not None
+    settings = with_chosen_radii(run.training, run.store)
     rng, count = np.random.default_rng(evaluation.settings.seed), len(evaluation.cohort)
     rows = np.sort(rng.permutation(count)[:MOST_POINTS])
     labels, held = evaluation.truth.labels[rows], np.isin(rows, evaluation.folds[0].test)
@@ -92,7 +95,7 @@ def maps(evaluation: Evaluation, run: Run) -> Iterator[Plot]:
     plot = Plot("tsne", "t-SNE of each representation", note)
     with panels(plot, len(names), evaluation.simulated, columns=3, size=(2.8, 2.5)) as axes:
         for own, name in zip(axes, names, strict=True):
-            method = method_named(name, run.settings)
+            method = method_named(name, settings)
             signatures = run.output(method.signature)[rows]
             points = TSNE(
                 perplexity=min(30, (len(rows) - 1) / 3),

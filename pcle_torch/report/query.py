@@ -16,7 +16,7 @@ from pcle_torch.report.why import heat_pictures, telling_words, word_pictures
 
 def write_query_page(path: Path, atlas: Atlas, run: Run, results: list[QueryResult]) -> Path:
     rows = {case.id: row for row, case in enumerate(atlas.index.cases)}
-    explainer = Explainer.of(atlas.method.concepts, run) if atlas.concepts else None
+    explainer = Explainer.of(atlas.method.explained, run) if atlas.concepts else None
 
     @cache
     def indexed(row: int) -> Card:
@@ -50,7 +50,7 @@ def write_query_page(path: Path, atlas: Atlas, run: Run, results: list[QueryResu
 
 def write_words_page(path: Path, atlas: Atlas) -> Path | None:
     """Nothing is written for an atlas whose concepts do not come from words."""
-    explainer = Explainer.of(atlas.method.concepts, atlas.examine([])) if atlas.concepts else None
+    explainer = Explainer.of(atlas.method.explained, atlas.examine([])) if atlas.concepts else None
     if explainer is None:
         return None
     words = word_pictures(explainer, atlas.index.mosaics, list(range(len(atlas))))
