@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pcle_torch.atlas.graph import Run, label_codes
-from pcle_torch.atlas.results import SIMULATED, Neighbour, QueryResult
+from pcle_torch.atlas.results import SIMULATED, UNFAMILIAR, Neighbour, QueryResult
 from pcle_torch.errors import InputError
 from pcle_torch.models.classifier import neighbour_vote
 from pcle_torch.models.search import nearest
@@ -25,6 +25,7 @@ def answer(atlas: "Atlas", run: Run, top: int) -> list[QueryResult]:
     histology = _nearest_histology(atlas, run, top)
     classifier, probabilities = _diagnose(atlas, run)
     general = [SIMULATED] * atlas.simulated + atlas.undefined_concepts()
+    unfamiliar = _unfamiliar(atlas, run)
     return [
         QueryResult(
             path=case.id,
@@ -34,10 +35,26 @@ def answer(atlas: "Atlas", run: Run, top: int) -> list[QueryResult]:
             classifier=classifier,
             probabilities=dict(zip(atlas.classes, probabilities[i].tolist(), strict=True)),
             concepts=atlas.strengths(run.output(method.concepts)[i]) if atlas.concepts else {},
-            warnings=general + corpus.case_warnings(i) + corpus.frames_left_out([i]),
+            warnings=[UNFAMILIAR] * unfamiliar[i]
+            + general
+            + corpus.case_warnings(i)
+            + corpus.frames_left_out([i]),
             histology=histology[i],
+            unfamiliar=unfamiliar[i],
         )
         for i, case in enumerate(corpus.cases)
+    ]
+
+
+def _unfamiliar(atlas: "Atlas", run: Run) -> list[bool]:
+    step = atlas.plan.strangeness
+    flags = step.flags(run, run.output(step.appearance), atlas.index.outputs[step.appearance.name])
+    if flags is None or not flags.any():
+        return [False] * len(run.corpus)
+    held = {digest for holding in atlas.index.holdings for digest in holding.digests}
+    return [
+        flag and not all(source.digest in held for source in sources)
+        for flag, sources in zip(flags.tolist(), run.corpus.sources, strict=True)
     ]
 
 

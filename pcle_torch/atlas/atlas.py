@@ -174,7 +174,7 @@ class Atlas:
             for path in paths
         ]
         corpus = Corpus(cases, replace(self.settings, data=DataSettings(), cache=None), fixed=True)
-        return Run(DescriptorStore(corpus, hold=False), self.states)
+        return Run(DescriptorStore(corpus), self.states)
 
     def apply(self, cohort: Cohort, local: Settings) -> tuple[Cohort, Run]:
         """The fitted steps applied to the usable part of a cohort, in this atlas's terms and scale.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from pcle_torch.atlas.graph import Step
 from pcle_torch.atlas.methods import Method, method_named, search_method
+from pcle_torch.atlas.novelty import Strangeness
 from pcle_torch.atlas.stages import chosen_stages, learns_embedding
 from pcle_torch.data.cohort import Cohort
 from pcle_torch.settings import Settings
@@ -42,12 +43,17 @@ class Plan:
         return self.diagnosis.histology if self.diagnosis else None
 
     @property
+    def strangeness(self) -> Strangeness:
+        return Strangeness(self.search.signature)
+
+    @property
     def indexed(self) -> list[Step]:
         """The steps whose output is kept for each case."""
-        return [step for step in (self.search.signature, self.concepts, self.histology) if step]
+        steps = self.search.signature, self.concepts, self.histology, self.strangeness.appearance
+        return [step for step in steps if step]
 
     @property
     def fitted(self) -> list[Step]:
         """The other steps that a query uses."""
         steps = [self.diagnosis.classifier] if self.diagnosis else []
-        return steps + [self.search.explained] * bool(self.concepts)
+        return [*steps, self.strangeness] + [self.search.explained] * bool(self.concepts)

@@ -3,6 +3,10 @@
 from dataclasses import dataclass, field
 
 SIMULATED = "This atlas was trained on simulated data. Its answers say nothing about real tissue."
+UNFAMILIAR = (
+    "This recording is unlike the cases in the atlas, so do not trust its class, probabilities or "
+    "neighbours. Check that it shows the same kind of tissue, at the same scale."
+)
 
 
 @dataclass(frozen=True)
@@ -30,3 +34,5 @@ class QueryResult:
     warnings: list[str]
     histology: list[Neighbour] = field(default_factory=list)
     """The cases whose histology is nearest in the embedding, if the atlas has any."""
+    unfamiliar: bool = False
+    """Whether it is unlike the atlas's cases. An atlas of too few patients flags nothing."""

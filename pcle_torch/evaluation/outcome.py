@@ -31,6 +31,7 @@ from pcle_torch.evaluation.summary import (
     confusion,
     held_out_rows,
 )
+from pcle_torch.evaluation.trust import reliability, trust_figures
 from pcle_torch.mosaic.image import Mosaic
 from pcle_torch.settings import Settings
 
@@ -65,6 +66,7 @@ class Evaluation:
         return {
             method: class_figures(self.folds, scores, self.truth, self.settings)
             | per_case_figures(self.folds, scores, self._resampling)
+            | trust_figures(self.folds, scores, self.truth, self._resampling)
             | self._ratings.figures[method]
             | self._concepts.figures[method]
             for method, scores in self.scores.items()
@@ -99,6 +101,11 @@ class Evaluation:
             "left_out": table("left_out"),
             "classes": list(self.truth.classes),
             "confusion": {m: confusion(self.folds, s, self.truth) for m, s in self.scores.items()},
+            "reliability": {
+                method: bins
+                for method, scores in self.scores.items()
+                if (bins := reliability(self.folds, scores, self.truth, self._resampling.held_out))
+            },
             **self._ratings.metrics(),
             **self._concepts.metrics(),
             "tests": self._tests(),
@@ -126,7 +133,8 @@ class Evaluation:
         header += [f"{name}:{label}" for name in CLASSIFIERS for label in self.truth.classes]
         if self._concepts.methods:
             header += [f"estimate:{name}" for name in self.cohort.concepts]
-        self.write_table(folder / "predictions.csv", [*header, "neighbours"], self._predictions())
+        header += ["unfamiliar", "neighbours"]
+        self.write_table(folder / "predictions.csv", header, self._predictions())
         self.write_table(folder / "recordings.csv", ACCOUNT_HEADER, account(self.corpus))
         write_json(folder / "metrics.json", self.metrics)
 
@@ -188,4 +196,5 @@ class Evaluation:
                     found = "|".join(self.gallery.cases[j].id for j in score["neighbours"][i])
                     start = [case.id, case.patient, case.label, method, fold.repeat, fold.name]
                     values = [None if np.isnan(x) else x for x in concepts[i].round(6).tolist()]
-                    yield [*start, *calls, *probabilities, *values, found]
+                    flag = None if np.isnan(own := score["unfamiliar"][i]) else int(own)
+                    yield [*start, *calls, *probabilities, *values, flag, found]

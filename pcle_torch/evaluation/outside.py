@@ -12,6 +12,7 @@ from pcle_torch.evaluation.per_case import score_histology
 from pcle_torch.evaluation.scoring import score_held_out, score_retrieval
 from pcle_torch.evaluation.splits import Fold
 from pcle_torch.evaluation.summary import Truth
+from pcle_torch.evaluation.trust import score_unfamiliar
 from pcle_torch.settings import Settings, as_list
 
 
@@ -49,6 +50,9 @@ def evaluate_atlas(cohort: Cohort, settings: Settings) -> Evaluation:
     scores |= score_held_out(
         method, run, rows, cohort.ratings, truth.patients, concepts=bool(atlas.concepts)
     )
+    strangeness = atlas.plan.strangeness
+    known = atlas.index.outputs[strangeness.appearance.name]
+    scores |= score_unfamiliar(strangeness, run, rows, known)
     if diagnosis := atlas.plan.diagnosis:
         scores["svm"] = run.output(diagnosis.classifier).double().cpu().numpy()
         if step := diagnosis.histology:

@@ -10,6 +10,7 @@ from pcle_torch.atlas.catalogue import all_methods
 from pcle_torch.atlas.graph import Run, label_codes, patient_codes
 from pcle_torch.atlas.intake import take_in
 from pcle_torch.atlas.methods import Method, scored_methods
+from pcle_torch.atlas.novelty import Strangeness
 from pcle_torch.atlas.radii import with_chosen_radii
 from pcle_torch.atlas.stages import chosen_stages, lacking
 from pcle_torch.atlas.views import DescriptorStore
@@ -22,6 +23,7 @@ from pcle_torch.evaluation.resume import FinishedFolds
 from pcle_torch.evaluation.scoring import Scores, score_held_out, score_retrieval
 from pcle_torch.evaluation.splits import Fold, make_folds, protocol_name
 from pcle_torch.evaluation.summary import Truth
+from pcle_torch.evaluation.trust import score_unfamiliar
 from pcle_torch.progress import track
 from pcle_torch.settings import Settings
 
@@ -136,6 +138,9 @@ def _score(method: Method, run: Run, fold: Fold, cohort: Cohort) -> Scores:
     scores |= score_held_out(
         method, run, fold.test, cohort.ratings, patients, concepts="semantics" in stages
     )
+    strangeness = Strangeness(method.signature)
+    known = run.output(strangeness.appearance)[fold.train]
+    scores |= score_unfamiliar(strangeness, run, fold.test, known)
     if method.histology:
         slides, own = run.output(method.histology), [cohort.cases[row] for row in fold.test]
         others, k = [cohort.cases[row] for row in fold.train], run.settings.classifier.neighbours

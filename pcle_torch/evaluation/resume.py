@@ -13,7 +13,7 @@ from pcle_torch.data.files import fingerprint, replacing
 from pcle_torch.evaluation.scoring import Scores
 from pcle_torch.evaluation.splits import Fold
 
-VERSION = 1
+VERSION = 2
 """Raise it whenever the same cohort and settings would give other scores."""
 FOLDER = "finished_folds"
 

@@ -13,6 +13,7 @@ from pcle_torch.report.exhibits import Plot, Section, Table
 from pcle_torch.report.gallery import RETRIEVERS, Example, examples, explanation, preferred
 from pcle_torch.report.gu import embedding_tables, maps
 from pcle_torch.report.pages import render, write_page
+from pcle_torch.report.trust import trust_exhibits
 from pcle_torch.report.wording import by_patient
 from pcle_torch.settings import leaves
 
@@ -45,11 +46,15 @@ def write_report(evaluation: Evaluation, folder: Path) -> Path:
     first_fold = Run.fitting(DescriptorStore(evaluation.corpus), evaluation.cohort, train)
     mapped = maps(evaluation, first_fold) if evaluation.settings.protocol.tsne and train else ()
     sections = [
+        Section("When to trust an answer", list(trust_exhibits(metrics))),
         Section("Embedding", [*embedding_tables(metrics, evaluation.truth.positive), *mapped]),
         Section("Comparisons", list(comparisons(metrics))),
         Section("Perceived similarity", list(rating_exhibits(metrics))),
         Section("Concepts", list(concept_exhibits(metrics))),
     ]
+    chance = {m: c for own in metrics["chance"].values() for m, c in own.items()}
+    if len(figures) > 1:  # each method has its own, which the reliability plot gives
+        chance.pop("svm_calibration_error", None)
     exhibits = [exhibit for section in sections for exhibit in section.exhibits]
     _save([all_figures(metrics), *exhibits, *_case_plots(shown, evaluation)], evaluation, folder)
     return write_page(
@@ -63,7 +68,7 @@ def write_report(evaluation: Evaluation, folder: Path) -> Path:
         overall=where(lambda m: ":" not in m and not by_patient(m)),
         per_class=where(lambda m: ":" in m and not by_patient(m)),
         per_patient=where(by_patient),
-        chance={m: c for own in evaluation.metrics["chance"].values() for m, c in own.items()},
+        chance=chance,
         reasons=reasons,
         sections=[section for section in sections if section.exhibits],
         gallery_method=retriever,

@@ -8,6 +8,7 @@ _WORDS = {
     "knn": "neighbour vote:",
     "svm": "SVM:",
     "auc": "AUC",
+    "brier": "Brier score",
 }
 _NAMES = {"kendall_tau": "Kendall τ-b", "kendall_tau_c": "Kendall τ-c"}
 
