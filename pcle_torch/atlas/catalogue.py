@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from pcle_torch.atlas.baselines import (
@@ -12,6 +13,7 @@ from pcle_torch.atlas.baselines import (
     texton_view,
 )
 from pcle_torch.atlas.corpus import Form
+from pcle_torch.atlas.deep import deep_view
 from pcle_torch.atlas.embedding import (
     HOG,
     HOG_COMPONENTS,
@@ -21,16 +23,20 @@ from pcle_torch.atlas.embedding import (
     EmbeddedHistology,
     HistologyWords,
 )
+from pcle_torch.atlas.fusion import Fused, FusedConcepts, joined_views
 from pcle_torch.atlas.graph import Step
 from pcle_torch.atlas.metric import EndToEnd, LinearMetric, WordWeights
+from pcle_torch.atlas.own import own_views, uses_images
 from pcle_torch.atlas.semantics import Concepts, ConceptSVMs, Fisher
 from pcle_torch.atlas.steps import Classifier, Joined, Level, Within, Words
-from pcle_torch.atlas.views import sift_views
+from pcle_torch.atlas.views import View, sift_view, sift_views
 from pcle_torch.models.search import Distance
 from pcle_torch.settings import Settings
 
 DIMENSIONS = (4, 8, 12, 16, 24, 32)
 """Those that Gu et al. compare."""
+FUSED_SIFT = {8: 8, 16: 10, 32: 16}
+"""The radii that `fused` combines, each with its step."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,7 @@ class Method:
     """Those that it needs beside its stages'."""
     level: Level = "coarse"
     variant: bool = False
-    """A control or a setting of another method, which `all` leaves out."""
+    """A control, a setting of another method, or costly: `all` leaves it out."""
     words: Step | None = None
     """The histograms that heat maps are drawn from, if the signature is not made of counts."""
     labelled: Step | None = None
@@ -78,6 +84,7 @@ def all_methods(settings: Settings) -> dict[str, Method]:
     key_frames = Form(key_frames=True)
     cut = {name: replace(m, signature=Within(m.signature, key_frames)) for name, m in views.items()}
     methods = [*visual.values(), *_gu(settings, views)]
+    methods += _beyond(settings, visual["texton"].signature)
     for method in (*cut.values(), *_gu(settings, cut)):
         methods.append(replace(method, name=f"{method.name}_key_frames", variant=True))
     return {method.name: method for method in methods}
@@ -136,3 +143,62 @@ def _gu(settings: Settings, alone: dict[str, Method]) -> Iterator[Method]:
     joined = Method("joined_svm", Balanced(every), "euclidean", ("classifier",))
     yield joined
     yield replace(joined, name="fine_svm", columns=("fine_labels",), level="through_fine")
+
+
+def _family(name: str, step: Step, distance: Distance, settings: Settings) -> Iterator[Method]:
+    """A view alone, and in every stage."""
+    fisher, histology, embedded = Fisher(step), HistologyWords(settings), ("embedding",)
+    yield Method(name, step, distance)
+    if isinstance(step, Words):
+        yield Method(f"{name}_weights", WordWeights([step]), "chi2", ("metric",))
+        yield Method(f"{name}_end_to_end", EndToEnd([step]), "chi2", ("metric",))
+    else:
+        learned = Fused(joined_views([(step, distance)]))
+        yield Method(f"{name}_weights", learned, "euclidean", ("metric",))
+    yield Method(f"semantic_{name}", fisher, "euclidean", ("semantics",), fisher)
+    embed = partial(Embed, views=[step], histology=histology, settings=settings.embedding)
+    yield Method(f"mvmme_{name}", embed("mvmme"), "euclidean", embedded)
+    paired = partial(Method, distance="euclidean", stages=embedded, columns=("histology",))
+    yield paired(f"mvmme_{name}_shuffled", embed("mvmme", shuffled=True), variant=True)
+    yield paired(f"cca_{name}", embed("cca"))
+
+
+def _fused_sift(radius: int, step: int, oriented: bool) -> View:
+    too_small = (
+        f"the tissue is less than {2 * radius} px across. Leave it out, or use another method."
+    )
+    return replace(
+        sift_view(radius, step, oriented), name=f"sift{radius}s{step}", too_small=too_small
+    )
+
+
+def _beyond(settings: Settings, textons: Step) -> Iterator[Method]:
+    """The deep view, researchers' own views, and their fusion with the classical ones."""
+    pooled = Pooled(deep_view(settings.deep, tokens_only=False))
+    tokens = Words(deep_view(settings.deep, tokens_only=True), settings.deep.words)
+    for method in _family("deep", pooled, "cosine", settings):
+        yield replace(method, variant=True, words=tokens)
+    yield from (replace(m, variant=True) for m in _family("deep_words", tokens, "chi2", settings))
+    own = [(view.signature, view.distance) for view in own_views(settings)]
+    for view in own_views(settings):
+        yield from _family(view.name, view.signature, view.distance, settings)
+
+    oriented, count, images = settings.sift.oriented, settings.words.count, uses_images(settings)
+    words = [Words(_fused_sift(*size, oriented), count) for size in FUSED_SIFT.items()]
+    histograms = [*words, textons] * images
+    classical: list[tuple[Step, Distance]] = [(step, "chi2") for step in histograms]
+    deep: list[tuple[Step, Distance]] = [(pooled, "cosine")] * images
+    for name, views, explaining in (
+        ("fused", classical + deep, histograms + [tokens] * images),
+        ("fused_classical", classical, histograms),
+    ):
+        joined = joined_views(views + own)
+        yield Method(
+            name,
+            Fused(joined),
+            "euclidean",
+            detector=FusedConcepts(joined),
+            variant=True,
+            words=Joined(explaining) if explaining else None,
+            labelled=Fused(joined, by_labels=True),
+        )

@@ -76,5 +76,5 @@ def deep_view(settings: DeepSettings, *, tokens_only: bool) -> View:
         fingerprint(key, tokens_only),
         14 if settings.scale == "auto" else round(14 / settings.scale),
         partial(_Remembered, settings, key, tokens_only),
-        "the tissue is smaller than one of the network's patches. Leave it out, or raise deep.scale.",
+        "the tissue is smaller than one of the network's patches. Raise deep.scale, or drop it.",
     )
