@@ -17,3 +17,7 @@ class OwnView:
 
 def own_views(settings: Settings) -> list[OwnView]:
     return []
+
+
+def uses_images(settings: Settings) -> bool:
+    return True
