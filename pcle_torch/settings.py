@@ -1,6 +1,8 @@
 """Every default, once. These dataclasses are also Hydra's schema and are stored in an atlas."""
 
+import json
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any
@@ -122,6 +124,14 @@ class Settings:
     embedding: EmbeddingSettings = field(default_factory=EmbeddingSettings)
     classifier: ClassifierSettings = field(default_factory=ClassifierSettings)
     protocol: ProtocolSettings = field(default_factory=ProtocolSettings)
+    views: dict[str, Any] = field(default_factory=dict)
+    """Your own descriptor modules by name: each a `_target_` and its arguments."""
+    features: dict[str, Any] = field(default_factory=dict)
+    """For each `features:NAME` column its `distance`; training adds its `kind` and `width`."""
+    images: bool = True
+    """Whether the cohort has any. Training records it."""
+    allow: Any = None
+    """With `atlas`: the `_target_`s that it may import and run."""
     stages: Any = None
     """What is fitted; by default every stage that the cohort has data for."""
     method: str | None = None
@@ -163,16 +173,38 @@ class Settings:
                 f"sift.radii={self.sift.radii}: give whole numbers of pixels, each at least 4, "
                 "as in sift.radii=[30,60], or auto."
             )
+        self._check_own()
+
+    def _check_own(self) -> None:
+        for name in (*self.features, *self.views):
+            if not (isinstance(name, str) and re.fullmatch(r"\w[\w-]*", name)):
+                raise InputError(
+                    f"{name!r} cannot name features or a view. Use letters, digits, _ and - only."
+                )
+        for name, own in self.features.items():
+            known = isinstance(own, dict) and own.keys() <= {"kind", "width", "distance"}
+            if not known or own.get("distance", "cosine") not in ("cosine", "euclidean", "chi2"):
+                raise InputError(f"Set features.{name}.distance to cosine, euclidean or chi2.")
+        for name, own in self.views.items():
+            if not (isinstance(own, dict) and isinstance(own.get("_target_"), str)):
+                raise InputError(f"Name a module's class, as in views.{name}._target_=file.Class.")
+            try:
+                json.dumps(own, allow_nan=False, sort_keys=True)
+            except (TypeError, ValueError):
+                raise InputError(
+                    f"views.{name}: its arguments must be finite numbers, text, lists or mappings."
+                ) from None
 
 
-LOCAL = ("atlas", "output", "device", "cache", "cache_gb", "memory_mb")
+LOCAL = ("atlas", "allow", "output", "device", "cache", "cache_gb", "memory_mb")
 """The keys that concern a machine, and change no result."""
 
 
 def portable(settings: Settings) -> Settings:
     """The settings without the folders and resources of the machine that they were used on."""
     data = replace(settings.data, cohort=None, images=None, ratings=None)
-    return replace(settings, data=data, **{key: getattr(Settings(), key) for key in LOCAL})
+    local = {key: getattr(Settings(), key) for key in LOCAL}
+    return replace(settings, data=data, deep=replace(settings.deep, folder=None), **local)
 
 
 def as_list(value: Any) -> list[Any]:

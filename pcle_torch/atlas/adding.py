@@ -1,6 +1,7 @@
 """Indexing new cases in a stored atlas. Nothing is fitted."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from pcle_torch.atlas import store
@@ -15,14 +16,17 @@ from pcle_torch.settings import Settings
 def add_cases(path: Path, cohort: Cohort, settings: Settings) -> tuple[Atlas, Corpus]:
     """Add a cohort's cases, all or none. Returns the grown atlas, and what was read for it."""
     folder = store.locate(path)
-    atlas = Atlas.load(folder, settings.device)
+    load = partial(
+        Atlas.load, folder, settings.device, model=settings.deep.folder, allow=settings.allow
+    )
+    atlas = load()
     if cohort.simulated and not atlas.simulated:
         raise InputError(f"{cohort.table}: simulated cases cannot join an atlas of real ones.")
     _refuse_held_ids(atlas, cohort)
     cohort, run = atlas.apply(cohort, settings)
     added = Index.of(run, atlas.plan.indexed)
     with store.writing(folder):  # the long work is done, and others may have written meanwhile
-        current = Atlas.load(folder, settings.device)
+        current = load()
         if not _same_fit(current, atlas):
             raise InputError(f"{folder} was trained again meanwhile. Run the command again.")
         _refuse_held_ids(current, cohort)

@@ -53,8 +53,8 @@ def _unfamiliar(atlas: "Atlas", run: Run) -> list[bool]:
         return [False] * len(run.corpus)
     held = {digest for holding in atlas.index.holdings for digest in holding.digests}
     return [
-        flag and not all(source.digest in held for source in sources)
-        for flag, sources in zip(flags.tolist(), run.corpus.sources, strict=True)
+        flag and not all(digest in held for digest, _ in run.corpus.digests(row))
+        for row, flag in enumerate(flags.tolist())
     ]
 
 

@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -19,16 +19,18 @@ from pcle_torch.atlas.graph import Run, State, label_codes
 from pcle_torch.atlas.index import Index
 from pcle_torch.atlas.intake import take_in
 from pcle_torch.atlas.methods import Method, search_method
+from pcle_torch.atlas.modules import admit_modules
+from pcle_torch.atlas.own import needs_of, query_recordings, resolve_own
 from pcle_torch.atlas.plan import Plan, resolve
 from pcle_torch.atlas.radii import with_chosen_radii
 from pcle_torch.atlas.results import QueryResult
 from pcle_torch.atlas.views import DescriptorStore
 from pcle_torch.data.cells import folded
-from pcle_torch.data.cohort import Case, Cohort, Recording, match_label
+from pcle_torch.data.cohort import Case, Cohort, match_label
 from pcle_torch.data.settings import DataSettings
 from pcle_torch.devices import resolve_device
 from pcle_torch.errors import InputError
-from pcle_torch.settings import LOCAL, Settings, assign, portable
+from pcle_torch.settings import LOCAL, Settings, as_list, assign, portable
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +61,7 @@ class Atlas:
         """Fit the stages on the whole cohort, and index its cases."""
         settings = deepcopy(settings or Settings())
         settings.check()
+        resolve_own(settings, cohort)
         cohort, descriptors = take_in(cohort, settings, [search_method(settings, cohort).signature])
         corpus = descriptors.corpus
         settings.method, settings.stages = resolve(settings, cohort)
@@ -108,15 +111,28 @@ class Atlas:
         )
 
     @classmethod
-    def load(cls, path: PathLike, device: str = "auto") -> "Atlas":
-        """Open a stored atlas on a device, wherever it was trained. No code in it is run."""
+    def load(
+        cls,
+        path: PathLike,
+        device: str = "auto",
+        *,
+        model: PathLike | None = None,
+        allow: str | Sequence[str] | None = None,
+    ) -> "Atlas":
+        """Open a stored atlas on a device, wherever it was trained. No code in it is run.
+
+        `model` is the folder of the deep view's weights. An atlas with descriptor modules of a
+        user's own is refused unless `allow` names each one's `_target_`.
+        """
         folder, target = store.locate(path), resolve_device(device)
         with store.reading(folder):
             manifest, tensors, outputs = store.read_snapshot(folder, target)
             settings = Settings()
             assign(settings, manifest["settings"])
             settings = replace(portable(settings), device=device)
+            settings.deep.folder = None if model is None else os.fspath(model)
             settings.check()
+            admit_modules(settings, as_list(allow), folder)
             states: dict[str, State] = {}
             for key, value in tensors.items():
                 step, _, name = key.rpartition("/")
@@ -160,20 +176,38 @@ class Atlas:
         return [f"No estimate of {names}: {why}."] if names else []
 
     def query(
-        self, path: PathLike, top: int = 5, pixel_size_um: float | None = None
+        self,
+        path: PathLike,
+        top: int = 5,
+        pixel_size_um: float | None = None,
+        *,
+        features: Mapping[str, PathLike] | None = None,
     ) -> QueryResult:
-        """The `top` cases most like a file, and its estimated class."""
-        return self.answer(self.examine([path], pixel_size_um), top)[0]
+        """The `top` cases most like a file, and its estimated class.
 
-    def examine(self, paths: Sequence[PathLike], pixel_size_um: float | None = None) -> Run:
+        The file may be a .npy of precomputed features; further `features` are given by name.
+        """
+        return self.answer(self.examine([path], pixel_size_um, features=features), top)[0]
+
+    def examine(
+        self,
+        paths: Sequence[PathLike],
+        pixel_size_um: float | None = None,
+        *,
+        features: Mapping[str, PathLike] | None = None,
+    ) -> Run:
         """The fitted steps applied to new files. Nothing of them stays in the cache."""
         if pixel_size_um is not None and not 0 < pixel_size_um < math.inf:
             raise InputError(f"The pixel size is {pixel_size_um}; give a positive number of µm.")
+        needs = needs_of([self.method.signature])
+        files = {name: Path(path) for name, path in (features or {}).items()}
+        recordings = query_recordings([Path(path) for path in paths], files, needs)
         cases = [
-            Case(os.fspath(path), "", (Recording(Path(path), pixel_size_um=pixel_size_um),))
-            for path in paths
+            Case(os.fspath(name), "", (replace(recording, pixel_size_um=pixel_size_um),))
+            for name, recording in zip([*paths, *files.values()], recordings, strict=False)
         ]
-        corpus = Corpus(cases, replace(self.settings, data=DataSettings(), cache=None), fixed=True)
+        settings = replace(self.settings, data=DataSettings(), cache=None)
+        corpus = Corpus(cases, settings, fixed=True, needs=needs)
         return Run(DescriptorStore(corpus), self.states)
 
     def apply(self, cohort: Cohort, local: Settings) -> tuple[Cohort, Run]:

@@ -26,15 +26,18 @@ from pcle_torch.atlas.embedding import (
 from pcle_torch.atlas.fusion import Fused, FusedConcepts, joined_views
 from pcle_torch.atlas.graph import Step
 from pcle_torch.atlas.metric import EndToEnd, LinearMetric, WordWeights
-from pcle_torch.atlas.own import own_views, uses_images
+from pcle_torch.atlas.own import needs_of, own_views, uses_images
 from pcle_torch.atlas.semantics import Concepts, ConceptSVMs, Fisher
 from pcle_torch.atlas.steps import Classifier, Joined, Level, Within, Words
 from pcle_torch.atlas.views import View, sift_view, sift_views
+from pcle_torch.errors import InputError
 from pcle_torch.models.search import Distance
 from pcle_torch.settings import Settings
 
 DIMENSIONS = (4, 8, 12, 16, 24, 32)
 """Those that Gu et al. compare."""
+RESERVED = ("all", "andre2012", "gu2016")
+"""The names of groups of methods."""
 FUSED_SIFT = {8: 8, 16: 10, 32: 16}
 """The radii that `fused` combines, each with its step."""
 
@@ -87,7 +90,20 @@ def all_methods(settings: Settings) -> dict[str, Method]:
     methods += _beyond(settings, visual["texton"].signature)
     for method in (*cut.values(), *_gu(settings, cut)):
         methods.append(replace(method, name=f"{method.name}_key_frames", variant=True))
-    return {method.name: method for method in methods}
+    named = {method.name: method for method in methods}
+    own = own_views(settings)
+    for view in own:
+        family = list(_family(view.name, view.signature, view.distance, settings))
+        if any(method.name in named or method.name in RESERVED for method in family):
+            raise InputError(
+                f"The name {view.name!r} of your features or view is taken by another method. "
+                f"Rename it, for example to my_{view.name}."
+            )
+        named |= {method.name: method for method in family}
+    if uses_images(settings):
+        return named
+    named |= {m.name: m for m in _embedded("mvmme", [view.signature for view in own], settings)}
+    return {name: m for name, m in named.items() if not needs_of([m.signature]).images}
 
 
 def _andre(settings: Settings) -> list[Method]:
@@ -156,11 +172,17 @@ def _family(name: str, step: Step, distance: Distance, settings: Settings) -> It
         learned = Fused(joined_views([(step, distance)]))
         yield Method(f"{name}_weights", learned, "euclidean", ("metric",))
     yield Method(f"semantic_{name}", fisher, "euclidean", ("semantics",), fisher)
-    embed = partial(Embed, views=[step], histology=histology, settings=settings.embedding)
-    yield Method(f"mvmme_{name}", embed("mvmme"), "euclidean", embedded)
-    paired = partial(Method, distance="euclidean", stages=embedded, columns=("histology",))
-    yield paired(f"mvmme_{name}_shuffled", embed("mvmme", shuffled=True), variant=True)
-    yield paired(f"cca_{name}", embed("cca"))
+    yield from _embedded(f"mvmme_{name}", [step], settings)
+    cca = Embed("cca", [step], histology, settings.embedding)
+    yield Method(f"cca_{name}", cca, "euclidean", embedded, columns=("histology",))
+
+
+def _embedded(name: str, views: list[Step], settings: Settings) -> Iterator[Method]:
+    """MVMME of some views, and its control."""
+    embed = partial(Embed, "mvmme", views, HistologyWords(settings), settings.embedding)
+    method = partial(Method, distance="euclidean", stages=("embedding",))
+    yield method(name, embed())
+    yield method(f"{name}_shuffled", embed(shuffled=True), columns=("histology",), variant=True)
 
 
 def _fused_sift(radius: int, step: int, oriented: bool) -> View:
@@ -180,8 +202,6 @@ def _beyond(settings: Settings, textons: Step) -> Iterator[Method]:
         yield replace(method, variant=True, words=tokens)
     yield from (replace(m, variant=True) for m in _family("deep_words", tokens, "chi2", settings))
     own = [(view.signature, view.distance) for view in own_views(settings)]
-    for view in own_views(settings):
-        yield from _family(view.name, view.signature, view.distance, settings)
 
     oriented, count, images = settings.sift.oriented, settings.words.count, uses_images(settings)
     words = [Words(_fused_sift(*size, oriented), count) for size in FUSED_SIFT.items()]

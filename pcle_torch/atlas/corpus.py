@@ -5,12 +5,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
 from pcle_torch.atlas.faults import quick_fault
 from pcle_torch.atlas.sources import Source
 from pcle_torch.data.cache import Cache
 from pcle_torch.data.cohort import Case, Recording
+from pcle_torch.data.features import FeatureFile, Layout, case_features
 from pcle_torch.data.files import fingerprint
 from pcle_torch.data.images import MAX_PIXELS
 from pcle_torch.data.recordings import open_clip
@@ -37,6 +39,13 @@ class Form(NamedTuple):
     @property
     def name(self) -> str:
         return "+".join(name for name, on in zip(self._fields, self, strict=True) if on)
+
+
+class Needs(NamedTuple):
+    """What every case must bring."""
+
+    images: bool = True
+    features: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -83,6 +92,7 @@ class Corpus:
         *,
         fixed: bool = False,
         cache: Cache | None = None,
+        needs: Needs = Needs(),  # noqa: B008
     ) -> None:
         self.cases, self.settings, self._fixed = tuple(cases), settings, fixed
         self.device = resolve_device(settings.device)
@@ -90,6 +100,8 @@ class Corpus:
         if cache is None:
             self.cache.prune(settings.cache_gb * 1e9)
         self.skipped: list[Skipped] = []
+        self.needs = needs
+        self.features = self._read_features()
         self.sources = self._read()
         sizes = [s.pixel_size_um for sources in self.sources for s in sources if s.pixel_size_um]
         self.pixel_size_um = settings.pixel_size_um
@@ -131,6 +143,7 @@ class Corpus:
         part = copy(self)
         part.cases = tuple(self.cases[row] for row in rows)
         part.sources = [self.sources[row] for row in rows]
+        part.features = [self.features[row] for row in rows]
         part.pieces = [self.pieces[row] for row in rows]
         return part
 
@@ -140,13 +153,26 @@ class Corpus:
     def mosaics(self, row: int) -> Iterator[Mosaic]:
         return (piece.load() for piece in self.pieces[row])
 
-    def key(self, row: int) -> str:
-        """Names a case's content."""
+    def usable(self, row: int) -> bool:
+        pictured = bool(self.sources[row]) or not self.needs.images
+        return pictured and len(self.features[row]) == len(self.needs.features)
+
+    def key(self, row: int, features: str | None = None) -> str:
+        """Names the content of a case's pictures, or of one column of its features."""
+        if features:
+            return fingerprint([file.digest for file in self.features[row][features]])
         return fingerprint([piece.key for piece in self.pieces[row]])
+
+    def digests(self, row: int) -> list[tuple[str, Path]]:
+        """What a case is recognised by: each recording, then all its features together."""
+        found = [(source.digest, source.path) for source in self.sources[row]]
+        if files := [file for own in self.features[row].values() for file in own]:
+            found.append((fingerprint([file.digest for file in files]), files[0].path))
+        return found
 
     def name(self, row: int) -> str:
         """Names a case in a message."""
-        return ", ".join(str(source.path) for source in self.sources[row])
+        return ", ".join(str(path) for _, path in self.digests(row))
 
     def frames_left_out(self, rows: Iterable[int]) -> list[str]:
         """A message that counts the unusable frames of some cases, if there were any."""
@@ -195,15 +221,25 @@ class Corpus:
     def copies(self) -> list[str]:
         """A message for each recording that is filed under more than one patient."""
         owners: dict[str, dict[str, str]] = defaultdict(dict)
-        for case, sources in zip(self.cases, self.sources, strict=True):
-            for source in sources:
-                owners[source.digest][case.patient] = f"{source.path.name} ({case.patient})"
+        for row, case in enumerate(self.cases):
+            for digest, path in self.digests(row):
+                owners[digest][case.patient] = f"{path.name} ({case.patient})"
         return [
             f"The same file stands under several patients, which flatters every result: "
             f"{listing(list(files.values()), ', ', 3)}. Keep one of them."
             for files in owners.values()
             if len(files) > 1
         ]
+
+    def _read_features(self) -> list[dict[str, list[FeatureFile]]]:
+        layouts = {name: Layout(**self.settings.features[name]) for name in self.needs.features}
+        found, bad = [], []
+        for case in self.cases:
+            files, faults = case_features(case, layouts)
+            found.append({} if faults else files)
+            bad += [Skipped(case.id, str(case.recordings[0].path or case.id), f) for f in faults]
+        self.refuse(bad)
+        return found
 
     def _read(self) -> list[list[Source]]:
         # With a file missing the run will stop, so it does not wait for the videos.
@@ -213,7 +249,7 @@ class Corpus:
 
         def read(case: Case) -> tuple[list[Source], list[Skipped]]:
             sources, bad = [], []
-            for recording in case.recordings:
+            for recording in (r for r in case.recordings if r.path or self.needs.images):
                 try:
                     if fault := quick_fault(recording):
                         raise InputError(fault)

@@ -36,6 +36,8 @@ class Explainer:
         fisher = step.scores
         if not isinstance(fisher, Fisher) or not (lexicons := fisher.signature.lexicons(run)):
             return None
+        if any(lexicon.view.features for lexicon in lexicons):  # they have no place in a picture
+            return None
         return cls(run, lexicons, run.state(fisher)["weights"].float(), **run.state(step))
 
     def heat_maps(self, mosaic: Mosaic) -> Tensor:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pcle_torch.atlas.sources import recording_digest
 from pcle_torch.data.cohort import Case, Cohort, Recording
+from pcle_torch.data.features import case_features, feature_names, find_layout
 from pcle_torch.data.images import read_image, read_mask
 from pcle_torch.data.recordings import open_clip
 from pcle_torch.errors import InputError
@@ -16,7 +17,7 @@ from pcle_torch.threads import in_threads
 
 def quick_fault(recording: Recording) -> str | None:
     """The message for a recording's first missing file."""
-    for path in filter(None, (recording.path, recording.mask, *recording.features.values())):
+    for path in filter(None, (recording.path, recording.mask)):
         if not os.path.exists(path):  # noqa: PTH110  # Path.exists raises on overlong names
             return f"{path}: no such file. Correct the path, or restore the file."
     return None
@@ -26,6 +27,9 @@ def cohort_faults(cohort: Cohort) -> Iterator[str]:
     """Files that are missing or do not open, copies under two patients, and constant concepts."""
     for faults in track(in_threads(_case_faults, cohort.cases), "Opening files", len(cohort)):
         yield from faults
+    layouts = {name: find_layout(cohort.cases, name) for name in feature_names(cohort.cases)}
+    for case in cohort.cases:
+        yield from case_features(case, layouts)[1]
     yield from _copies(cohort)
     for name in cohort.concepts:
         values = {case.concepts[name] for case in cohort.cases if name in case.concepts}

@@ -152,6 +152,8 @@ class Training:
         ]
         ratings = [column.tolist() for column in vars(self.cohort.ratings).values()]
         slides = [[_stamp(path) for path in case.histology] for case in self.cohort.cases]
+        corpus = self._run.corpus
+        cases += [[corpus.key(row, name) for row in self._rows] for name in corpus.needs.features]
         return fingerprint(
             cases, slides, self.cohort.concepts, ratings, asdict(portable(self.settings))
         )

@@ -54,9 +54,10 @@ class Index:
             slides = dict(zip(rows, of_histology.corpus.sources, strict=True))
         holdings = [
             Holding(
-                [source.digest for source in sources],
+                [digest for digest, _ in corpus.digests(row)],
                 [piece.key for piece in pieces],
-                [[source.recording.start, source.recording.end] for source in sources],
+                [[source.recording.start, source.recording.end] for source in sources]
+                + [[None, None]] * bool(corpus.features[row]),
                 [source.digest for source in slides.get(row, ())],
             )
             for row, (sources, pieces) in enumerate(zip(corpus.sources, corpus.pieces, strict=True))

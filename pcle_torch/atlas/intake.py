@@ -6,8 +6,10 @@ from typing import Any
 from pcle_torch.atlas.corpus import Corpus, Skipped
 from pcle_torch.atlas.deep import DEEP_VIEWS, resolve_deep
 from pcle_torch.atlas.graph import Step
+from pcle_torch.atlas.own import needs_of
 from pcle_torch.atlas.views import DescriptorStore, TooSmallError
 from pcle_torch.data.cohort import Cohort
+from pcle_torch.data.features import feature_names
 from pcle_torch.errors import InputError, listing
 from pcle_torch.settings import Settings
 
@@ -22,14 +24,20 @@ def take_in(
 
     This fills in the deep view's settings, so build the steps again afterwards.
     """
-    corpus = Corpus(cohort.cases, settings, fixed=fixed)
+    steps = list(steps)
+    needs = needs_of(steps)
+    if absent := [name for name in needs.features if name not in feature_names(cohort.cases)]:
+        raise InputError(
+            f"{cohort.table}: the atlas needs the column features:{absent[0]}. Add it."
+        )
+    corpus = Corpus(cohort.cases, settings, fixed=fixed, needs=needs)
     views = list(dict.fromkeys(view for step in steps for view in step.views()))
     deep = [view for view in views if view.name in DEEP_VIEWS]
     if deep and any(corpus.sources):
         resolve_deep(settings.deep, corpus)
     if not settings.data.skip_bad:
         return cohort, DescriptorStore(corpus, hold=not fixed)
-    rows = [row for row in range(len(corpus)) if corpus.sources[row]]
+    rows = [row for row in range(len(corpus)) if corpus.usable(row)]
     trial = DescriptorStore(corpus, hold=False)
     for view in (view for view in views if view not in deep):
         try:
@@ -52,5 +60,8 @@ def account(corpus: Corpus) -> Iterator[list[Any]]:
             summary = source.summary
             counts = [summary.left_out.get(cause, 0) for cause in CAUSES]
             yield [case.id, str(source.path), summary.frames, *counts, len(summary.shapes), None]
+    for case, features in zip(corpus.cases, corpus.features, strict=True):
+        for file in (file for files in features.values() for file in files):
+            yield [case.id, str(file.path), *[None] * (len(CAUSES) + 3)]
     for each in corpus.skipped:
         yield [each.id, each.path, *[None] * (len(CAUSES) + 2), each.reason]

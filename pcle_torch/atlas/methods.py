@@ -39,7 +39,12 @@ def method_named(name: str, settings: Settings) -> Method:
     methods = all_methods(settings)
     if not isinstance(name, str) or name not in methods:
         main = ", ".join(name for name, method in methods.items() if not method.variant)
-        raise InputError(f"There is no method {name!r}. Choose from {main}.")
+        if not settings.images:
+            raise InputError(
+                f"There is no method {name!r} for a cohort with no images in a `path` column. "
+                f"Choose from {main}, fused."
+            )
+        raise InputError(f"There is no method {name!r}. Choose from {main}, deep, fused.")
     return methods[name]
 
 
@@ -55,16 +60,26 @@ def checked_method(name: str, settings: Settings, cohort: Cohort) -> Method:
 
 def search_method(settings: Settings, cohort: Cohort) -> Method:
     """The method that a trained atlas searches with."""
-    default = "dense_sift_end_to_end" if learns_metric(settings, cohort) else "dense_sift"
+    plain, learned, _ = _defaults(settings)
+    default = learned if learns_metric(settings, cohort) else plain
     return checked_method(settings.method or default, settings, cohort)
+
+
+def _defaults(settings: Settings) -> tuple[str, str, str]:
+    """The plain, the learned and the semantic method, where none is named."""
+    if settings.images:
+        return "dense_sift", "dense_sift_end_to_end", "semantic"
+    name, *others = settings.features
+    return ("fused",) * 3 if others else (name, f"{name}_weights", f"semantic_{name}")
 
 
 def scored_methods(settings: Settings, cohort: Cohort) -> list[Method]:
     """The methods of an evaluation, with MVMME's control wherever there is histology to shuffle."""
     stages, methods = set(chosen_stages(settings, cohort)), all_methods(settings)
-    default = ["dense_sift"]
-    default += ["dense_sift_end_to_end"] * learns_metric(settings, cohort)
-    default += ["semantic"] * ("semantics" in stages)
+    plain, learned, semantic = _defaults(settings)
+    default = [plain, *settings.features, *settings.views]
+    default += [learned] * learns_metric(settings, cohort)
+    default += [semantic] * ("semantics" in stages)
     default += ["mvmme"] * learns_embedding(settings, cohort)
     groups = GROUPS | {"all": tuple(name for name, own in methods.items() if not own.variant)}
 
@@ -84,5 +99,7 @@ def scored_methods(settings: Settings, cohort: Cohort) -> list[Method]:
         else:
             method = checked_method(name, settings, cohort)
             chosen[name] = method
+    if not chosen:
+        raise InputError(f"methods={settings.methods}: these need images. Add a `path` column.")
     controlled = [name for name in chosen if name in ("mvmme", "mvmme_paired")] or list(chosen)
     return list((chosen | fed(tuple(f"{name}_shuffled" for name in controlled))).values())

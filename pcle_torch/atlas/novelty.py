@@ -97,7 +97,9 @@ def _visual(step: Step) -> list[Step]:
 def _mean_descriptors(view: View, run: Run) -> Tensor:
     """(n,D) through the cache, since they are the same in every fold."""
     cache, rows = run.corpus.cache, range(len(run.corpus))
-    keys = [fingerprint("mean", VERSION, run.corpus.key(row), view.key) for row in rows]
+    keys = [
+        fingerprint("mean", VERSION, run.corpus.key(row, view.features), view.key) for row in rows
+    ]
     means = {row: got["mean"] for row in rows if (got := cache.tensors(keys[row]))}
     for row, chunks in run.store.stream(view, [row for row in rows if row not in means]):
         sums, counts = zip(*((x.float().sum(0).cpu(), len(x)) for x in chunks), strict=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pcle_torch.atlas.graph import Step
 from pcle_torch.atlas.methods import Method, method_named, search_method
 from pcle_torch.atlas.novelty import Strangeness
+from pcle_torch.atlas.own import needs_of
 from pcle_torch.atlas.stages import chosen_stages, learns_embedding
 from pcle_torch.data.cohort import Cohort
 from pcle_torch.settings import Settings
@@ -35,7 +36,9 @@ class Plan:
         search = method_named(settings.method or "", settings)
         diagnosis = search if "classifier" in settings.stages else None
         if "embedding" in settings.stages:
-            diagnosis = search if search.histology else method_named("mvmme", settings)
+            images, features = needs_of([search.signature])
+            name = "mvmme" if images or features[1:] else f"mvmme_{features[0]}"
+            diagnosis = search if search.histology else method_named(name, settings)
         return cls(search, diagnosis, search.concepts if "semantics" in settings.stages else None)
 
     @property

@@ -24,7 +24,7 @@ GAIN = 0.005
 def with_chosen_radii(training: Training, store: DescriptorStore) -> Settings:
     """The settings, with the radii whose mean χ² agrees best with the training judgements."""
     settings, sift = training.settings, training.settings.sift
-    if sift.radii != "auto":
+    if sift.radii != "auto" or not store.corpus.needs.images:
         return settings
     judge = agreement(judgements(training), settings.seed)
     if judge is None:

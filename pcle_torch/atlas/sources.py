@@ -51,7 +51,10 @@ class Source:
 
     def __init__(self, recording: Recording, settings: Settings, cache: Cache) -> None:
         if recording.path is None:
-            raise InputError("there is no image to describe. Fill in the `path` column.")
+            raise InputError(
+                "there is no image to describe. Fill in the `path` column, or name a method that "
+                "uses only features."
+            )
         self.recording, self.path = recording, recording.path
         self._settings, self._cache = settings, cache
         self.digest = recording_digest(self.path)

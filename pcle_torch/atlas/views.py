@@ -19,6 +19,9 @@ from pcle_torch.settings import Settings, as_list
 VERSION = 1
 """Part of every key. Raise it with any change to a descriptor or to how it is sampled."""
 
+CHUNK = 1 << 15
+"""Precomputed descriptors are passed on so many at a time."""
+
 AUTO_RADII = (8, 16, 30, 60)
 """What `sift.radii=auto` chooses among. Until it has, the first stands in."""
 
@@ -35,6 +38,8 @@ class View:
     module: Callable[[], nn.Module] = field(compare=False)
     too_small: str = field(compare=False)
     """What to tell the user about a case that yields no descriptor."""
+    features: str | None = None
+    """The column of precomputed features that stands in for a module."""
 
 
 class TooSmallError(InputError):
@@ -99,7 +104,15 @@ class DescriptorStore:
         for row in rows:
             if (view, row) in self._held:
                 yield row, iter(self._held[view, row])
-        if missing:
+        if view.features:
+            for row in missing:
+                files = self.corpus.features[row][view.features]
+                parts = (x for file in files for x in torch.from_numpy(file.load()).split(CHUNK))
+                yield (
+                    row,
+                    self._holding(view, row, (x.to(self.corpus.device, copy=True) for x in parts)),
+                )
+        elif missing:
             yield from track(
                 self._describe(view, missing), f"Describing ({view.name})", len(missing)
             )
@@ -124,8 +137,9 @@ class DescriptorStore:
 
     def _key(self, view: View, row: int) -> str:
         settings = self.corpus.settings
+        content = self.corpus.key(row, view.features)
         return fingerprint(
-            VERSION, self.corpus.key(row), view.key, settings.seed, settings.words.sample_per_case
+            VERSION, content, view.key, settings.seed, settings.words.sample_per_case
         )
 
     def _draw(self, view: View, rows: Sequence[int]) -> None:

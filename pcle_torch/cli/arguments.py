@@ -51,6 +51,19 @@ def make_parser() -> argparse.ArgumentParser:
     query.add_argument("--csv", type=Path, metavar="FILE", help="also write a row a neighbour")
     query.add_argument("--html", type=Path, metavar="FILE", help="also write a page with images")
     query.add_argument("--pixel-size-um", type=float, metavar="X", help="of the files")
+    query.add_argument(
+        "--features",
+        type=_named_file,
+        action="append",
+        default=[],
+        metavar="NAME=FILE",
+        help="the file's precomputed features",
+    )
+
+    export = command("export", "write an atlas's signatures, concept scores and distances")
+    _atlas_arguments(export)
+    export.add_argument("folder", type=Path, metavar="DIR")
+    export.add_argument("--no-distances", action="store_true", help="leave out the n×n matrix")
 
     check = command("check", "list all of a cohort's problems, before any long work")
     check.add_argument("cohort", type=Path, metavar="COHORT")
@@ -78,6 +91,18 @@ def make_parser() -> argparse.ArgumentParser:
 def _atlas_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("atlas", type=Path, metavar="ATLAS")
     parser.add_argument("--device", default="auto", help="auto, cpu or cuda")
+    parser.add_argument("--model", metavar="DIR", help="where the deep view's weights are")
+    parser.add_argument(
+        "--allow", action="append", metavar="TARGET", help="let the atlas run this descriptor class"
+    )
+    parser.add_argument("-cd", "--config-dir", type=Path, help="the folder with that class's file")
+
+
+def _named_file(text: str) -> tuple[str, Path]:
+    name, _, file = text.partition("=")
+    if not (name and file):
+        raise argparse.ArgumentTypeError(f"{text}: write NAME=FILE, as in mine=case.npy")
+    return name, Path(file)
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:

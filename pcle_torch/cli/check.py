@@ -3,7 +3,9 @@
 from argparse import Namespace
 from collections import Counter
 
+from pcle_torch.atlas.catalogue import all_methods
 from pcle_torch.atlas.faults import cohort_faults
+from pcle_torch.atlas.own import resolve_features
 from pcle_torch.atlas.stages import STAGES, lacking
 from pcle_torch.cli.config import make_settings
 from pcle_torch.cli.terminal import say, show_table
@@ -21,6 +23,11 @@ def run(arguments: Namespace) -> None:
     problems = [*map(str, in_tables), *cohort_faults(cohort)]
     if cohort.cases:
         _describe(cohort, settings)
+        try:
+            resolve_features(settings, cohort)
+            all_methods(settings)  # refuses features that bear a method's name
+        except InputError as error:
+            problems.append(str(error))
         try:
             if data.positive:
                 match_label(data.positive, cohort.classes)

@@ -16,13 +16,15 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
+from pcle_torch.cli.opening import make_importable
 from pcle_torch.errors import InputError
 from pcle_torch.settings import Settings, leaves
 
 # Paths and users' own words go round Hydra's grammar, which refuses commas, brackets and accents,
 # expands ${...} and reads 2024_01 as a number.
 _TEXT_KEYS = re.compile(
-    r"output|atlas|cache|data\.(cohort|images|ratings|sheet|positive|patient_pattern|columns\..+)"
+    r"output|atlas|cache|deep\.folder|"
+    r"data\.(cohort|images|ratings|sheet|positive|patient_pattern|columns\..+)"
 )
 
 ConfigStore.instance().store(name="settings", node=Settings)
@@ -57,10 +59,13 @@ def make_settings(overrides: Sequence[str], config_dir: Path | None = None) -> S
     pairs = [_split(override) for override in overrides]
     for key, _ in pairs:
         _check_key(key.lstrip("+"))
-    composed = [f"{key}={value}" for key, value in pairs if not _is_text(key)]
+    composed = [
+        "++" * key.startswith(("views.", "features.")) + f"{key}={value}"  # they have no schema
+        for key, value in pairs
+        if not _is_text(key)
+    ]
+    make_importable(config_dir)
     if config_dir is not None:
-        if not config_dir.is_dir():
-            raise InputError(f"--config-dir {config_dir}: no such folder.")
         quoted = config_dir.resolve().as_posix().replace("'", "\\'")
         composed.append(f"hydra.searchpath=['file://{quoted}']")
     try:

@@ -5,15 +5,19 @@ from argparse import Namespace
 from dataclasses import asdict
 from pathlib import Path
 
-from pcle_torch.atlas.atlas import Atlas
 from pcle_torch.atlas.results import QueryResult
+from pcle_torch.cli.opening import open_atlas
 from pcle_torch.cli.terminal import say, show_table
 from pcle_torch.data.files import write_csv
+from pcle_torch.errors import InputError
 
 
 def run(arguments: Namespace) -> None:
-    atlas = Atlas.load(arguments.atlas, arguments.device)
-    examined = atlas.examine(arguments.files, arguments.pixel_size_um)
+    features = dict(arguments.features)
+    if len(features) < len(arguments.features):
+        raise InputError("--features names the same features twice. Query one case at a time.")
+    atlas = open_atlas(arguments)
+    examined = atlas.examine(arguments.files, arguments.pixel_size_um, features=features)
     results = atlas.answer(examined, arguments.top)
     if arguments.csv:
         _write_csv(arguments.csv, results)
@@ -56,6 +60,7 @@ def _write_csv(path: Path, results: list[QueryResult]) -> None:
             "path": result.path,
             "method": result.method,
             "label": result.label,
+            "unfamiliar": result.unfamiliar,
             **{f"probability:{label}": share for label, share in result.probabilities.items()},
             **{f"concept:{name}": value for name, value in result.concepts.items()},
             "rank": rank,

@@ -17,7 +17,9 @@ from pcle_torch.settings import Settings, as_list
 
 
 def evaluate_atlas(cohort: Cohort, settings: Settings) -> Evaluation:
-    atlas = Atlas.load(settings.atlas or "", settings.device)
+    atlas = Atlas.load(
+        settings.atlas or "", settings.device, model=settings.deep.folder, allow=settings.allow
+    )
     method = atlas.method
     if as_list(settings.methods or settings.method or "all") not in (["all"], [method.name]):
         raise InputError(
@@ -85,7 +87,8 @@ def _refuse_shared_patients(atlas: Atlas, cohort: Cohort) -> None:
 
 def _refuse_held_files(atlas: Atlas, corpus: Corpus) -> None:
     held = {digest for holding in atlas.index.holdings for digest in holding.digests}
-    if files := [str(s.path) for sources in corpus.sources for s in sources if s.digest in held]:
+    own = (each for row in range(len(corpus)) for each in corpus.digests(row))
+    if files := [str(path) for digest, path in own if digest in held]:
         raise InputError(
             f"The atlas already holds these files, so they cannot test it. Leave them out:\n"
             f"{listing(files)}"

@@ -11,6 +11,7 @@ from pcle_torch.atlas.graph import Run, label_codes, patient_codes
 from pcle_torch.atlas.intake import take_in
 from pcle_torch.atlas.methods import Method, scored_methods
 from pcle_torch.atlas.novelty import Strangeness
+from pcle_torch.atlas.own import resolve_own
 from pcle_torch.atlas.radii import with_chosen_radii
 from pcle_torch.atlas.stages import chosen_stages, lacking
 from pcle_torch.atlas.views import DescriptorStore
@@ -47,6 +48,7 @@ def evaluate(cohort: Cohort, settings: Settings | None = None) -> Evaluation:
 
 
 def _cross_validate(cohort: Cohort, settings: Settings) -> Evaluation:
+    resolve_own(settings, cohort)
     methods = scored_methods(settings, cohort)
     _plan(cohort, settings)  # refuses what it can before the recordings are read
     cohort, store = take_in(cohort, settings, [method.signature for method in methods])
