@@ -1,11 +1,15 @@
 """Researchers' own descriptor modules: `views.NAME._target_`, with its arguments."""
 
+import ast
 import hashlib
 import inspect
 import pkgutil
-from collections.abc import Collection, Mapping
+import sys
+from collections.abc import Collection, Iterator, Mapping
 from functools import cache, partial
+from importlib.util import resolve_name
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -76,7 +80,7 @@ class _Checked(nn.Module):
             ) from error
         if not isinstance(self.inner, nn.Module):
             raise InputError(f"{self.title} is not a torch.nn.Module. Derive it from that class.")
-        self.source = [_source(target), _source(type(self.inner))]
+        self.source = list(map(_source, (target, type(self.inner))))
         self.width: int | None = None
         for key in ("margin", "stride", "step"):  # see features/tiling.py
             if hasattr(self.inner, key):
@@ -115,21 +119,32 @@ class _Checked(nn.Module):
 
 @cache  # by the object, so that a file edited after its import does not pass for the running code
 def _source(target: Any) -> list[str]:
-    """Digests of the file that defines `target`, and of those in its package that it imports."""
+    """Digests of the file that defines `target`, and of the user's files that it imports."""
     first = inspect.getmodule(target)
     if first is None or not getattr(first, "__file__", None):  # typed into a notebook
         members = vars(target).values() if inspect.isclass(target) else [target]
         codes = [x.__code__ for x in members if inspect.isfunction(x)]
         return [code.co_code.hex() + repr(code.co_consts) for code in codes]
     package, folder = first.__name__.partition(".")[0], Path(first.__file__ or "").parent
-    installed = folder.name in ("site-packages", "dist-packages")
+    installed = bool({"site-packages", "dist-packages"} & set(folder.parts))
     seen, waiting = {}, [first]
     while waiting:
         module = waiting.pop()
         file = Path(getattr(module, "__file__", None) or "")
-        beside = not installed and folder in (file.parent, file.parent.parent)
-        near = beside or module.__name__.partition(".")[0] == package
+        near = folder in (file.parent, file.parent.parent)
+        near |= module.__name__.partition(".")[0] == package
         if near and module.__name__ not in seen and file.is_file():
             seen[module.__name__] = content_digest(file)
-            waiting += filter(None, map(inspect.getmodule, list(vars(module).values())))
+            if file.suffix == ".py" and not installed:
+                waiting += [sys.modules[n] for n in _imports(module, file) if n in sys.modules]
     return sorted(seen.values())
+
+
+def _imports(module: ModuleType, file: Path) -> Iterator[str]:
+    """The names that a file imports at its top level, some of which are modules."""
+    for node in ast.parse(file.read_bytes()).body:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = resolve_name("." * node.level + (node.module or ""), module.__package__)
+            yield from (base, *(f"{base}.{alias.name}" for alias in node.names))

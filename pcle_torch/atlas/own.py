@@ -76,6 +76,12 @@ def resolve_features(settings: Settings, cohort: Cohort) -> None:
         raise InputError(f"features.{absent[0]}: {cohort.table} has no features:{absent[0]}.")
     distances = {name: own.get("distance") for name, own in settings.features.items()}
     settings.features = {n: asdict(find_layout(cohort.cases, n, distances.get(n))) for n in names}
+    for name, own in asked.items():
+        if own.get("distance") not in (None, settings.features[name]["distance"]):
+            raise InputError(
+                f"features.{name}.distance: features of shape (N, D) are counted as words, which "
+                "χ² compares. Leave this key out."
+            )
     settings.images = not names or any(r.path for case in cohort.cases for r in case.recordings)
     settings.check()
 

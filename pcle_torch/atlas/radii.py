@@ -32,7 +32,7 @@ def with_chosen_radii(training: Training, store: DescriptorStore) -> Settings:
             "sift.radii=auto needs ratings, or labels of two classes and several patients, to "
             "choose by. Give the radii, as in sift.radii=[30]."
         )
-    distances = {}
+    distances: dict[int, torch.Tensor] = {}
     for radius in AUTO_RADII:
         view = sift_view(radius, sift.step, sift.oriented)
         try:

@@ -83,6 +83,8 @@ def _case_plots(shown: list[Example], evaluation: Evaluation) -> Iterator[Plot]:
     layouts = {"queries": [[e.query, *e.neighbours] for e in by_class.values()]}
     if starred := [example.query for example in shown if example.query.star]:
         layouts["star-plots"] = [starred[i : i + 4] for i in range(0, len(starred), 4)]
+    if not any(example.query.picture for example in shown):  # features alone
+        del layouts["queries"]
     for name, rows in layouts.items():
         yield Plot(name, name, svg=render("cases.svg", rows=rows, simulated=evaluation.simulated))
 
