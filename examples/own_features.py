@@ -7,6 +7,7 @@ import numpy as np
 
 folder = Path(sys.argv[1])
 folder.mkdir(parents=True)
+(folder / "SIMULATED.txt").write_text("Random numbers. This file marks results as simulated.\n")
 rng = np.random.default_rng(0)
 centres = {"benign": rng.normal(size=32), "neoplastic": rng.normal(size=32)}
 lines = ["id,patient,label,features:mine"]

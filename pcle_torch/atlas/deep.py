@@ -55,7 +55,7 @@ class _Remembered(nn.Module):
         """One image at a time, as for any descriptor without a `margin`."""
         digests = [hashlib.sha256(x.cpu().numpy().data).hexdigest() for x in (images, masks)]
         key = fingerprint(self.key, digests, images.shape)
-        if (stored := self.cache and self.cache.tensors(key)) is None:
+        if (stored := self.cache.tensors(key) if self.cache else None) is None:
             descriptors, valid, positions = self.network(images, masks)
             stored = {"tokens": descriptors[valid].half(), "positions": positions[valid[0]]}
             if self.cache:

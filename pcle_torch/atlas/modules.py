@@ -80,7 +80,8 @@ class _Checked(nn.Module):
             ) from error
         if not isinstance(self.inner, nn.Module):
             raise InputError(f"{self.title} is not a torch.nn.Module. Derive it from that class.")
-        self.source = list(map(_source, (target, type(self.inner))))
+        makers: list[Any] = [target, type(self.inner)]
+        self.source = [_source(each) for each in makers]
         self.width: int | None = None
         for key in ("margin", "stride", "step"):  # see features/tiling.py
             if hasattr(self.inner, key):
