@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-NAMES = ("sift", "chi2", "kmeans", "memory", "video", "metric", "filters", "embedding")
+NAMES = ("sift", "chi2", "kmeans", "memory", "video", "metric", "filters", "embedding", "accuracy")
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or NAMES:  # a process each, so that none inherits another's memory
