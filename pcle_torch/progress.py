@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
@@ -17,6 +17,18 @@ LOG_EVERY_SECONDS = 10.0
 
 log = logging.getLogger(__name__)
 _display: ContextVar[Progress | None] = ContextVar("display", default=None)
+Listener = Callable[[str, int, int | None], None]
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    """Send each tracked loop's description, items done and total there, in place of any bar."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
 
 
 @contextmanager
@@ -45,6 +57,11 @@ def show_progress(console: Console) -> Iterator[None]:
 
 def track(items: Iterable[T], description: str, total: int | None) -> Iterator[T]:
     """Yield the items, showing how far the loop over them has come."""
+    if listener := _listener.get():
+        for done, item in enumerate(items):
+            listener(description, done, total)
+            yield item
+        return
     display = _display.get()
     if display is None:
         yield from items

@@ -141,6 +141,8 @@ class Settings:
     atlas: str | None = None
     """A trained atlas to score on the cohort, in place of cross-validation."""
     output: str | None = None
+    videos: bool = True
+    """An atlas keeps a masked copy of each video, for the web app to play."""
     pixel_size_um: float | None = _number(None, 1e-3, 1e3)
     """The working scale; by default the median of the cohort's known pixel sizes."""
     seed: int = _number(0, 0, 2**31 - 1)

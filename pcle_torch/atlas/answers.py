@@ -9,21 +9,23 @@ from pcle_torch.atlas.graph import Run, label_codes
 from pcle_torch.atlas.results import SIMULATED, UNFAMILIAR, Neighbour, QueryResult
 from pcle_torch.errors import InputError
 from pcle_torch.models.classifier import neighbour_vote
-from pcle_torch.models.search import nearest
+from pcle_torch.models.search import Distance, nearest
 from pcle_torch.models.tuning import cross_modal_distance
 
 if TYPE_CHECKING:
     from pcle_torch.atlas.atlas import Atlas
 
 
-def answer(atlas: "Atlas", run: Run, top: int) -> list[QueryResult]:
+def answer(atlas: "Atlas", run: Run, top: int, without_patient: str | None) -> list[QueryResult]:
     if top < 1:
         raise InputError(f"top is {top}; ask for at least one neighbour.")
     method, corpus = atlas.method, run.corpus
-    gallery = atlas.index.outputs[method.signature.name]
-    similar = _named(atlas, *nearest(run.output(method.signature), gallery, top, method.distance))
-    histology = _nearest_histology(atlas, run, top)
-    classifier, probabilities = _diagnose(atlas, run)
+    others = torch.tensor([case.patient != without_patient for case in atlas.index.cases])
+    others = others.to(run.device)
+    gallery, queries = atlas.index.outputs[method.signature.name], run.output(method.signature)
+    similar = _named(atlas, *_nearest_among(queries, gallery, others, top, method.distance))
+    histology = _nearest_histology(atlas, run, top, others)
+    classifier, probabilities = _diagnose(atlas, run, others)
     general = [SIMULATED] * atlas.simulated + atlas.undefined_concepts()
     unfamiliar = _unfamiliar(atlas, run)
     return [
@@ -33,7 +35,7 @@ def answer(atlas: "Atlas", run: Run, top: int) -> list[QueryResult]:
             neighbours=similar[i],
             label=atlas.classes[int(probabilities[i].argmax())] if classifier else None,
             classifier=classifier,
-            probabilities=dict(zip(atlas.classes, probabilities[i].tolist(), strict=True)),
+            probabilities=dict(zip(atlas.classes, probabilities[i].tolist(), strict=False)),
             concepts=atlas.strengths(run.output(method.concepts)[i]) if atlas.concepts else {},
             warnings=[UNFAMILIAR] * unfamiliar[i]
             + general
@@ -58,6 +60,19 @@ def _unfamiliar(atlas: "Atlas", run: Run) -> list[bool]:
     ]
 
 
+def _nearest_among(
+    queries: Tensor, gallery: Tensor, allowed: Tensor, top: int, distance: Distance
+) -> tuple[Tensor, Tensor]:
+    """`nearest` among the rows that `allowed` (m,) marks."""
+    if allowed.all():
+        return nearest(queries, gallery, top, distance)
+    rows = allowed.nonzero()[:, 0]
+    if not len(rows):
+        return queries[:, :0], rows.expand(len(queries), 0)
+    distances, found = nearest(queries, gallery[rows], top, distance)
+    return distances, rows[found]
+
+
 def _named(atlas: "Atlas", distances: Tensor, rows: Tensor) -> list[list[Neighbour]]:
     cases = atlas.index.cases
     return [
@@ -70,18 +85,17 @@ def _named(atlas: "Atlas", distances: Tensor, rows: Tensor) -> list[list[Neighbo
     ]
 
 
-def _nearest_histology(atlas: "Atlas", run: Run, top: int) -> list[list[Neighbour]]:
+def _nearest_histology(atlas: "Atlas", run: Run, top: int, others: Tensor) -> list[list[Neighbour]]:
     plan = atlas.plan
     if plan.diagnosis is None or plan.histology is None:
         return [[] for _ in run.corpus.cases]
     gallery = atlas.index.outputs[plan.histology.name]
-    known = gallery[:, 0].isfinite().nonzero()[:, 0]
-    queries = run.output(plan.diagnosis.signature)
-    distances, rows = nearest(queries, gallery[known], top, cross_modal_distance(queries))
-    return _named(atlas, distances, known[rows])
+    known, queries = others & gallery[:, 0].isfinite(), run.output(plan.diagnosis.signature)
+    distance = cross_modal_distance(queries)
+    return _named(atlas, *_nearest_among(queries, gallery, known, top, distance))
 
 
-def _diagnose(atlas: "Atlas", run: Run) -> tuple[str | None, Tensor]:
+def _diagnose(atlas: "Atlas", run: Run, others: Tensor) -> tuple[str | None, Tensor]:
     """The classifier's name, and its probabilities (n,C)."""
     if not atlas.classes:
         return None, torch.empty(len(run.corpus), 0)
@@ -89,7 +103,9 @@ def _diagnose(atlas: "Atlas", run: Run) -> tuple[str | None, Tensor]:
         return method.name if method.histology else "svm", run.output(method.classifier)
     method, voters = atlas.method, atlas.settings.classifier.neighbours
     labels = label_codes(atlas.index.cases, atlas.classes).to(run.device)
-    gallery = atlas.index.outputs[method.signature.name][labels >= 0]
-    distances, rows = nearest(run.output(method.signature), gallery, voters, method.distance)
-    votes = neighbour_vote(distances, labels[labels >= 0][rows], len(atlas.classes))
-    return "neighbour_vote", votes
+    gallery, queries = atlas.index.outputs[method.signature.name], run.output(method.signature)
+    known = others & (labels >= 0)
+    if not known.any():
+        return None, torch.empty(len(run.corpus), 0)
+    distances, rows = _nearest_among(queries, gallery, known, voters, method.distance)
+    return "neighbour_vote", neighbour_vote(distances, labels[rows], len(atlas.classes))

@@ -3,10 +3,11 @@
 import logging
 import math
 import os
-from collections.abc import Mapping, Sequence
+import uuid
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from torch import Tensor
@@ -24,12 +25,15 @@ from pcle_torch.atlas.own import needs_of, query_recordings, resolve_own
 from pcle_torch.atlas.plan import Plan, resolve
 from pcle_torch.atlas.radii import with_chosen_radii
 from pcle_torch.atlas.results import QueryResult
+from pcle_torch.atlas.sources import HeldSource
 from pcle_torch.atlas.views import DescriptorStore
+from pcle_torch.data.cache import MemoryCache
 from pcle_torch.data.cells import folded
 from pcle_torch.data.cohort import Case, Cohort, match_label
 from pcle_torch.data.settings import DataSettings
 from pcle_torch.devices import resolve_device
 from pcle_torch.errors import InputError
+from pcle_torch.mosaic.image import Mosaic
 from pcle_torch.settings import LOCAL, Settings, as_list, assign, portable
 
 log = logging.getLogger(__name__)
@@ -104,11 +108,7 @@ class Atlas:
             "state": store.write_tensors(folder, tensors),
             **self.index.write(folder),
         }
-        store.commit(
-            folder,
-            manifest,
-            {manifest["state"], manifest["index"], *self.index.loaders, *self.index.previews},
-        )
+        store.commit(folder, manifest, {manifest["state"], manifest["index"], *self.index.names})
 
     @classmethod
     def load(
@@ -195,8 +195,13 @@ class Atlas:
         pixel_size_um: float | None = None,
         *,
         features: Mapping[str, PathLike] | None = None,
+        scratch: Path | None = None,
     ) -> Run:
-        """The fitted steps applied to new files. Nothing of them stays in the cache."""
+        """The fitted steps applied to new files.
+
+        Nothing of them goes to the cache. Their mosaics lie in `scratch`, or in a temporary folder
+        for as long as the run lasts.
+        """
         if pixel_size_um is not None and not 0 < pixel_size_um < math.inf:
             raise InputError(f"The pixel size is {pixel_size_um}; give a positive number of µm.")
         needs = needs_of([self.method.signature])
@@ -206,8 +211,36 @@ class Atlas:
             Case(os.fspath(name), "", (replace(recording, pixel_size_um=pixel_size_um),))
             for name, recording in zip([*paths, *files.values()], recordings, strict=False)
         ]
-        settings = replace(self.settings, data=DataSettings(), cache=None)
+        settings = replace(self.settings, data=DataSettings(), cache=scratch and str(scratch))
         corpus = Corpus(cases, settings, fixed=True, needs=needs)
+        return Run(DescriptorStore(corpus), self.states)
+
+    @property
+    def searches_mosaics(self) -> bool:
+        """Whether tissue alone makes a query, with no precomputed features beside it."""
+        return not needs_of([self.method.signature]).features
+
+    def examine_mosaics(self, mosaics: Sequence[Mosaic]) -> Run:
+        """A run over one case made of these mosaics, which are at the working scale."""
+        if not self.searches_mosaics:
+            raise InputError("This atlas needs precomputed features, so tissue alone is no query.")
+        loaders = [partial(Mosaic, *mosaic) for mosaic in mosaics]
+        return self._examine_held(Case("", "", ()), loaders, uuid.uuid4().hex)
+
+    def examine_case(self, row: int) -> Run:
+        """A run over one indexed case."""
+        holding = self.index.holdings[row]
+        loaders = [self.index.loaders[name] for name in holding.mosaics]
+        run = self._examine_held(self.index.cases[row], loaders, holding.digests[0])
+        run.assume({name: rows[row : row + 1] for name, rows in self.index.outputs.items()})
+        return run
+
+    def _examine_held(
+        self, case: Case, loaders: Sequence[Callable[[], Mosaic]], digest: str
+    ) -> Run:
+        source = HeldSource(loaders, digest, self.settings.pixel_size_um)
+        settings = replace(self.settings, data=DataSettings())
+        corpus = Corpus((), settings, fixed=True, cache=MemoryCache()).holding(case, source)
         return Run(DescriptorStore(corpus), self.states)
 
     def apply(self, cohort: Cohort, local: Settings) -> tuple[Cohort, Run]:
@@ -241,6 +274,8 @@ class Atlas:
         )
         return replace(cohort, cases=cases, concepts=self.concepts)
 
-    def answer(self, run: Run, top: int = 5) -> list[QueryResult]:
-        """A result for each case of a run."""
-        return answer(self, run, top)
+    def answer(
+        self, run: Run, top: int = 5, without_patient: str | None = None
+    ) -> list[QueryResult]:
+        """A result for each case of a run. One patient's cases may be kept from the neighbours."""
+        return answer(self, run, top, without_patient)

@@ -116,6 +116,13 @@ class Corpus:
             for own in self.sources
         ]
 
+    def holding(self, case: Case, source: Source) -> "Corpus":
+        """A corpus like this one, of one case whose mosaics are as they will be described."""
+        other = copy(self)
+        other.cases, other.sources, other.features = (case,), [[source]], [{}]
+        other.pieces = [[Piece(source, i, 1.0) for i in range(len(source.summary.shapes))]]
+        return other
+
     def in_form(self, form: Form) -> tuple["Corpus", list[int]]:
         """The cases that have pictures of that form, and their rows here."""
         if not form.histology:

@@ -5,7 +5,7 @@ tensors alone. So a fold, a fresh atlas and a stored atlas all run the same code
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
@@ -111,6 +111,10 @@ class Run:
         if name not in self.states and self.training is not None:
             self.states[name] = step.fit(self.training)
         return self.states.get(name, {})
+
+    def assume(self, outputs: Mapping[str, Tensor]) -> None:
+        """Take these, by step name, as the outputs for the run's cases."""
+        self._outputs |= outputs
 
     def output(self, step: Step) -> Tensor:
         if step.name not in self._outputs:

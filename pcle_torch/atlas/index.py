@@ -1,5 +1,6 @@
 """The indexed cases of an atlas: who they are, and each step's output for them."""
 
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,6 +13,7 @@ from torch import Tensor
 from pcle_torch.atlas import store
 from pcle_torch.atlas.embedding import HISTOLOGY, EmbeddedHistology
 from pcle_torch.atlas.graph import Run, Step
+from pcle_torch.atlas.playback import write_playback
 from pcle_torch.atlas.sources import Source
 from pcle_torch.data.cohort import Case
 from pcle_torch.data.files import replacing
@@ -32,6 +34,8 @@ class Holding:
     """The seconds of each recording that were used: its `start` and `end`."""
     histology: list[str]
     """The previews of its histology images."""
+    videos: list[str]
+    """Its masked videos."""
 
 
 @dataclass
@@ -44,6 +48,13 @@ class Index:
     """By mosaic name."""
     previews: dict[str, Callable[[], bytes]] = field(repr=False)
     """JPEG files, by name."""
+    videos: dict[str, Callable[[Path], object]] = field(repr=False)
+    """By name, a call that writes the video to a path."""
+
+    @property
+    def names(self) -> set[str]:
+        """Of all its files."""
+        return {*self.loaders, *self.previews, *self.videos}
 
     @classmethod
     def of(cls, run: Run, steps: Iterable[Step]) -> "Index":
@@ -52,6 +63,10 @@ class Index:
         if any(isinstance(step, EmbeddedHistology) for step in steps):
             of_histology, rows = run.in_form(HISTOLOGY)
             slides = dict(zip(rows, of_histology.corpus.sources, strict=True))
+        moving = [
+            [source for source in own if source.summary.frames > 1 and run.settings.videos]
+            for own in corpus.sources
+        ]
         holdings = [
             Holding(
                 [digest for digest, _ in corpus.digests(row)],
@@ -59,6 +74,7 @@ class Index:
                 [[source.recording.start, source.recording.end] for source in sources]
                 + [[None, None]] * bool(corpus.features[row]),
                 [source.digest for source in slides.get(row, ())],
+                [source.key for source in moving[row]],
             )
             for row, (sources, pieces) in enumerate(zip(corpus.sources, corpus.pieces, strict=True))
         ]
@@ -67,16 +83,17 @@ class Index:
         loaders = {piece.key: piece.load for pieces in corpus.pieces for piece in pieces}
         previews: dict[str, Callable[[], bytes]]
         previews = {s.digest: partial(preview, s.path) for own in slides.values() for s in own}
-        return cls(list(corpus.cases), holdings, outputs, loaders, previews)
+        videos: dict[str, Callable[[Path], object]]
+        videos = {source.key: partial(write_playback, source) for own in moving for source in own}
+        return cls(list(corpus.cases), holdings, outputs, loaders, previews, videos)
 
     def joined(self, other: "Index") -> "Index":
         outputs = {
             name: torch.cat([own, other.outputs[name]]) for name, own in self.outputs.items()
         }
         cases, holdings = self.cases + other.cases, self.holdings + other.holdings
-        return Index(
-            cases, holdings, outputs, other.loaders | self.loaders, other.previews | self.previews
-        )
+        loaders, previews = other.loaders | self.loaders, other.previews | self.previews
+        return Index(cases, holdings, outputs, loaders, previews, other.videos | self.videos)
 
     def mosaics(self, row: int) -> Iterator[Mosaic]:
         return (self.loaders[name]() for name in self.holdings[row].mosaics)
@@ -88,8 +105,14 @@ class Index:
             if not all(path.is_file() for path in store.mosaic_files(folder, name)):
                 store.write_mosaic(folder, name, self.loaders[name]())
 
-        names = list(self.loaders)
+        def write_video(name: str) -> None:
+            if not (path := store.video_file(folder, name)).is_file():
+                with replacing(path, durable=True) as scratch:
+                    self.videos[name](scratch)
+
+        names, videos = list(self.loaders), list(self.videos)
         list(track(in_threads(write_mosaic, names), "Storing mosaics", len(names)))
+        list(track(in_threads(write_video, videos), "Storing videos", len(videos)))
         for name, load in self.previews.items():
             if not (path := store.histology_file(folder, name)).is_file():
                 with replacing(path, durable=True) as scratch:
@@ -127,10 +150,12 @@ class Index:
             raise ValueError("the index and the list of cases differ in length")
         names = (name for holding in holdings for name in holding.mosaics)
         slides = (name for holding in holdings for name in holding.histology)
+        videos = (name for holding in holdings for name in holding.videos)
         return cls(
             cases,
             holdings,
             outputs,
             {name: partial(store.read_mosaic, folder, name) for name in names},
             {name: store.histology_file(folder, name).read_bytes for name in slides},
+            {name: partial(shutil.copyfile, store.video_file(folder, name)) for name in videos},
         )

@@ -36,6 +36,8 @@ class Reading:
     left_out: dict[str, int] = field(default_factory=dict)
     """How many of the distinct frames were unusable, by cause."""
     warnings: list[str] = field(default_factory=list)
+    outline: torch.Tensor | None = None
+    """A video's field of view, (H,W)."""
 
     def __iter__(self) -> Iterator[Stitched]:
         span = self.recording.start, self.recording.end
@@ -84,6 +86,7 @@ class Reading:
             self.numbers.append(frame.number)
             yield from stitcher.push(frame.pixels)
         yield from stitcher.finish()
+        self.outline = stitcher.field
         self.pixel_size_um, self.left_out = clip.pixel_size_um, dict(stitcher.left_out)
         self.warnings += [text[:1].upper() + text[1:].rstrip(".") + "." for text in clip.warnings]
 

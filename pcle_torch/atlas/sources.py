@@ -1,10 +1,12 @@
 """From a recording on disk to its mosaics, through the cache."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from pcle_torch.atlas.reading import Reading
 from pcle_torch.data.cache import Cache
@@ -16,7 +18,7 @@ from pcle_torch.errors import InputError
 from pcle_torch.mosaic.image import Mosaic, cut_out
 from pcle_torch.settings import Settings
 
-VERSION = 3
+VERSION = 4
 """Part of every key. Raise it with any change to how mosaics are made."""
 
 LEAST_FRESH = 0.1
@@ -79,15 +81,23 @@ class Source:
 
     def mosaic(self, index: int, key_frame: bool = False) -> Mosaic:
         """One mosaic, or its key frame, at the recording's own scale."""
-        stored = self._cache.tensors(self.entry(index, key_frame))
-        if stored is None:  # pruned or damaged
-            self._build()
-            stored = self._cache.tensors(self.entry(index, key_frame))
-        if stored is None:
-            raise InputError(f"{self.path}: it changed while it was in use. Run the command again.")
+        stored = self._stored(self.entry(index, key_frame))
         image = stored["image"]
         mask = np.unpackbits(stored["mask"].numpy(), axis=1, count=image.shape[1])
         return Mosaic(image, torch.from_numpy(mask.view(bool)))
+
+    def field(self) -> Tensor:
+        """A video's field of view, (H,W)."""
+        return self._stored(fingerprint(self.key, "field"))["mask"]
+
+    def _stored(self, key: str) -> dict[str, Tensor]:
+        stored = self._cache.tensors(key)
+        if stored is None:  # pruned or damaged
+            self._build()
+            stored = self._cache.tensors(key)
+        if stored is None:
+            raise InputError(f"{self.path}: it changed while it was in use. Run the command again.")
+        return stored
 
     def _build(self) -> Summary:
         device = resolve_device(self._settings.device)
@@ -104,6 +114,8 @@ class Source:
             if len(reading.numbers) > 1:
                 self._put(fingerprint(self.key, len(shapes), True), stitched.key_frame)
             shapes.append(list(mosaic.image.shape))
+        if reading.outline is not None:
+            self._cache.put_tensors(fingerprint(self.key, "field"), {"mask": reading.outline})
         summary = Summary(
             shapes,
             reading.pixel_size_um,
@@ -118,3 +130,18 @@ class Source:
     def _put(self, key: str, mosaic: Mosaic) -> None:
         packed = torch.from_numpy(np.packbits(mosaic.mask.numpy(), axis=1))
         self._cache.put_tensors(key, {"image": mosaic.image, "mask": packed})
+
+
+class HeldSource(Source):
+    """Mosaics that are already made, at the working scale, each behind a call."""
+
+    def __init__(
+        self, mosaics: Sequence[Callable[[], Mosaic]], digest: str, pixel_size_um: float | None
+    ) -> None:
+        self._mosaics, self.digest, self.key = mosaics, digest, digest
+        self.path = Path("the tissue")
+        self.recording = Recording(self.path, pixel_size_um=pixel_size_um)
+        self.summary = Summary([[1, 1]] * len(mosaics), pixel_size_um, 1, 1, {}, [])
+
+    def mosaic(self, index: int, key_frame: bool = False) -> Mosaic:
+        return self._mosaics[index]()

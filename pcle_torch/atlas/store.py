@@ -30,7 +30,7 @@ FORMAT = 1
 MANIFEST = "atlas.json"
 
 _NAME = re.compile(r"[0-9a-f]{32}")
-_OWN_FILE = re.compile(r"\.?([0-9a-f]{32})\.(safetensors|png|mask\.png|jpg|part)")
+_OWN_FILE = re.compile(r"\.?([0-9a-f]{32})\.(safetensors|png|mask\.png|jpg|mp4|part)")
 
 
 def locate(path: str | os.PathLike[str]) -> Path:
@@ -161,3 +161,7 @@ def read_mosaic(folder: Path, name: str) -> Mosaic:
 
 def histology_file(folder: Path, name: str) -> Path:
     return _file(folder, "histology", name, ".jpg")
+
+
+def video_file(folder: Path, name: str) -> Path:
+    return _file(folder, "videos", name, ".mp4")

@@ -65,6 +65,10 @@ def make_parser() -> argparse.ArgumentParser:
     export.add_argument("folder", type=Path, metavar="DIR")
     export.add_argument("--no-distances", action="store_true", help="leave out the n×n matrix")
 
+    serve = command("serve", "search, browse and rate in a browser")
+    _atlas_arguments(serve)
+    _serving_arguments(serve, 8000)
+
     check = command("check", "list all of a cohort's problems, before any long work")
     check.add_argument("cohort", type=Path, metavar="COHORT")
     check.add_argument("overrides", nargs="*", metavar="data.KEY=VALUE")
@@ -96,6 +100,15 @@ def _atlas_arguments(parser: argparse.ArgumentParser) -> None:
         "--allow", action="append", metavar="TARGET", help="let the atlas run this descriptor class"
     )
     parser.add_argument("-cd", "--config-dir", type=Path, help="the folder with that class's file")
+
+
+def _serving_arguments(parser: argparse.ArgumentParser, port: int) -> None:
+    parser.add_argument("--port", type=int, default=port, help="0 takes any (default %(default)s)")
+    parser.add_argument("--host", default="127.0.0.1", help="any other address requires a token")
+    parser.add_argument("--token", help="require this token; $PCLE_TOKEN does the same")
+    parser.add_argument(
+        "--upload-mb", type=float, default=1024, metavar="X", help="the limit (default %(default)s)"
+    )
 
 
 def _named_file(text: str) -> tuple[str, Path]:

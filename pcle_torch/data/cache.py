@@ -87,3 +87,24 @@ class Cache:
             total += size
             if total > limit_bytes:
                 path.unlink(missing_ok=True)
+
+
+class MemoryCache(Cache):
+    """For one small query: its entries never reach a disk."""
+
+    def __init__(self) -> None:
+        self._tensors: dict[str, Mapping[str, Tensor]] = {}
+        self._records: dict[str, object] = {}
+
+    def tensors(self, key: str, rows: int | None = None) -> dict[str, Tensor] | None:
+        found = self._tensors.get(key)
+        return None if found is None else {name: x[:rows].cpu() for name, x in found.items()}
+
+    def put_tensors(self, key: str, tensors: Mapping[str, Tensor]) -> None:
+        self._tensors[key] = tensors
+
+    def record(self, key: str) -> Any:
+        return self._records.get(key)
+
+    def put_record(self, key: str, record: object) -> None:
+        self._records[key] = record

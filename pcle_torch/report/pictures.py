@@ -27,10 +27,14 @@ def largest(mosaics: Iterable[Mosaic]) -> Mosaic | None:
     return max(mosaics, key=lambda mosaic: int(mosaic.mask.count_nonzero()), default=None)
 
 
-def data_url(image: Image.Image) -> str:
+def jpeg_bytes(image: Image.Image) -> bytes:
     buffer = io.BytesIO()
     image.save(buffer, "JPEG", quality=82)
-    return jpeg_url(buffer.getvalue())
+    return buffer.getvalue()
+
+
+def data_url(image: Image.Image) -> str:
+    return jpeg_url(jpeg_bytes(image))
 
 
 def jpeg_url(content: bytes) -> str:

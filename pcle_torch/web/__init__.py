@@ -1,0 +1,1 @@
+"""The web app: search, browsing, the rating tool and the live page."""

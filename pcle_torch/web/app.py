@@ -1,0 +1,56 @@
+"""The app: its routes behind the guard."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+from pcle_torch.errors import InputError
+from pcle_torch.web import browse, search
+from pcle_torch.web.guard import Access, Guard
+from pcle_torch.web.pages import refusal
+from pcle_torch.web.site import Site
+from pcle_torch.web.uploads import Uploads
+
+
+def create_app(site: Site, access: Access, upload_mb: float) -> FastAPI:
+    uploads = Uploads(upload_mb)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            uploads.close()
+
+    # FastAPI's own documentation pages load scripts from the network.
+    app = FastAPI(openapi_url=None, lifespan=lifespan)
+    app.state.site, app.state.uploads = site, uploads
+    app.add_middleware(Guard, access=access)
+    for kind in (HTTPException, RequestValidationError, InputError):
+        app.add_exception_handler(kind, _explain)
+    app.include_router(search.router)
+    app.include_router(browse.router)
+    app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
+    return app
+
+
+def _explain(request: Request, error: Exception) -> Response:
+    """A page for a browser's visit, and `{"error": message}` for anything else."""
+    if isinstance(error, HTTPException):
+        status, message = error.status_code, error.detail
+    elif isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        status, message = 400, f"{first['loc'][-1]}: {first['msg']}."
+    elif request.url.path.startswith("/rate/"):  # the cause may name a case or a file
+        status, message = 400, "This cannot be shown. Please tell the person who sent the link."
+    else:
+        status, message = 400, str(error)
+    if "text/html" in request.headers.get("accept", ""):
+        return refusal(status, message)
+    return JSONResponse({"error": message}, status)

@@ -1,0 +1,116 @@
+"""The atlas that the app shows, opened again whenever it is trained anew or added to."""
+
+import logging
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Request
+from fastapi.responses import FileResponse, HTMLResponse
+
+from pcle_torch.atlas import store
+from pcle_torch.atlas.atlas import Atlas
+from pcle_torch.data.files import fingerprint
+from pcle_torch.errors import InputError
+from pcle_torch.report.pages import Card
+from pcle_torch.report.pictures import jpeg_bytes, largest, picture
+from pcle_torch.report.stars import star
+from pcle_torch.web.pages import render
+
+log = logging.getLogger(__name__)
+
+GONE = "There is no such page. An upload is forgotten after an hour, and when the app stops."
+
+
+def case_key(case_id: str) -> str:
+    """Names a case in an address, whatever its id is made of."""
+    return fingerprint(case_id)[:16]
+
+
+def video_response(files: Sequence[Path], number: int) -> FileResponse:
+    """One of a case's masked videos. The response names no file."""
+    if not (0 <= number < len(files) and files[number].is_file()):
+        raise HTTPException(404, GONE)
+    return FileResponse(files[number], media_type="video/mp4")
+
+
+class Edition:
+    """One state of the atlas."""
+
+    def __init__(self, atlas: Atlas, folder: Path) -> None:
+        self.atlas, self.folder, self.cases = atlas, folder, atlas.index.cases
+        self.rows = {case_key(case.id): row for row, case in enumerate(self.cases)}
+        self.class_sizes = Counter(case.label for case in self.cases)
+        self.patients = len({case.patient for case in self.cases})
+        annotated = (name for case in self.cases for name in case.concepts)
+        self.concepts = list(dict.fromkeys([*atlas.concepts, *annotated]))
+        self.thumbnail = lru_cache(1024)(self._thumbnail)
+
+    def row(self, key: str) -> int:
+        if key not in self.rows:
+            raise HTTPException(404, GONE)
+        return self.rows[key]
+
+    def card(self, case_id: str, distance: float | None = None) -> tuple[str, Card]:
+        """A case's address, and what its card shows."""
+        key = case_key(case_id)
+        row = self.rows[key]
+        case, has_picture = self.cases[row], self.atlas.index.holdings[row].mosaics
+        rays = star(self.atlas.case_strengths(row), case.concepts)
+        image = f"/cases/{key}/thumbnail.jpg" if has_picture else None
+        return f"/view/{key}", Card(case.id, image, case.patient, case.label, distance, rays)
+
+    def videos(self, row: int) -> tuple[Path, ...]:
+        names = self.atlas.index.holdings[row].videos
+        return tuple(store.video_file(self.folder, name) for name in names)
+
+    def _thumbnail(self, row: int) -> bytes:
+        mosaic = largest(self.atlas.index.mosaics(row))
+        if mosaic is None:
+            raise HTTPException(404, GONE)
+        return jpeg_bytes(picture(mosaic))
+
+
+class Site:
+    """`opener` loads the atlas in `folder`. `links` are the pages of the menu, by address."""
+
+    def __init__(self, folder: Path, opener: Callable[[], Atlas]) -> None:
+        self.folder, self._opener = store.locate(folder), opener
+        self.links = {"/": "Search", "/cases": "Browse"}
+        self._lock = threading.Lock()
+        self._stamp = self._read_stamp()
+        self._edition = Edition(opener(), self.folder)
+
+    def current(self) -> Edition:
+        with self._lock:
+            stamp = self._read_stamp()
+            if stamp and stamp != self._stamp:
+                self._stamp = stamp
+                try:
+                    self._edition = Edition(self._opener(), self.folder)
+                except InputError as error:
+                    log.warning("The atlas changed, but the new one does not open: %s", error)
+            return self._edition
+
+    def page(self, template: str, here: str = "", **values: object) -> HTMLResponse:
+        simulated = self._edition.atlas.simulated
+        shared = {"links": self.links, "here": here, "simulated": simulated}
+        return HTMLResponse(render(template, **shared, **values))
+
+    def _read_stamp(self) -> tuple[int, int] | None:
+        try:
+            status = (self.folder / store.MANIFEST).stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_mtime_ns
+
+
+def _site(request: Request) -> Site:
+    site: Site = request.app.state.site
+    return site
+
+
+CurrentSite = Annotated[Site, Depends(_site)]

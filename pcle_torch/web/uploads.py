@@ -1,0 +1,142 @@
+"""Uploaded recordings: received within a limit, examined one at a time, and then removed."""
+
+import logging
+import secrets
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fastapi import HTTPException
+
+from pcle_torch.atlas.playback import write_playback
+from pcle_torch.errors import InputError
+from pcle_torch.progress import listening
+from pcle_torch.web.site import Edition
+from pcle_torch.web.subjects import Subject
+
+log = logging.getLogger(__name__)
+
+MOST_WAITING = 4
+MOST_KEPT = 16
+KEPT_SECONDS = 3600
+
+
+class _StoppedError(Exception):
+    pass
+
+
+@dataclass
+class Upload:
+    name: str
+    folder: Path
+    key: str = field(default_factory=lambda: secrets.token_hex(16))
+    doing: str = "Waiting for an earlier upload"
+    share: float | None = None
+    """Of what it is doing, if that is known."""
+    subject: Subject | None = None
+    error: str | None = None
+    ended: float | None = None
+
+    @property
+    def file(self) -> Path:
+        """Its name is ours, so that no reader is chosen by the user's."""
+        return self.folder / "recording"
+
+
+class Uploads:
+    def __init__(self, limit_mb: float) -> None:
+        self.limit_mb = limit_mb
+        self._all: dict[str, Upload] = {}
+        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._worker = ThreadPoolExecutor(1)
+        threading.Thread(target=self._expire, daemon=True).start()
+
+    def get(self, key: str) -> Upload | None:
+        return self._all.get(key)
+
+    async def receive(self, name: str, length: int | None, body: AsyncIterator[bytes]) -> Upload:
+        self._check_size(length or 0)
+        with self._lock:
+            if sum(upload.ended is None for upload in self._all.values()) >= MOST_WAITING:
+                raise HTTPException(429, "Other uploads are still being examined. Try again soon.")
+            upload = Upload(name, Path(tempfile.mkdtemp(prefix="pcle-upload-")))
+            self._all[upload.key] = upload
+        try:
+            with upload.file.open("wb") as file:
+                async for chunk in body:
+                    self._check_size(file.tell() + len(chunk))
+                    file.write(chunk)
+        except BaseException:
+            self.forget(upload)
+            raise
+        return upload
+
+    def examine(self, upload: Upload, edition: Edition, pixel_size_um: float | None) -> None:
+        self._worker.submit(self._examine, upload, edition, pixel_size_um)
+
+    def forget(self, upload: Upload) -> None:
+        with self._lock:
+            self._all.pop(upload.key, None)
+        shutil.rmtree(upload.folder, ignore_errors=True)
+
+    def close(self) -> None:
+        self._closed.set()
+        self._worker.shutdown(cancel_futures=True)
+        for upload in list(self._all.values()):
+            self.forget(upload)
+
+    def _check_size(self, size: int) -> None:
+        if size > self.limit_mb * 1e6:
+            raise HTTPException(413, f"The file is over the limit of {self.limit_mb:g} MB.")
+
+    def _examine(self, upload: Upload, edition: Edition, pixel_size_um: float | None) -> None:
+        def report(description: str, done: int, total: int | None) -> None:
+            if self._closed.is_set():
+                raise _StoppedError
+            if description == upload.file.name:
+                upload.share = min(done / total, 1) if total else None
+
+        subject = error = None
+        try:
+            with listening(report):
+                subject = _subject(upload, edition, pixel_size_um)
+        except (InputError, _StoppedError) as cause:
+            error = str(cause).replace(str(upload.file), upload.name)
+        except Exception:
+            log.exception("An upload could not be examined.")
+            error = f"{upload.name} could not be examined. The app's log has the cause."
+        for leftover in upload.folder.iterdir() if subject is None else [upload.file]:
+            shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
+        upload.subject, upload.error, upload.ended = subject, error, time.monotonic()
+        self._forget_old()
+
+    def _forget_old(self) -> None:
+        with self._lock:
+            ended = [(u.ended, u) for u in reversed(self._all.values()) if u.ended is not None]
+        for place, (when, upload) in enumerate(ended):
+            if place >= MOST_KEPT or time.monotonic() - when > KEPT_SECONDS:
+                self.forget(upload)
+
+    def _expire(self) -> None:
+        while not self._closed.wait(60):
+            self._forget_old()
+
+
+def _subject(upload: Upload, edition: Edition, pixel_size_um: float | None) -> Subject:
+    upload.doing = "Building the mosaics"
+    run = edition.atlas.examine([upload.file], pixel_size_um, scratch=upload.folder)
+    videos = []
+    for source in run.corpus.sources[0]:
+        if source.summary.frames > 1:
+            upload.doing, upload.share = "Preparing the video", None
+            videos.append(upload.folder / "masked.mp4")
+            write_playback(source, videos[-1])
+    upload.doing, upload.share = "Searching the atlas", None
+    subject = Subject(edition, upload.name, run, None, tuple(videos))
+    subject.result  # noqa: B018  # computed now, while progress is shown
+    return subject

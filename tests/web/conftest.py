@@ -1,0 +1,59 @@
+import shutil
+from functools import partial
+
+import pytest
+from fastapi.testclient import TestClient
+from playwright.sync_api import sync_playwright
+
+from pcle_torch import Atlas, Cohort
+from pcle_torch.web.app import create_app
+from pcle_torch.web.guard import Access
+from pcle_torch.web.site import Site
+from tests.cohorts import quick_settings
+from tests.support import missing
+from tests.web.serving import video_cohort
+
+
+@pytest.fixture(scope="session")
+def videos(tmp_path_factory):
+    """A cohort folder of 8 videos from 8 patients, with concepts. Do not change it."""
+    return video_cohort(tmp_path_factory.mktemp("videos"))
+
+
+@pytest.fixture(scope="session")
+def video_atlas(videos, tmp_path_factory):
+    """The folder of an atlas of `videos`. Copy it before you change it, or rate it."""
+    atlas = Atlas.fit(Cohort.read(videos), quick_settings())
+    return atlas.save(tmp_path_factory.mktemp("video_atlas") / "atlas")
+
+
+@pytest.fixture
+def client_of():
+    """Make a client of an atlas's app, in this process."""
+    clients = []
+
+    def make(folder, access=None, upload_mb=5):
+        site = Site(folder, partial(Atlas.load, folder, "cpu"))
+        app = create_app(site, access or Access(), upload_mb)
+        clients.append(TestClient(app, "http://localhost:8000").__enter__())
+        return clients[-1]
+
+    yield make
+    for client in clients:
+        client.__exit__(None, None, None)
+
+
+@pytest.fixture
+def page():
+    """A page in headless Chromium. A script error, or a blocked request, fails the test."""
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        missing("no browser: the browser tests need chromium on PATH")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
+        page, faults = browser.new_page(viewport={"width": 1366, "height": 768}), []
+        page.on("pageerror", lambda error: faults.append(str(error)))
+        page.on("console", lambda m: "Content Security Policy" in m.text and faults.append(m.text))
+        page.set_default_timeout(60_000)
+        yield page
+        browser.close()
+    assert not faults
