@@ -27,6 +27,7 @@ from pcle_torch.threads import in_threads
 
 MAX_RESCALE = 16
 """A pixel size further than this factor from the working scale is taken for a wrong unit."""
+HOW_TO_GIVE_SIZE = "Give it in the pixel_size_um column, or with --pixel-size-um."
 
 
 class Form(NamedTuple):
@@ -197,7 +198,7 @@ class Corpus:
             if self.pixel_size_um and not source.pixel_size_um:
                 found.append(
                     f"The pixel size is unknown and taken to be {self.pixel_size_um:g} µm. "
-                    "Give it in the pixel_size_um column, or with --pixel-size-um."
+                    + HOW_TO_GIVE_SIZE
                 )
             elif source.pixel_size_um and not self.pixel_size_um:
                 found.append("The atlas's pixel size is unknown, so the image was not rescaled.")

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
+from pcle_torch.atlas.corpus import HOW_TO_GIVE_SIZE
 from pcle_torch.atlas.results import SIMULATED, Neighbour, QueryResult
 from pcle_torch.errors import InputError
 from pcle_torch.report.pages import Card
@@ -122,7 +123,7 @@ def shown(edition: Edition, result: QueryResult) -> dict[str, object]:
 
     return {
         "result": result,
-        "warnings": [warning for warning in result.warnings if warning != SIMULATED],
+        "warnings": [w.removesuffix(HOW_TO_GIVE_SIZE) for w in result.warnings if w != SIMULATED],
         "rays": star(result.concepts, {}),
         "neighbours": [edition.card(case.id, case.distance) for case in result.neighbours],
         "histology": [slide(case) for case in result.histology],

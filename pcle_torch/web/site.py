@@ -95,7 +95,7 @@ class Site:
                     log.warning("The atlas changed, but the new one does not open: %s", error)
             return self._edition
 
-    def page(self, template: str, here: str = "", **values: object) -> HTMLResponse:
+    def page(self, template: str, here: str = "", /, **values: object) -> HTMLResponse:
         simulated = self._edition.atlas.simulated
         shared = {"links": self.links, "here": here, "simulated": simulated}
         return HTMLResponse(render(template, **shared, **values))

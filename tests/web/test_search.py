@@ -1,0 +1,163 @@
+import html
+import io
+import re
+import shutil
+import tempfile
+import time
+from dataclasses import asdict
+
+import av
+import numpy as np
+import pytest
+from PIL import Image
+
+from pcle_torch import Atlas, Cohort
+from pcle_torch.web import uploads
+from pcle_torch.web.site import case_key
+from tests.cohorts import quick_settings, texture, texture_cohort
+from tests.web.serving import probe_video
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    """Where temporary files go."""
+    (folder := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    return folder
+
+
+def examined(client, content, name="polyp.mp4"):
+    answer = client.post("/uploads", params={"name": name}, content=content)
+    assert answer.status_code == 202, answer.text
+    while "doing" in (state := client.get(answer.json()["status"]).json()):
+        time.sleep(0.02)
+    return state
+
+
+def listed(page, after=""):
+    """The ids on a page's cards."""
+    return [
+        html.unescape(x)
+        for x in re.findall(r"</b>\s*<small>(.*?)</small>", page.split(after)[1] if after else page)
+    ]
+
+
+def png(pixels):
+    Image.fromarray(pixels).save(buffer := io.BytesIO(), "PNG")
+    return buffer.getvalue()
+
+
+def test_an_upload_is_answered_as_a_query_and_then_removed(video_atlas, client_of, scratch):
+    video = probe_video(scratch.parent / "new.mp4", "coarse", 99)
+    client = client_of(video_atlas)
+    state = examined(client, video.read_bytes())
+    expected = asdict(Atlas.load(video_atlas).query(video)) | {"path": "polyp.mp4"}
+    assert state["result"] == expected
+    page = client.get(state["view"]).text
+    assert listed(page, "Most similar") == [case["id"] for case in expected["neighbours"]]
+    for address in re.findall(r'(?:src|data-heat|href)="(/[^"]*)"', page):
+        assert client.get(html.unescape(address)).status_code == 200, address
+    assert not list(scratch.glob("*/recording"))
+    client.__exit__(None, None, None)
+    assert not list(scratch.glob("pcle*"))
+    client.__enter__()
+
+
+def test_old_uploads_are_forgotten(stored_atlas, client_of, scratch, monkeypatch):
+    monkeypatch.setattr(uploads, "MOST_KEPT", 1)
+    client = client_of(stored_atlas)
+    first, second = (examined(client, png(texture(1.0, seed)))["view"] for seed in range(2))
+    examined(client, b"")  # the worker has finished with the second by the time that this ends
+    assert client.get(first).status_code == 404
+    assert len(list(scratch.glob("pcle-upload-*"))) <= 2
+    assert first != second
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{0}\n#EXT-X-ENDLIST\n",
+        "ffconcat version 1.0\nfile '{0}'\n",
+        "",
+    ],
+)
+def test_a_playlist_is_not_followed(videos, video_atlas, client_of, scratch, content):
+    text = content.format(videos / "secretfile0.mp4")
+    state = examined(client_of(video_atlas), text.encode(), "list.m3u8")
+    assert state["error"].startswith("list.m3u8: ")
+    assert str(scratch) not in state["error"]
+    assert not list(scratch.glob("*/*"))
+
+
+def test_the_size_limit_holds_with_and_without_a_stated_length(stored_atlas, client_of, scratch):
+    client = client_of(stored_atlas, upload_mb=0.01)
+    for body in (bytes(10_001), iter([bytes(6000)] * 2)):
+        answer = client.post("/uploads", content=body)
+        assert (answer.status_code, "0.01 MB" in answer.json()["error"]) == (413, True)
+    assert not list(scratch.glob("pcle-upload-*"))
+
+
+def test_a_stored_video_is_masked_and_free_of_metadata(video_atlas, client_of):
+    client, address = client_of(video_atlas), f"/view/{case_key('secretcase0')}/videos/0.mp4"
+    content = client.get(address).content
+    assert b"secret" not in content
+    with av.open(io.BytesIO(content)) as container:
+        assert container.streams.video[0].codec_context.name == "h264"
+        frames = np.stack([x.to_ndarray(format="gray") for x in container.decode(video=0)])
+    assert len(frames) == 10
+    assert frames[:, :6, :10].max() < 20  # where the stamp was
+    assert frames[:, 40:80, 40:80].mean() > 80
+    assert client.get(address, headers={"range": "bytes=4-7"}).content == b"ftyp"
+
+
+def test_videos_can_be_left_out(videos, tmp_path):
+    folder = Atlas.fit(Cohort.read(videos), quick_settings(videos=False)).save(tmp_path / "atlas")
+    assert not list(folder.rglob("*.mp4"))
+
+
+def test_a_box_searches_with_its_region_alone(stored_atlas, client_of):
+    client = client_of(stored_atlas)
+    view = examined(client, png(np.hstack([texture(1.0, 50), texture(4.0, 51)])))["view"]
+    for box, label in (("0,0,0.5,1", "fine"), ("0.5,0,1,1", "coarse")):
+        assert f'<b id="label">{label}</b>' in client.get(view, params={"box": box}).text
+    assert "too little tissue" in client.get(view, params={"box": "0,0,0.03,0.03"}).text
+    for box in ("nan,0,1,1", "0,0,2,1", "1,0,0,1", "a"):
+        assert client.get(view, params={"box": box}).status_code == 400
+
+
+def test_a_case_is_shown_with_other_patients(stored_atlas, client_of):
+    found = listed(client_of(stored_atlas).get(f"/view/{case_key('p0-0')}").text, "Most similar")
+    assert len(found) == 5
+    assert not any(name.startswith("p0-") for name in found)
+
+
+def test_filters_and_pages(video_atlas, client_of, monkeypatch):
+    client = client_of(video_atlas)
+
+    def numbers(**filters):
+        return [int(name[-1]) for name in listed(client.get("/cases", params=filters).text)]
+
+    assert numbers(label="fine") == numbers(concept="small_cells") == [0, 2, 4, 6]
+    assert numbers(patient=" SecretPatient3") == [3]
+    assert numbers(label="fine", concept="large_cells") == []
+    monkeypatch.setattr("pcle_torch.web.browse.PAGE", 3)
+    assert [numbers(page=page) for page in (1, 2, 3)] == [[0, 1, 2], [3, 4, 5], [6, 7]]
+
+
+def test_users_text_stays_text_and_a_new_atlas_is_picked_up(stored_atlas, client_of, tmp_path):
+    mark = "<script>'\"x"
+    folder = shutil.copytree(stored_atlas, tmp_path / "atlas")
+    client = client_of(folder)
+
+    def edit(number, row):
+        row.update({key: mark + row[key] for key in ("id", "patient", "label")})
+        row[f"concept:{mark}"] = number % 2
+
+    cohort = Cohort.read(texture_cohort(tmp_path / "cohort", edit))
+    Atlas.fit(cohort, quick_settings()).save(folder)
+    upload = examined(client, png(texture(1.0, 7)), mark)["view"]
+    for address in ("/", f"/cases?patient={mark}", f"/view/{case_key(mark + 'p0-0')}", upload):
+        page = client.get(address).text
+        assert "&lt;script&gt;" in page
+        assert "<script>" not in page
+        assert "not a medical device" in page
