@@ -3,7 +3,18 @@
 import subprocess
 import sys
 
-NAMES = ("sift", "chi2", "kmeans", "memory", "video", "metric", "filters", "embedding", "accuracy")
+NAMES = (
+    "sift",
+    "chi2",
+    "kmeans",
+    "memory",
+    "video",
+    "metric",
+    "filters",
+    "embedding",
+    "accuracy",
+    "live",
+)
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or NAMES:  # a process each, so that none inherits another's memory

@@ -69,6 +69,14 @@ def make_parser() -> argparse.ArgumentParser:
     _atlas_arguments(serve)
     _serving_arguments(serve, 8000)
 
+    watch = command("watch", "follow a probe: print the atlas's answers as frames come")
+    _atlas_arguments(watch)
+    watch.add_argument("source", metavar="SOURCE", help="a capture device, a stream or a file")
+    watch.add_argument("--top", type=int, default=5, help="neighbours to show (default 5)")
+    watch.add_argument("--pixel-size-um", type=float, metavar="X", help="of the source")
+    watch.add_argument("--mask", type=Path, metavar="FILE", help="your own field of view")
+    _serving_arguments(watch, None)
+
     check = command("check", "list all of a cohort's problems, before any long work")
     check.add_argument("cohort", type=Path, metavar="COHORT")
     check.add_argument("overrides", nargs="*", metavar="data.KEY=VALUE")
@@ -102,8 +110,9 @@ def _atlas_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-cd", "--config-dir", type=Path, help="the folder with that class's file")
 
 
-def _serving_arguments(parser: argparse.ArgumentParser, port: int) -> None:
-    parser.add_argument("--port", type=int, default=port, help="0 takes any (default %(default)s)")
+def _serving_arguments(parser: argparse.ArgumentParser, port: int | None) -> None:
+    without = "default %(default)s" if port else "without it, no page is served"
+    parser.add_argument("--port", type=int, default=port, help=f"0 takes any ({without})")
     parser.add_argument("--host", default="127.0.0.1", help="any other address requires a token")
     parser.add_argument("--token", help="require this token; $PCLE_TOKEN does the same")
     parser.add_argument(

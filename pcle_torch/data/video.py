@@ -23,6 +23,7 @@ from pcle_torch.data.clips import (
     damaged,
 )
 from pcle_torch.data.image_formats import Array
+from pcle_torch.data.images import grey_from
 from pcle_torch.errors import InputError
 
 LUMA_FIRST = re.compile(r"gray(\d+[lb]e)?|yuv[aj]?4\d\dp(\d+[lb]e)?|nv12|nv21")
@@ -129,6 +130,21 @@ def _stream(path: Path, demuxer: str, in_colour: bool, turns: int) -> Stream:
                     origin = stamp * tick - time - period  # the start, or a clock that was reset
                 time = time + period if stamp is None or origin is None else stamp * tick - origin
                 yield round(time, 9) + 0.0, partial(_samples, frame, in_colour, turns)
+
+
+class Greys:
+    """Grey (H, W) samples of frames as they come. The first lit one decides how colour is read."""
+
+    def __init__(self) -> None:
+        self._channel: int | None = None
+        self._decided = False
+
+    def __call__(self, frame: av.VideoFrame) -> Array:
+        check_size(frame.height, frame.width, None)
+        if not self._decided and _is_lit(colour := _rgb(frame)):
+            self._channel, self._decided = channel_of([colour]), True
+        samples = _samples(frame, self._channel is not None, 0)
+        return samples if samples.ndim == 2 else grey_from(samples, self._channel)
 
 
 def _samples(frame: av.VideoFrame, in_colour: bool, turns: int) -> Array:

@@ -31,6 +31,12 @@ class Box(NamedTuple):
     def side(self) -> int:
         return max(self.right - self.left, self.bottom - self.top)
 
+    def around(self, centre: complex, side: int) -> "Box":
+        """The part of this box, at most `side` a side, that is most nearly centred on a point."""
+        left = max(self.left, min(round(centre.real - side / 2), self.right - side))
+        top = max(self.top, min(round(centre.imag - side / 2), self.bottom - side))
+        return Box(left, top, min(left + side, self.right), min(top + side, self.bottom))
+
     def within(self, outer: "Box") -> tuple[slice, slice]:
         rows = slice(self.top - outer.top, self.bottom - outer.top)
         return rows, slice(self.left - outer.left, self.right - outer.left)
@@ -66,9 +72,11 @@ class Canvas:
         self._dtype = dtype
         self._planes = torch.zeros(2, box.bottom - box.top, box.right - box.left, device=device)
         self._picture: tuple[Mosaic, complex] | None = None
+        self.latest = box
+        """Where the last frame was painted."""
 
     def paint(self, probe: Probe, pixels: Tensor, pose: Pose) -> None:
-        box = footprint(probe, pose)
+        box = self.latest = footprint(probe, pose)
         self._cover(box)
         new, priority = _warp(probe, pixels, pose, box)
         old, best = self._planes[:, *box.within(self._held)]
@@ -96,6 +104,11 @@ class Canvas:
             mosaic = cut_out(to_pixels(image, self._dtype).cpu(), mask)
             self._picture = mosaic, complex(self.box.left + left, self.box.top + top)
         return self._picture
+
+    def part(self, box: Box, every: int = 1) -> Mosaic:
+        """Every so many pixels of a part of `self.box`, on the CPU."""
+        image, best = self._planes[:, *box.within(self._held)][:, ::every, ::every]
+        return Mosaic(to_pixels(image, self._dtype).cpu(), best.bool().cpu())
 
     def _cover(self, box: Box) -> None:
         self.box, held = self.box.union(box), self._held

@@ -53,6 +53,11 @@ class Stitcher:
         """The (H,W) field of view on the CPU, as far as it is known."""
         return None if self._finder.probe is None else self._finder.probe.mask.cpu()
 
+    @property
+    def stretch(self) -> Stretch | None:
+        """The frames of the growing mosaic."""
+        return self._stretch
+
     def push(self, pixels: Tensor) -> list[Stitched]:
         """Take an (H,W) uint8 or uint16 frame, and return the mosaics finished since."""
         self._check(pixels)

@@ -56,6 +56,11 @@ class Stretch:
         self._furthest: tuple[float, Shot, Pose] | None = None
         self._candidates, self._every = [shot.pixels], 1
 
+    @property
+    def paintings(self) -> int:
+        """Rises whenever the canvas changes."""
+        return len(self._painted)
+
     def is_before_contact(self, later: Quality) -> bool:
         """Whether this is one place, and so dark beside a later frame that it holds no tissue."""
         return len(self._painted) == 1 and is_dark(self._brightest, [later])

@@ -1,0 +1,113 @@
+"""`pcle watch`."""
+
+import json
+import logging
+import os
+import sys
+import threading
+import time
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import asdict
+from itertools import accumulate
+
+import torch
+
+from pcle_torch.atlas.atlas import Atlas
+from pcle_torch.atlas.live import Update, Watcher
+from pcle_torch.cli.opening import open_atlas
+from pcle_torch.cli.serve import prepare
+from pcle_torch.data.live import open_feed
+
+log = logging.getLogger(__name__)
+
+Show = Callable[[Update, float | None], None]
+
+
+def run(arguments: Namespace) -> None:
+    with suppress(KeyboardInterrupt), _sharing_cores():
+        if arguments.port is None:
+            _watch(arguments, open_atlas(arguments), lambda *_: None)
+            return
+        with _page(arguments) as (atlas, show):
+            if _watch(arguments, atlas, show):
+                log.info("The page stays open until Ctrl+C.")
+                _wait_for_interrupt()
+
+
+def _watch(arguments: Namespace, atlas: Atlas, show: Show) -> bool:
+    """Print the updates. Returns whether anyone still reads them."""
+    watcher = Watcher(atlas, arguments.top, arguments.pixel_size_um, arguments.mask)
+    latencies, update = Counter[int](), None
+    try:
+        with closing(watcher.follow(open_feed(arguments.source))) as updates:
+            for update in updates:
+                line = asdict(update.result) | {
+                    "state": update.state,
+                    "time": round(update.time, 3),
+                    "frames": update.frames,
+                    "dropped": update.dropped,
+                }
+                if (latency := update.latency_ms()) is not None:
+                    latency = round(latency, 1)
+                    latencies[round(latency)] += 1
+                sys.stdout.write(json.dumps(line | {"latency_ms": latency}, allow_nan=False) + "\n")
+                sys.stdout.flush()
+                show(update, latency)
+    except BrokenPipeError:
+        # Python flushes once more as it exits, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return False
+    finally:
+        if update and latencies:
+            log.info(_summary(update, latencies))
+    return True
+
+
+def _summary(last: Update, latencies: Counter[int]) -> str:
+    """`latencies` counts the updates by whole milliseconds."""
+    times, total = sorted(latencies), latencies.total()
+    ranks = list(zip(times, accumulate(latencies[ms] for ms in times), strict=True))
+    median, most = (next(ms for ms, n in ranks if n >= share * total) for share in (0.5, 0.95))
+    return (
+        f"{last.frames:,} frames handled and {last.dropped:,} dropped in {last.time:.1f} s. "
+        f"{total:,} updates; latency: median {median} ms, 95% within {most} ms, "
+        f"longest {times[-1]} ms."
+    )
+
+
+@contextmanager
+def _sharing_cores() -> Iterator[None]:
+    """Stitching and answering run side by side, and would each take every core."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(max(1, threads // 2))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@contextmanager
+def _page(arguments: Namespace) -> Iterator[tuple[Atlas, Show]]:
+    """Serve the app with its live page, on a thread."""
+    app, listener = prepare(arguments)
+    from pcle_torch.web.live import add_live_page
+    from pcle_torch.web.server import server_for
+
+    screen, server = add_live_page(app), server_for(app)
+    thread = threading.Thread(target=server.run, args=([listener.socket],), daemon=True)
+    with listener.socket:
+        log.info("Open %s", listener.address("/live"))
+        thread.start()
+        try:
+            yield screen.edition.atlas, screen.show
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def _wait_for_interrupt() -> None:
+    while True:
+        time.sleep(3600)

@@ -1,0 +1,79 @@
+"""The page that shows what `pcle watch` sees."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
+
+from pcle_torch.atlas.live import Update
+from pcle_torch.mosaic.recent import Overview
+from pcle_torch.report.pictures import data_url, picture
+from pcle_torch.web.pages import render
+from pcle_torch.web.search import shown
+from pcle_torch.web.site import CurrentSite, Edition
+
+PICTURE = 800  # pixels across
+STATES = {
+    "waiting": "Waiting for the first frame",
+    "tissue": "Live",
+    "no_tissue": "No tissue in view",
+    "no_signal": "No video is arriving",
+    "ended": "The recording has ended",
+}
+
+router = APIRouter()
+
+
+class Screen:
+    """The newest update. All drawing is left until a browser asks."""
+
+    def __init__(self, edition: Edition) -> None:
+        self.edition = edition
+        self._newest: tuple[Update, float | None] | None = None
+        self._drawn: tuple[Overview, str] | None = None
+
+    def show(self, update: Update, latency_ms: float | None) -> None:
+        self._newest = update, latency_ms
+
+    def contents(self) -> dict[str, object]:
+        update, latency = self._newest or (None, None)
+        state = update.state if update else "waiting"
+        contents: dict[str, object] = {"state": state, "title": STATES[state]}
+        if update is None:
+            return contents
+        figures = f"{update.time:.0f} s · {update.frames:,} frames, {update.dropped:,} dropped"
+        values = shown(self.edition, update.result)
+        parts = ("warnings", "findings", "neighbours")
+        return contents | {
+            "figures": figures + ("" if latency is None else f" · delay {latency:.0f} ms"),
+            "picture": update.overview and self._picture(update.overview),
+            "window": update.overview and update.overview.window,
+            "parts": {part: render("live_parts.html", part=part, **values) for part in parts},
+        }
+
+    def _picture(self, overview: Overview) -> str:
+        drawn = self._drawn
+        if drawn is None or drawn[0] is not overview:
+            drawn = self._drawn = overview, data_url(picture(overview.mosaic, PICTURE))
+        return drawn[1]
+
+
+def add_live_page(app: FastAPI) -> Screen:
+    screen = app.state.screen = Screen(app.state.site.current())
+    app.state.site.links["/live"] = "Live"
+    app.include_router(router)
+    return screen
+
+
+def _screen(request: Request) -> Screen:
+    screen: Screen = request.app.state.screen
+    return screen
+
+
+@router.get("/live")
+def page(site: CurrentSite) -> Response:
+    return site.page("live.html", "/live")
+
+
+@router.get("/live/now")
+def now(screen: Annotated[Screen, Depends(_screen)]) -> dict[str, object]:
+    return screen.contents()
