@@ -77,6 +77,15 @@ def make_parser() -> argparse.ArgumentParser:
     watch.add_argument("--mask", type=Path, metavar="FILE", help="your own field of view")
     _serving_arguments(watch, None)
 
+    ratings = command("ratings", "list, add and revoke raters, and export their ratings")
+    ratings.add_argument("store", type=Path, metavar="STORE_OR_ATLAS")
+    ratings.add_argument("--csv", type=Path, metavar="FILE", help="write the ratings as a table")
+    ratings.add_argument("--add", metavar="NAME", help="add a rater, and print their link")
+    ratings.add_argument(
+        "--mode", choices=["density", "nearest"], help="how --add's pairs are drawn"
+    )
+    ratings.add_argument("--revoke", metavar="NAME", help="close a rater's link")
+
     check = command("check", "list all of a cohort's problems, before any long work")
     check.add_argument("cohort", type=Path, metavar="COHORT")
     check.add_argument("overrides", nargs="*", metavar="data.KEY=VALUE")
@@ -115,6 +124,9 @@ def _serving_arguments(parser: argparse.ArgumentParser, port: int | None) -> Non
     parser.add_argument("--port", type=int, default=port, help=f"0 takes any ({without})")
     parser.add_argument("--host", default="127.0.0.1", help="any other address requires a token")
     parser.add_argument("--token", help="require this token; $PCLE_TOKEN does the same")
+    parser.add_argument(
+        "--ratings", type=Path, metavar="FILE", help="default: ratings.sqlite beside the atlas"
+    )
     parser.add_argument(
         "--upload-mb", type=float, default=1024, metavar="X", help="the limit (default %(default)s)"
     )

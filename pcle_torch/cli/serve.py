@@ -38,6 +38,7 @@ def prepare(arguments: Namespace) -> tuple["FastAPI", "Listener"]:
     """The app for a command's arguments, and the open port."""
     if not all(map(find_spec, ("fastapi", "uvicorn"))):
         raise InputError('The web app needs an extra. In the checkout: pip install ".[web]"')
+    from pcle_torch.data.rating_store import store_at
     from pcle_torch.web.app import create_app
     from pcle_torch.web.guard import is_loopback
     from pcle_torch.web.server import Listener
@@ -45,8 +46,11 @@ def prepare(arguments: Namespace) -> tuple["FastAPI", "Listener"]:
 
     if not 0 < arguments.upload_mb < math.inf:
         raise InputError(f"--upload-mb {arguments.upload_mb}: give a positive number.")
+    ratings = store_at(arguments.ratings) if arguments.ratings else None
+    if ratings:
+        ratings.raters()  # refuses a file of another kind
     site = Site(arguments.atlas, partial(open_atlas, arguments))
     listener = Listener.open(arguments.host, arguments.port, arguments.token)
     if not is_loopback(arguments.host):
         log.warning("Other machines can connect, unencrypted. Keep to a network that you trust.")
-    return create_app(site, listener.access, arguments.upload_mb), listener
+    return create_app(site, listener.access, arguments.upload_mb, ratings), listener

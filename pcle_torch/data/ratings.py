@@ -1,6 +1,7 @@
 """The ratings table. It can be long, so each distinct cell is read only once."""
 
 from collections.abc import Callable
+from functools import cache
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -8,15 +9,18 @@ from numpy.typing import NDArray
 
 from pcle_torch.data.cases import Cases
 from pcle_torch.data.cells import CellError, folded, is_empty, number, spellings, whole
+from pcle_torch.data.files import as_cell
 from pcle_torch.data.paths import plain_path
-from pcle_torch.data.problems import Findings, quoted
+from pcle_torch.data.problems import Findings, TableError, listed, quoted
+from pcle_torch.data.rating_export import HEADER, exported, still_shows, unmarked
+from pcle_torch.data.rating_schema import is_store
+from pcle_torch.data.rating_store import MAX_NAME_LENGTH, RatingStore
 from pcle_torch.data.records import Ratings
 from pcle_torch.data.settings import DataSettings
 from pcle_torch.data.tables import RATING_COLUMNS, Layout, Table, read_table
+from pcle_torch.errors import InputError
 
 MAX_ROWS = 1_000_000
-MAX_NAME_LENGTH = 100
-"""Of a rater or a mode: an array of text gives every row the room of the longest."""
 SCORES = (-2, -1, 1, 2)
 _LAYOUT = Layout(RATING_COLUMNS, ("a", "b", "score"), MAX_ROWS)
 _UNUSABLE = -3
@@ -25,9 +29,12 @@ _UNUSABLE = -3
 
 def read_ratings(cases: Cases, settings: DataSettings, findings: Findings) -> Ratings:
     """Read `findings.file`. Rows with a problem are added to `findings` and left out."""
-    table = read_table(_LAYOUT, settings, findings)
-    rows = np.array(table.rows, dtype=np.int64)
+    stored = is_store(findings.file)
+    table = _stored(findings) if stored else read_table(_LAYOUT, settings, findings)
     find = _case_finder(cases)
+    if "a_digest" in table.columns or "b_digest" in table.columns:
+        table = _current(table, cases, find, findings)
+    rows = np.array(table.rows, dtype=np.int64)
     a, b = _integers(table, "a", find, findings), _integers(table, "b", find, findings)
     score = _integers(table, "score", _score, findings)
     for i in np.flatnonzero((a == b) & (a != _UNUSABLE)):
@@ -38,6 +45,56 @@ def read_ratings(cases: Cases, settings: DataSettings, findings: Findings) -> Ra
     rater, mode = _names(table, "rater", findings), _names(table, "mode", findings)
     kept = (a != _UNUSABLE) & (b != _UNUSABLE) & (a != b) & np.isin(score, SCORES)
     return Ratings(a[kept], b[kept], score[kept], rater[kept], mode[kept])
+
+
+def _stored(findings: Findings) -> Table:
+    """A store of the rating tool, cell for cell as it is exported."""
+    try:
+        rows = exported(RatingStore(findings.file).ratings())
+    except InputError as error:
+        cause, _, remedy = str(error).removeprefix(f"{findings.file}: ").rpartition(". ")
+        raise TableError(findings.file, None, cause, remedy.rstrip(".")) from error
+    if not rows:
+        remedy = "Rate some pairs first, or leave data.ratings out"
+        raise TableError(findings.file, None, "it holds no ratings", remedy)
+    columns = {name: [str(as_cell(row[i])) for row in rows] for i, name in enumerate(HEADER)}
+    return Table(list(range(2, len(rows) + 2)), columns)
+
+
+def _current(table: Table, cases: Cases, find: Callable[[str], int], findings: Findings) -> Table:
+    """Without the rating tool's rows for cases that have left the cohort, or show other tissue."""
+    gone, changed = "are not in the cohort", "had other recordings when they were rated"
+    remedies = {
+        gone: "To use them, restore those ids",
+        changed: "If the tissue is the same, use the exported ratings.csv without its digests",
+    }
+
+    @cache
+    def fault(name: str, digest: str) -> str | None:
+        try:
+            index = find(name)
+        except CellError:
+            return gone
+        return None if index == _UNUSABLE or still_shows(cases.cases[index], digest) else changed
+
+    columns = dict(table.columns)
+    faults: dict[str, dict[int, str]] = {gone: {}, changed: {}}
+    for side in "ab":
+        digests = table.column(f"{side}_digest")
+        names = zip(columns[side], digests, strict=True)
+        columns[side] = [unmarked(name) if digest else name for name, digest in names]
+        for row, name, digest in zip(table.rows, columns[side], digests, strict=True):
+            if digest and (cause := fault(name, digest)):
+                faults[cause][row] = name
+    kept = [i for i, row in enumerate(table.rows) if not any(row in f for f in faults.values())]
+    for cause, rows in faults.items():
+        which = f"{listed(sorted(set(rows.values())))}, which {cause}"
+        if kept:
+            findings.warn(sorted(rows), f"ratings are skipped for {which}", remedies[cause])
+        elif rows:
+            findings.refuse(None, f"no rating can be used: it names {which}", remedies[cause])
+    columns = {name: [cells[i] for i in kept] for name, cells in columns.items()}
+    return Table([table.rows[i] for i in kept], columns)
 
 
 def _case_finder(cases: Cases) -> Callable[[str], int]:
@@ -53,6 +110,8 @@ def _case_finder(cases: Cases) -> Callable[[str], int]:
     def find(cell: str) -> int:
         if cell in exact:
             return exact[cell]
+        if unmarked(cell) in exact:
+            return exact[unmarked(cell)]
         if is_empty(cell):
             raise CellError("is empty", "Name a case, or delete the row")
         if len(found := alike.get(loose(cell), [])) == 1:
@@ -98,8 +157,10 @@ def _integers(
 
 def _names(table: Table, name: str, findings: Findings) -> NDArray[np.str_]:
     column = table.column(name)
-    spelling = {cell: "" if is_empty(cell) else best for cell, best in spellings(column).items()}
-    if long := {cell for cell in spelling if len(cell) > MAX_NAME_LENGTH}:
+    spelling = {
+        cell: "" if is_empty(cell) else unmarked(best) for cell, best in spellings(column).items()
+    }
+    if long := {cell for cell in spelling if len(unmarked(cell)) > MAX_NAME_LENGTH}:
         row = next(row for row, cell in zip(table.rows, column, strict=True) if cell in long)
         findings.refuse(row, f"{name} is over {MAX_NAME_LENGTH} characters long", "Shorten it")
         spelling |= dict.fromkeys(long, "")

@@ -16,7 +16,7 @@ CASE_COLUMNS = (
     *("path", "patient", "id", "label", "fine_labels", "histology"),
     *("mask", "pixel_size_um", "start", "end", "fold"),
 )
-RATING_COLUMNS = ("a", "b", "score", "rater", "mode")
+RATING_COLUMNS = ("a", "b", "score", "rater", "mode", "a_digest", "b_digest")
 _FAILED_FORMULAS = frozenset(
     {UNCALCULATED, "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!"}
 )

@@ -10,15 +10,18 @@ from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
+from pcle_torch.data.rating_store import RatingStore, store_beside
 from pcle_torch.errors import InputError
-from pcle_torch.web import browse, search
+from pcle_torch.web import browse, raters, rating, search
 from pcle_torch.web.guard import Access, Guard
 from pcle_torch.web.pages import refusal
 from pcle_torch.web.site import Site
 from pcle_torch.web.uploads import Uploads
 
 
-def create_app(site: Site, access: Access, upload_mb: float) -> FastAPI:
+def create_app(
+    site: Site, access: Access, upload_mb: float, ratings: RatingStore | None = None
+) -> FastAPI:
     uploads = Uploads(upload_mb)
 
     @asynccontextmanager
@@ -36,6 +39,10 @@ def create_app(site: Site, access: Access, upload_mb: float) -> FastAPI:
         app.add_exception_handler(kind, _explain)
     app.include_router(search.router)
     app.include_router(browse.router)
+    app.state.ratings = ratings or store_beside(site.folder)
+    site.links["/raters"] = "Raters"
+    app.include_router(raters.router)
+    app.include_router(rating.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
     return app
 

@@ -1,0 +1,152 @@
+"""A rater's page. Cases are addressed by round and slot, and nothing here names one."""
+
+import logging
+from collections.abc import AsyncIterator
+from functools import lru_cache
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, HTTPException, Path, Request, Response
+from fastapi.responses import HTMLResponse
+
+from pcle_torch.atlas.drawing import CANDIDATES
+from pcle_torch.atlas.rounds import Rounds
+from pcle_torch.atlas.store import mosaic_files
+from pcle_torch.data.rating_store import Rater, RatingStore
+from pcle_torch.data.ratings import SCORES
+from pcle_torch.errors import InputError
+from pcle_torch.report.pictures import jpeg_bytes, picture
+from pcle_torch.web.pages import jpeg, render
+from pcle_torch.web.site import CurrentSite, Edition, video_response
+
+log = logging.getLogger(__name__)
+
+SIDE = 1100  # pixels across
+STALE = "This set is no longer there. Reload the page."
+# A file's own validators would tell a case again in a later round.
+ANONYMOUS = {"etag": '"0"', "last-modified": "Thu, 01 Jan 1970 00:00:00 GMT"}
+
+
+async def _logging() -> AsyncIterator[None]:
+    """The rater is not told the cause of a fault, so the owner must be."""
+    try:
+        yield
+    except InputError as error:
+        log.warning("A rater's request failed: %s", error)
+        raise
+
+
+router = APIRouter(prefix="/rate/{secret}", dependencies=[Depends(_logging)])
+
+
+@lru_cache(1)
+def rounds_of(edition: Edition) -> Rounds:
+    return Rounds(edition.atlas)
+
+
+def _store(request: Request) -> RatingStore:
+    store: RatingStore = request.app.state.ratings
+    return store
+
+
+Store = Annotated[RatingStore, Depends(_store)]
+Slot = Annotated[int, Path(ge=0, le=CANDIDATES)]
+
+
+def _rater(secret: str, store: Store) -> Rater:
+    if (rater := store.rater_of(secret)) is None:
+        raise HTTPException(404, "This link is not valid. Ask the person who sent it for another.")
+    return rater
+
+
+Who = Annotated[Rater, Depends(_rater)]
+
+
+def _shown(
+    key: str, slot: Slot, rater: Who, store: Store, site: CurrentSite
+) -> tuple[Edition, int]:
+    edition, round_ = site.current(), store.round(rater, key)
+    rows = rounds_of(edition).rows
+    if round_ is None or round_.cases.get(slot) not in rows:
+        raise HTTPException(404, STALE)
+    return edition, rows[round_.cases[slot]]
+
+
+Shown = Annotated[tuple[Edition, int], Depends(_shown)]
+
+
+@router.get("")
+def page(rater: Who, site: CurrentSite) -> Response:
+    simulated = site.current().atlas.simulated
+    return HTMLResponse(render("rate.html", name=rater.name, simulated=simulated))
+
+
+@router.post("/next")
+def next_round(rater: Who, store: Store, site: CurrentSite) -> dict[str, object]:
+    """The round to work on, which stays the same until it is finished or skipped."""
+    edition = site.current()
+    rounds = rounds_of(edition)
+    done, last, round_ = rounds.advance(store, rater)
+    state: dict[str, object] = {"done": done, "last": last, "round": None, "slots": []}
+    if round_:
+        holdings = edition.atlas.index.holdings
+        state["round"] = round_.key
+        state["slots"] = [
+            {
+                "slot": slot,
+                "score": round_.scores.get(slot),
+                "mosaics": len(holdings[rounds.rows[case]].mosaics),
+                "videos": len(holdings[rounds.rows[case]].videos),
+            }
+            for slot, case in round_.cases.items()
+        ]
+    return state
+
+
+@router.put("/rounds/{key}/{slot}")
+def rate(key: str, slot: Slot, score: int, rater: Who, store: Store) -> dict[str, object]:
+    """Answers once the rating is on the disk."""
+    if score not in SCORES:
+        raise HTTPException(400, "The score must be -2, -1, 1 or 2.")
+    return _set(store, rater, key, slot, score)
+
+
+@router.delete("/rounds/{key}/{slot}")
+def undo(key: str, slot: Slot, rater: Who, store: Store) -> dict[str, object]:
+    return _set(store, rater, key, slot, None)
+
+
+def _set(
+    store: RatingStore, rater: Rater, key: str, slot: int, score: int | None
+) -> dict[str, object]:
+    if not store.rate(rater, key, slot, score):
+        raise HTTPException(404, STALE)
+    done, last, _ = store.progress(rater)
+    return {"done": done, "last": last}
+
+
+@router.delete("/rounds/{key}", status_code=204)
+def skip(key: str, rater: Who, store: Store) -> None:
+    store.skip(rater, key)
+
+
+@router.get("/rounds/{key}/{slot}/mosaics/{number}.jpg")
+def mosaic(shown: Shown, number: int) -> Response:
+    edition, row = shown
+    index = edition.atlas.index
+    if not 0 <= number < len(index.holdings[row].mosaics):
+        raise HTTPException(404, STALE)
+
+    def size(name: str) -> int:
+        file = mosaic_files(edition.folder, name)[0]
+        return file.stat().st_size if file.is_file() else 0
+
+    name = sorted(index.holdings[row].mosaics, key=size, reverse=True)[number]
+    return jpeg(jpeg_bytes(picture(index.loaders[name](), SIDE)))
+
+
+@router.get("/rounds/{key}/{slot}/videos/{number}.mp4")
+def video(shown: Shown, number: int) -> Response:
+    edition, row = shown
+    response = video_response(edition.videos(row), number)
+    response.headers.update(ANONYMOUS)
+    return response
