@@ -54,7 +54,7 @@ class Drawer:
         if not (kept := [row for row in rows[1:] if weights[row]]):
             return None
         weights[kept] = 0
-        kept += _choose(weights, min(CANDIDATES - len(kept), np.count_nonzero(weights)), rng)
+        kept += _choose(weights, min(CANDIDATES - len(kept), int(np.count_nonzero(weights))), rng)
         return [rows[0], *rng.permutation(kept).tolist()]
 
     def _weights(self, pool: NDArray[np.int64], mode: str, rated: Rated) -> NDArray[np.float64]:
