@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from sklearn.metrics.pairwise import additive_chi2_kernel
 from torch import Tensor
 
-from benchmarks.harness import THREADS, Row, publish, race, speedup
+from benchmarks.harness import THREADS, Row, peak_gigabytes, publish, race, speedup
 from benchmarks.words import descriptor_grids, sample, window_signatures
 from pcle_torch.models.chi2 import chi2_distance
 from pcle_torch.models.search import nearest
@@ -70,9 +70,7 @@ def peak_of_search(path: Path) -> float:
     torch.set_num_threads(THREADS)
     queries, gallery = torch.load(path)
     nearest(queries, gallery, TOP)
-    # Unlike getrusage, this mark is not inherited from the parent process.
-    status = Path("/proc/self/status").read_text(encoding="utf-8")
-    return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e9
+    return peak_gigabytes()
 
 
 def search_memory(queries: Tensor, gallery: Tensor) -> Row:
@@ -92,11 +90,12 @@ def run() -> list[Row]:
     queries = window_signatures(held, words, QUERIES)
     gallery = window_signatures(known, words, GALLERY)
     noise = torch.rand(QUERIES + GALLERY, 100, generator=torch.Generator().manual_seed(0))
-    noise = F.normalize(noise, p=1)
+    noise, uneven = F.normalize(noise, p=1), F.normalize(-torch.log1p(-noise), p=1)
     return [
         compare_all_pairs(*(window_signatures(some, words, 2000) for some in (held, known))),
         compare_search("real signatures", queries, gallery, 10),
-        compare_search("random histograms", noise[:QUERIES], noise[QUERIES:], 10),
+        compare_search("uniform random histograms", noise[:QUERIES], noise[QUERIES:], 10),
+        compare_search("Dirichlet(1) histograms", uneven[:QUERIES], uneven[QUERIES:], 10),
         compare_search("real signatures", queries[:1], gallery, None),
         search_memory(queries, gallery),
     ]

@@ -63,6 +63,12 @@ def race(
     return timings
 
 
+def peak_gigabytes() -> float:
+    """The most that this process has held (Linux). Unlike getrusage's, it is not inherited."""
+    status = Path("/proc/self/status").read_text(encoding="utf-8")
+    return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e9
+
+
 def speedup(name: str, ours: Timing, peer: Timing, target: float | None = None) -> Row:
     """The row for our speed as a multiple of a peer's."""
     detail = " against ".join(

@@ -1,6 +1,7 @@
-"""Work on many files at once."""
+"""Work in threads: on many items at once, or ahead of its consumer."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -22,3 +23,16 @@ def in_threads(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)  # the workers also changed the default for new threads
+
+
+def prefetch(items: Iterable[T], ahead: int) -> Iterator[T]:
+    """The items in order, with at most `ahead` of them waiting. None of them may be None."""
+    source = iter(items)
+    pool = ThreadPoolExecutor(1)
+    try:
+        waiting = deque(pool.submit(next, source, None) for _ in range(ahead))
+        while (item := waiting.popleft().result()) is not None:
+            waiting.append(pool.submit(next, source, None))
+            yield item
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -8,7 +8,6 @@ import torch
 
 from pcle_torch.data.cohort import Recording
 from pcle_torch.data.images import read_image, read_mask
-from pcle_torch.data.prefetch import prefetch
 from pcle_torch.data.recordings import Clip, distinct, open_clip
 from pcle_torch.errors import InputError
 from pcle_torch.mosaic.field import tissue_mask
@@ -17,6 +16,7 @@ from pcle_torch.mosaic.pattern import remove_fibres
 from pcle_torch.mosaic.settings import MosaicSettings
 from pcle_torch.mosaic.stitch import Stitched, Stitcher
 from pcle_torch.progress import track
+from pcle_torch.threads import prefetch
 
 FRAMES_AHEAD = 16
 

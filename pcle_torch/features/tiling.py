@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from pcle_torch.errors import InputError
+from pcle_torch.threads import prefetch
 
 Describer = Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
 
@@ -34,14 +35,16 @@ class Chunk(NamedTuple):
 
 
 class _Budget(NamedTuple):
-    """The most pixels and descriptors in one batch."""
+    """The most pixels and descriptors in one tile, and in one batch on the CPU."""
 
     pixels: int
     descriptors: int
 
 
-_CPU_BUDGET = _Budget(1 << 21, 1 << 15)
-_GPU_BUDGET = _Budget(1 << 25, 1 << 20)
+_TILE = _Budget(1 << 21, 1 << 15)
+_MOST_TILES = 32  # in a GPU's batch
+_BYTES_A_PIXEL = 128  # a generous guess at a descriptor's working memory
+_AHEAD = 2  # batches that a thread prepares for a GPU
 
 
 class _Span(NamedTuple):
@@ -60,6 +63,13 @@ class _Tile(NamedTuple):
     columns: _Span
 
 
+class _Batch(NamedTuple):
+    tiles: list[_Tile]
+    images: Tensor
+    """(B, 1, H, W)."""
+    masks: Tensor
+
+
 def describe(
     module: Describer, images: Iterable[tuple[Tensor, Tensor]], device: torch.device | str
 ) -> Iterator[Chunk]:
@@ -72,20 +82,26 @@ def describe(
     margin: int | None = getattr(module, "margin", None)
     if margin is None:
         whole = _Span(slice(0, None))
-        for index, image, mask in _checked(images):
-            if _any(mask):
-                yield from _run(module, [_Tile(index, image, mask, whole, whole)], 1, device)
+        alone = ([_Tile(*each, whole, whole)] for each in _checked(images) if _any(each[2]))
+        yield from _run_all(module, (_stack(tiles, 1, device) for tiles in alone), device)
         return
 
     stride: int = getattr(module, "stride", 1)
     step: int = getattr(module, "step", stride)
-    budget = _CPU_BUDGET if device.type == "cpu" else _GPU_BUDGET
-    area = min(budget.pixels, budget.descriptors * step**2)
+    area = min(_TILE.pixels, _TILE.descriptors * step**2)
     # A tile answers for at least a margin's width, or nearly all the work would be overlap.
     pitch = max(math.isqrt(area) - 2 * margin, margin, stride) // stride * stride
-    tiles = _tiles(images, pitch, margin)
-    for batch in _batches(tiles, area):
-        yield from _run(module, batch, 2 * margin + 1, device)
+    batches = _batches(_tiles(images, pitch, margin), area * _tiles_at_once(device))
+    yield from _run_all(module, (_stack(x, 2 * margin + 1, device) for x in batches), device)
+
+
+def _tiles_at_once(device: torch.device) -> int:
+    """A GPU's batches are sized to half of its free memory."""
+    if device.type != "cuda":
+        return 1
+    spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    free = int(torch.cuda.mem_get_info(device)[0]) + spare
+    return max(1, min(_MOST_TILES, free // 2 // (_BYTES_A_PIXEL * _TILE.pixels)))
 
 
 def _checked(images: Iterable[tuple[Tensor, Tensor]]) -> Iterator[tuple[int, Tensor, Tensor]]:
@@ -141,30 +157,71 @@ def _batches(tiles: Iterable[_Tile], area: int) -> Iterator[list[_Tile]]:
         yield batch
 
 
-def _pad(tiles: list[_Tile], least: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """Float images and their masks, (B, 1, H, W), at least `least` pixels a side."""
+def _stack(tiles: list[_Tile], least: int, device: torch.device) -> _Batch:
+    """Pad tiles to one size of at least `least` pixels a side, where they are.
+
+    On their way to a GPU they keep their own type, in pinned memory: a quarter of the bytes, sent
+    while it works.
+    """
     height, width = (max(least, *(tile.image.shape[axis] for tile in tiles)) for axis in (0, 1))
-    images = torch.zeros(len(tiles), 1, height, width, dtype=torch.float32, device=device)
-    masks = torch.zeros_like(images, dtype=torch.bool)
+    first, shape = tiles[0].image, (len(tiles), 1, height, width)
+    pinned = first.device.type == "cpu" and device.type == "cuda"
+    alike = all(tile.image.dtype == first.dtype for tile in tiles)
+    images, masks = (
+        torch.zeros(shape, dtype=dtype, device=first.device, pin_memory=pinned)
+        for dtype in (first.dtype if alike else torch.float32, torch.bool)
+    )
     for tile, image, mask in zip(tiles, images[:, 0], masks[:, 0], strict=True):
         rows, columns = tile.image.shape
         mask[:rows, :columns] = tile.mask
-        pixels = image[:rows, :columns].copy_(tile.image.to(device))
-        if not tile.image.is_floating_point():
-            pixels /= torch.iinfo(tile.image.dtype).max
-    return images, masks
+        image[:rows, :columns] = tile.image if alike else _unit_range(tile.image)
+    return _Batch(tiles, images, masks)
 
 
-def _run(
-    module: Describer, tiles: list[_Tile], least: int, device: torch.device
-) -> Iterator[Chunk]:
+def _unit_range(image: Tensor) -> Tensor:
+    if image.is_floating_point():
+        return image.float()
+    return image.float().div_(torch.iinfo(image.dtype).max)
+
+
+def _run_all(module: Describer, batches: Iterable[_Batch], device: torch.device) -> Iterator[Chunk]:
+    """After an out-of-memory error, batches go through in halves for the rest of the stream."""
+    most = math.inf  # pixels
+    for batch in prefetch(batches, _AHEAD) if device.type == "cuda" else batches:
+        done, area = 0, batch.images[0].numel()
+        while done < len(batch.tiles):
+            count = max(1, int(min(len(batch.tiles) - done, most / area)))
+            rows = slice(done, done + count)
+            try:
+                chunks = _run(
+                    module, _Batch(batch.tiles[rows], batch.images[rows], batch.masks[rows]), device
+                )
+            except torch.OutOfMemoryError:
+                if count == 1:
+                    raise InputError(
+                        f"{device} has too little free memory to describe {area:,} pixels. "
+                        "Close other programs that use it, or set device=cpu."
+                    ) from None
+                most = count // 2 * area
+                continue
+            done += count
+            yield from chunks
+
+
+def _run(module: Describer, batch: _Batch, device: torch.device) -> list[Chunk]:
+    """The host waits for the device once, to learn which descriptors are valid."""
+    images, masks = (x.to(device, non_blocking=device.type == "cuda") for x in batch[1:])
     with torch.no_grad():
-        descriptors, valid, positions = module(*_pad(tiles, least, device))
-    for tile, described, keep in zip(tiles, descriptors, valid, strict=True):
-        origin = [tile.columns.pixels.start, tile.rows.pixels.start]
-        placed = positions.to(device, torch.float32) + torch.tensor(origin, device=device)
-        for along, span in zip(placed.T, (tile.columns, tile.rows), strict=True):
-            keep = keep & (along >= span.low) & (along < span.high)
-        chosen = keep.nonzero().squeeze(1)
-        if len(chosen):
-            yield Chunk(tile.source, described.index_select(0, chosen).float(), placed[chosen])
+        descriptors, valid, positions = module(_unit_range(images), masks)
+    spans = [[(x.pixels.start, x.low, x.high) for x in (t.columns, t.rows)] for t in batch.tiles]
+    origin, low, high = torch.tensor(spans, dtype=torch.float32)[:, None].unbind(3)
+    placed = positions.to("cpu", torch.float32) + origin
+    kept = valid.cpu() & ((placed >= low) & (placed < high)).all(2)
+    rows = kept.nonzero()[:, 1].to(device).split(kept.sum(1).tolist())
+    return [
+        Chunk(tile.source, described.index_select(0, own).float(), places.index_select(0, own))
+        for tile, described, places, own in zip(
+            batch.tiles, descriptors, placed.to(device), rows, strict=True
+        )
+        if len(own)
+    ]

@@ -6,10 +6,15 @@
 - A raised cosine is within a few percent. As cos(a − b) = cos a cos b + sin a sin b, it costs two
   more features a bin. This is the homogeneous kernel map of Vedaldi and Zisserman (2012), with
   constants that make it err on one side only.
+
+Dense, evenly spread histograms all lie about equally far apart, and the Hellinger bound prunes few.
+For them there is a third bound, as cheap as the first: see `_Saturating`.
 """
 
+from collections.abc import Callable
 from functools import cache
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,6 +25,8 @@ from pcle_torch.models.kernels import affine
 DEPTH, FREQUENCY = 0.33, 1.6
 # Bounds are lowered by this share of the rows' sums, far more than rounding can raise them.
 MARGIN = 2e-5
+# Once these shares of the pairs get past a cheap bound, others are tried, or it is tightened.
+BUSY, CROWDED = 0.01, 0.03
 
 
 class Chi2Bound:
@@ -30,6 +37,26 @@ class Chi2Bound:
         self.halves = (0.5 - MARGIN) * queries.sum(1).float() - FLOOR * queries.shape[1]
         self.roots = -queries.sqrt().float()
         self.waves = -DEPTH * _waves(queries).flatten(1)
+        self._queries, self._tiles = queries, 0
+        self._cheap: Callable[[Tensor], Tensor] | None = None
+
+    def __call__(self, rows: Tensor, limits: Tensor) -> Tensor:
+        """The cheapest bounds that leave few pairs under the queries' `limits` (n,)."""
+
+        def passing(bounds: Tensor) -> float:
+            return np.count_nonzero(bounds[:512].numpy() < limits.numpy()) / bounds[:512].numel()
+
+        self._tiles += 1
+        bounds = (self._cheap or self.loose)(rows)
+        # The limits fall as the search goes on, so the choice is made again at each doubling.
+        if self._tiles.bit_count() == 1 and self._tiles > 1 and passing(bounds) > BUSY:
+            rivals = [_Saturating(self._queries, self.halves, rows[:512], n) for n in (2, 3, 4)]
+            best = min([None, *rivals], key=lambda way: passing((way or self.loose)(rows[:512])))
+            self._cheap = best if best and passing(best(rows[:512])) < CROWDED else None
+            bounds = (self._cheap or self.loose)(rows)
+        if passing(bounds) > CROWDED:
+            return self.tighten(rows, self.loose(rows) if self._cheap else bounds)
+        return bounds
 
     def loose(self, rows: Tensor) -> Tensor:
         """The Hellinger bound."""
@@ -49,6 +76,28 @@ class Chi2Bound:
         share = (1 - DEPTH) * (1 + 2**-8)
         bounds = affine(waves, self.waves, (1 - share) * self.halves).add_(loose, alpha=share)
         return bounds.add_(rows.sum(1, keepdim=True), alpha=(1 - share) * (0.5 - MARGIN))
+
+
+class _Saturating:
+    """A bound through φ = q/(q + m), where m is `factor` times a typical bin.
+
+    A bin's shared part 2pq/(p + q) is 2pmφ/(p + (m − p)φ). For p < m that is concave in φ, and
+    lies under its tangent at the `sample`'s mean φ. Otherwise it lies under its chord, 2pφ.
+    """
+
+    def __init__(self, queries: Tensor, halves: Tensor, sample: Tensor, factor: float) -> None:
+        m = self.m = max(factor * float(sample.mean()), 1e-30)
+        p, touch = queries.double(), (sample / (sample + m)).mean(0).double().clamp_min(1e-3)
+        below = p + (m - p) * touch
+        slopes = torch.where(p < m, 2 * m * (p / below).square(), 2 * p)
+        offsets = torch.where(p < m, (2 * p * m / below - slopes) * touch, 0)
+        self.slopes, self.bias = -slopes.float(), halves - offsets.sum(1).float()
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        rows = rows.float()
+        phi = rows + self.m
+        bounds = affine(torch.div(rows, phi, out=phi), self.slopes, self.bias)
+        return bounds.add_(rows.sum(1, keepdim=True), alpha=0.5 - MARGIN)
 
 
 def _waves(values: Tensor) -> Tensor:

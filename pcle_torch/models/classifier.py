@@ -147,7 +147,8 @@ class KernelSVM:
             scores = _scores(own[len(train) :, support], *machine)
             doubt = 1 / (sizes[labels[held], None] + 2)
             targets = torch.where(labels[held, None] == seen, 1 - doubt, doubt / (len(seen) - 1))
-            loss -= torch.stack([(targets * (scores * f).log_softmax(1)).sum() for f in factors])
+            some = factors[:, None, None].split(max(1, tile_size(scores) // scores.numel()))
+            loss -= torch.cat([(targets * (scores * f).log_softmax(2)).sum((1, 2)) for f in some])
         return factors[loss.argmin()].clone() if loss.any() else factors.new_ones(())
 
     def _check(self, features: Tensor, labels: Tensor, classes: int, patients: Tensor) -> None:

@@ -11,13 +11,20 @@ from torch import Tensor
 from pcle_torch.errors import InputError
 from pcle_torch.models.kernels import affine, floating, has_fast_bfloat16, row_argmax, tile_size
 
+FULL_ITERATIONS = 2
+"""The last iterations, which compare whole descriptors."""
+DISCARDED = 0.35
+"""The variance that the others may ignore, as a share of what the first centres leave."""
+
 
 @torch.no_grad()
 def kmeans(points: Tensor, count: int, *, iterations: int = 20, seed: int = 0) -> Tensor:
     """Cluster (n, D) points and return the (count, D) centres.
 
     Stops early once no point changes its centre. A centre left without points moves to the
-    point that is served worst. One seed gives one result on one machine.
+    point that is served worst. On the CPU, all but the last iterations assign by the points' main
+    principal axes, where those hold nearly all that separates the centres.
+    One seed gives one result on one machine.
     """
     points = points.to(floating(points))
     _check(points, count)
@@ -28,13 +35,18 @@ def kmeans(points: Tensor, count: int, *, iterations: int = 20, seed: int = 0) -
     points = points.div_(scale).float()
 
     centres, unexplained = _seed_centres(points, count, torch.Generator().manual_seed(seed))
+    axes = _main_axes(points, unexplained) if iterations > 2 * FULL_ITERATIONS else None
     # Rounding to bfloat16 adds about 1e-5 of the variance, so very tight clusters keep float32.
+    rough = has_fast_bfloat16(points.device) and unexplained > 0.01
     assign: Callable[[Tensor], Tensor] = partial(nearest_centre, points)
-    if has_fast_bfloat16(points.device) and unexplained > 0.01:
-        assign = _Bfloat16Assigner(points, count)
-    previous = None
-    for _ in range(iterations):
-        labels = assign(centres)
+    if rough or axes is not None:
+        seen = points if axes is None else points @ axes.T
+        assign = _PoolingAssigner(seen, count, torch.bfloat16 if rough else torch.float32)
+    previous, settled = None, False
+    for left in range(iterations, 0, -1):
+        if axes is not None and (settled or left <= FULL_ITERATIONS):
+            axes, assign = None, partial(nearest_centre, points)
+        labels = assign(centres if axes is None else centres @ axes.T)
         moved = None if previous is None else (labels != previous).nonzero()[:, 0]
         if previous is None or moved is None or len(moved) > len(points) // 4:
             totals = cluster_totals(points, labels, count)
@@ -42,14 +54,29 @@ def kmeans(points: Tensor, count: int, *, iterations: int = 20, seed: int = 0) -
             rows = points.index_select(0, moved)
             totals += cluster_totals(rows, labels[moved], count)
             totals -= cluster_totals(rows, previous[moved], count)
-        else:
+        elif axes is None:
             break
+        else:
+            settled = True
         sums, sizes = totals[:, :-1], totals[:, -1:]
         centres, previous = (sums / sizes.clamp_min(1)).float(), labels
         if not sizes.all():
             _repair(points, labels, centres, sizes)
             previous = None
     return centres.to(origin.dtype) * scale + origin
+
+
+def _main_axes(points: Tensor, unexplained: float) -> Tensor | None:
+    """Principal axes (r, D) of centred points, if assigning by them alone saves time."""
+    length = points.shape[1]
+    if points.device.type != "cpu" or not 32 <= length <= 512 or len(points) < 100 * length:
+        return None
+    some = points[:: max(1, len(points) // (32 * length))]
+    variances, axes = torch.linalg.eigh((some.T @ some).double())
+    allowed = DISCARDED * min(unexplained, 1) * variances.sum()
+    droppable = int((variances.cumsum(0) <= allowed).sum())
+    kept = 16 * math.ceil(max(1, length - droppable) / 16)
+    return axes[:, -kept:].T.float().contiguous() if 2 * kept <= length else None
 
 
 def nearest_centre(points: Tensor, centres: Tensor) -> Tensor:
@@ -102,19 +129,20 @@ def _repair(points: Tensor, labels: Tensor, centres: Tensor, sizes: Tensor) -> N
         error = torch.minimum(error, (points - centres[word]).square_().sum(1))
 
 
-class _Bfloat16Assigner:
-    """`nearest_centre` for fixed points, in bfloat16.
+class _PoolingAssigner:
+    """`nearest_centre` for fixed points on the CPU, in float32 or bfloat16.
 
-    The squared norms ride along as extra columns, each split into two bfloat16 parts. The
-    product, summed in float32, is then −½‖x − c‖² itself, and rounding it can only confuse
-    centres that are equally near to within 0.4%.
+    The squared norms ride along as extra columns, each split into two parts. The product, summed
+    in float32, is then −½‖x − c‖² itself, and rounding it to bfloat16 can only confuse centres
+    that are equally near to within 0.4%.
     """
 
     LANES = 128
 
-    def __init__(self, points: Tensor, count: int) -> None:
-        self.length = len(points)
-        step = max(1, 4 * tile_size(points) // count // self.LANES) * self.LANES
+    def __init__(self, points: Tensor, count: int, dtype: torch.dtype) -> None:
+        self.length, self.dtype = len(points), dtype
+        scores = tile_size(points) * (4 if dtype == torch.bfloat16 else 1)
+        step = max(1, scores // count // self.LANES) * self.LANES
         self.blocks = []
         for rows in points.split(min(step, 16384)):
             rounded, norms = self._round(F.pad(rows, (0, 0, 0, -len(rows) % self.LANES)))
@@ -128,15 +156,14 @@ class _Bfloat16Assigner:
             # Channels-last max pooling is torch's only vectorised argmax: points are the channels.
             scores = (weights @ block.T).view(1, len(centres), -1, self.LANES).permute(0, 3, 1, 2)
             _, where = F.max_pool2d(scores, (len(centres), 1), return_indices=True)
-            labels.append(where.permute(0, 2, 3, 1).flatten() // scores.shape[3])
-        return torch.cat(labels)[: self.length]
+            labels.append(where.permute(0, 2, 3, 1).flatten().int() // scores.shape[3])
+        return torch.cat(labels)[: self.length].long()
 
-    @staticmethod
-    def _round(rows: Tensor) -> tuple[Tensor, Tensor]:
-        rounded = rows.bfloat16()
-        norm = rounded.float().square_().sum(1) / -2
-        high = norm.bfloat16()
-        return rounded, torch.stack([high, (norm - high).bfloat16()], 1)
+    def _round(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        rounded = rows.to(self.dtype)
+        norm = rounded.float().square().sum(1) / -2
+        high = norm.to(self.dtype)
+        return rounded, torch.stack([high, (norm - high).to(self.dtype)], 1)
 
 
 def _check(points: Tensor, count: int) -> None:

@@ -18,8 +18,6 @@ Distance = Literal["chi2", "euclidean", "cosine"]
 QUERY_BLOCK = 1024
 # As bounds, distances are lowered by this share of the rows' lengths, far above their rounding.
 MARGIN = 1e-5
-# A tighter χ² bound pays once this share of the pairs gets past the cheap one.
-CROWDED = 0.04
 
 
 def pairwise(a: Tensor, b: Tensor, distance: Distance) -> Tensor:
@@ -105,14 +103,11 @@ def _search_pruned(
     step = max(k, 256, 2 * tile_size(queries) // max(n, queries.shape[1]))
     for start in range(0, len(gallery), step):
         tile = gallery[start : start + step].to(queries.dtype)
-        bounds = chi2_bound.loose(tile) if chi2_bound else _lowered(tile, queries, distance)
+        limit = best[0][:, -1].contiguous()
+        bounds = chi2_bound(tile, limit) if chi2_bound else _lowered(tile, queries, distance)
         if groups is not None:
             bounds.masked_fill_(groups[1][start : start + step, None] == groups[0], math.inf)
-        limit = best[0][:, -1].contiguous().numpy()
-        hits = bounds.numpy() < limit
-        if chi2_bound and np.count_nonzero(hits) > CROWDED * hits.size:
-            bounds = chi2_bound.tighten(tile, bounds)
-            hits = bounds.numpy() < limit
+        hits = bounds.numpy() < limit.numpy()
         if len(tile) > k and np.count_nonzero(hits) > 16 * k * n:
             # The limit is still loose: the tile's k most promising rows give a better one.
             low, columns = bounds.topk(k, dim=0, largest=False, sorted=False)

@@ -6,7 +6,8 @@ The paper gives each descriptor to its nearest word. Soft assignment, the softma
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import product
 from typing import Self
 
 import numpy as np
@@ -151,28 +152,21 @@ class Vocabulary:
         # Logits in bits, as exp2 is several times faster than exp.
         origin, weights, bias = _logit_map(centres, temperature * math.log(2), dtype)
         step = max(512, tile_size(weights) // max(weights.shape))
-        on_cpu = descriptors.device.type == "cpu"
         counts = weights.new_zeros(len(descriptors), len(centres))
-        for image, rows in enumerate(descriptors):
-            for start in range(0, len(rows), step):
-                tile = rows[start : start + step]
-                keep = None if valid is None else valid[image, start : start + step]
-                if on_cpu:
-                    if keep is not None:
-                        tile, keep = tile.index_select(0, keep.nonzero()[:, 0]), None
-                    _check_finite(tile)
-                tile = tile.to(dtype) - origin
-                if keep is None:
-                    weight = tile.new_ones(len(tile))
-                else:
-                    tile, weight = tile.masked_fill_(~keep[:, None], 0), keep.to(dtype)
-                logits = affine(tile, weights, bias)
-                if self.soft:
-                    logits -= logits.amax(1, keepdim=True)
-                    shares = logits.clamp_min_(LEAST_LOGIT / math.log(2)).exp2_()
-                    counts[image] += (weight / shares.sum(1)) @ shares
-                else:
-                    counts[image].scatter_add_(0, row_argmax(logits), weight)
+        for images, tile, keep in _tiles(descriptors, valid, step, counts.device.type == "cpu"):
+            tile = tile.to(dtype) - origin
+            if keep is None:
+                weight = tile.new_ones(tile.shape[:2])
+            else:
+                tile, weight = tile.masked_fill_(~keep[..., None], 0), keep.to(dtype)
+            logits = affine(tile.flatten(0, 1), weights, bias)
+            if self.soft:
+                logits -= logits.amax(1, keepdim=True)
+                shares = logits.clamp_min_(LEAST_LOGIT / math.log(2)).exp2_()
+                shares = shares.view(*weight.shape, len(centres))
+                counts[images] += ((weight / shares.sum(2))[:, None] @ shares)[:, 0]
+            else:
+                counts[images].scatter_add_(1, row_argmax(logits).view_as(weight), weight)
         return counts
 
     def _fitted(self, descriptors: Tensor) -> tuple[Tensor, Tensor]:
@@ -213,6 +207,26 @@ class Vocabulary:
         ):
             if not good:
                 raise InputError(f"words.{name} is {getattr(self, name)}. It must be {remedy}.")
+
+
+def _tiles(
+    descriptors: Tensor, valid: Tensor | None, size: int, on_cpu: bool
+) -> Iterator[tuple[slice, Tensor, Tensor | None]]:
+    """Some images, about `size` of their descriptors (b, n, D), and which of those count (b, n).
+
+    The CPU gets only valid descriptors, of one image at a time. A GPU gets many images at once,
+    and no shape that depends on the data.
+    """
+    batch, length, _ = descriptors.shape
+    group = 1 if on_cpu else max(1, size // max(1, length))
+    for first, start in product(range(0, batch, group), range(0, length, size)):
+        part = slice(first, first + group), slice(start, start + size)
+        tile, keep = descriptors[part], None if valid is None else valid[part]
+        if on_cpu:
+            if keep is not None:
+                tile, keep = tile[0].index_select(0, keep[0].nonzero()[:, 0])[None], None
+            _check_finite(tile)
+        yield part[0], tile, keep
 
 
 def _logit_map(

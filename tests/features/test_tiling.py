@@ -40,8 +40,7 @@ class Recorder:
 @pytest.mark.parametrize(("radius", "step"), [(4, 1), (8, 6), (17, 7), (30, 10), (45, 13), (6, 50)])
 def test_tiled_equals_whole(radius, step, oriented, device, monkeypatch):
     module = DenseSIFT(radius, step, oriented)
-    for name in ("_CPU_BUDGET", "_GPU_BUDGET"):
-        monkeypatch.setattr(tiling, name, tiling._Budget((4 * module.margin) ** 2, 10**6))
+    monkeypatch.setattr(tiling, "_TILE", tiling._Budget((4 * module.margin) ** 2, 10**6))
     image, mask = sample(5 * module.margin + 2 * step + 3, 7 * module.margin + step)
     chunks = list(describe(module, [(image, mask)], device))
     assert len(chunks) >= 4
@@ -107,3 +106,25 @@ def test_tiles_of_a_mosaic_are_bounded_and_empty_ones_skipped(radius, step):
 def test_a_mismatched_mask_is_named():
     with pytest.raises(InputError, match="input 1 has an image of shape"):
         list(describe(DenseSIFT(), [sample(40, 40), (torch.zeros(9, 9), torch.ones(9))], "cpu"))
+
+
+def test_a_batch_that_does_not_fit_is_halved_and_stays_so():
+    sizes = []
+
+    class Cramped(DenseSIFT):
+        room = 3
+
+        def forward(self, images, masks):
+            sizes.append(len(images))
+            if len(images) > self.room:
+                raise torch.OutOfMemoryError
+            return super().forward(images, masks)
+
+    images = torch.rand(9, 100, 100, generator=torch.Generator().manual_seed(0))
+    inputs = [(image, torch.ones_like(image, dtype=torch.bool)) for image in images]
+    expected = list(describe(DenseSIFT(12, 8), inputs, "cpu"))
+    torch.testing.assert_close(list(describe(Cramped(12, 8), inputs, "cpu")), expected)
+    assert sizes == [9, 4, 2, 2, 2, 2, 1]
+    Cramped.room = 0
+    with pytest.raises(InputError, match="device=cpu"):
+        list(describe(Cramped(12, 8), inputs, "cpu"))

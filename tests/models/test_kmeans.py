@@ -51,7 +51,9 @@ def test_bfloat16_only_confuses_near_ties():
     points = blobs(20, 51, 1)
     centres = points[:37] + 0.1
     squared = distances(points, centres, "euclidean") ** 2
-    chosen = squared.gather(1, module._Bfloat16Assigner(points, 37)(centres)[:, None])[:, 0]
+    chosen = squared.gather(
+        1, module._PoolingAssigner(points, 37, torch.bfloat16)(centres)[:, None]
+    )[:, 0]
     assert (chosen <= 1.02 * squared.amin(1)).all()
     assert (chosen == squared.amin(1)).float().mean() > 0.97
 
@@ -98,3 +100,16 @@ def test_a_lloyd_step_follows_device():
         return cluster_totals(points, nearest_centre(points, torch.ones(4, 8, device=device)), 4)
 
     check_follows_device(run)
+
+
+@pytest.mark.parametrize(("decay", "projected"), [(0.0, False), (0.5, True), (1.5, True)])
+def test_assigning_by_the_main_axes_costs_under_one_percent(decay, projected, monkeypatch):
+    generator = torch.Generator().manual_seed(0)
+    turn = torch.linalg.qr(torch.randn(64, 64, generator=generator)).Q
+    points = torch.randn(8000, 64, generator=generator) / torch.arange(1, 65) ** decay @ turn
+    axes, find = [], module._main_axes
+    monkeypatch.setattr(module, "_main_axes", lambda *x: axes.append(find(*x)) or axes[0])
+    quick = inertia(points, kmeans(points, 40))
+    assert (axes[0] is not None) == projected
+    monkeypatch.setattr(module, "_main_axes", lambda *_: None)
+    assert quick < 1.01 * inertia(points, kmeans(points, 40))

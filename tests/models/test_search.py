@@ -78,7 +78,7 @@ def test_unfilled_slots_and_a_small_gallery(small_tiles):
 @pytest.mark.parametrize("crowded", [0, 1], ids=["tight", "loose"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_either_chi2_bound_prunes_exactly(crowded, dtype, monkeypatch):
-    monkeypatch.setattr(search, "CROWDED", crowded)
+    monkeypatch.setattr("pcle_torch.models.chi2_bound.CROWDED", crowded)
     monkeypatch.setattr(search, "tile_size", lambda like: 50_000)
     rows = histograms(3030, 100, dtype=dtype)
     expected = distances(rows[:30], rows[30:]).argsort()[:, :10]

@@ -135,3 +135,18 @@ def test_follows_device(soft):
         )
 
     check_follows_device(run)
+
+
+@pytest.mark.parametrize("soft", [True, False])
+@pytest.mark.parametrize("size", [7, 120])
+def test_a_gpu_s_way_of_batching_gives_the_same_signatures(soft, size, monkeypatch):
+    from pcle_torch.models import vocabulary as module
+
+    generator = torch.Generator().manual_seed(0)
+    descriptors = torch.rand(5, 50, 8, generator=generator)
+    valid = torch.rand(5, 50, generator=generator) > 0.3
+    words = Vocabulary(6, soft=soft).fit(descriptors[valid])
+    descriptors[~valid] = torch.nan
+    expected, tiles = words.transform(descriptors, valid), module._tiles
+    monkeypatch.setattr(module, "_tiles", lambda rows, keep, *_: tiles(rows, keep, size, False))
+    torch.testing.assert_close(words.transform(descriptors, valid), expected)
