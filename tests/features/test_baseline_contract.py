@@ -46,7 +46,7 @@ def test_a_batch_equals_its_images_alone(module):
 
 
 def test_tiles_equal_the_whole(module, monkeypatch):
-    monkeypatch.setattr(tiling, "_CPU_BUDGET", tiling._Budget(340**2, 1 << 15))
+    monkeypatch.setattr(tiling, "_TILE", tiling._Budget(340**2, 1 << 15))
     image, mask = texture(410, 450).float(), ragged_mask(410, 450)
     chunks = list(tiling.describe(module, [(image, mask)], "cpu"))
     assert len(chunks) > 1
