@@ -8,8 +8,6 @@ from pcle_torch.atlas.embedding import PCA
 from pcle_torch.atlas.graph import Run, State, Step, Training
 from pcle_torch.atlas.metric import EndToEnd
 from pcle_torch.atlas.steps import Within, Words
-from pcle_torch.atlas.views import VERSION, View
-from pcle_torch.data.files import fingerprint
 from pcle_torch.models.novelty import Novelty
 
 
@@ -27,7 +25,7 @@ class Residual(Step):
         for lexicon in self.inputs[0].lexicons(run):
             counts = histograms[:, lexicon.columns] / lexicon.weights
             words = counts / counts.sum(1, keepdim=True) @ lexicon.vocabulary.centres_.to(counts)
-            parts.append(_mean_descriptors(lexicon.view, run) - words)
+            parts.append(run.store.means(lexicon.view) - words)
         return torch.cat(parts, 1)
 
 
@@ -92,20 +90,6 @@ def _visual(step: Step) -> list[Step]:
     if not step.inputs or isinstance(step, PCA | Standardised):
         return [step]
     return [found for part in step.inputs for found in _visual(part)]
-
-
-def _mean_descriptors(view: View, run: Run) -> Tensor:
-    """(n,D) through the cache, since they are the same in every fold."""
-    cache, rows = run.corpus.cache, range(len(run.corpus))
-    keys = [
-        fingerprint("mean", VERSION, run.corpus.key(row, view.features), view.key) for row in rows
-    ]
-    means = {row: got["mean"] for row in rows if (got := cache.tensors(keys[row]))}
-    for row, chunks in run.store.stream(view, [row for row in rows if row not in means]):
-        sums, counts = zip(*((x.float().sum(0).cpu(), len(x)) for x in chunks), strict=True)
-        means[row] = torch.stack(sums).sum(0) / sum(counts)
-        cache.put_tensors(keys[row], {"mean": means[row]})
-    return torch.stack([means[row] for row in rows]).to(run.device)
 
 
 def _rooted(parts: list[Tensor], roots: list[bool]) -> list[Tensor]:

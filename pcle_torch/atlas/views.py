@@ -1,5 +1,6 @@
 """Views: the ways to describe a mosaic, and the store of their descriptors."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -71,7 +72,8 @@ class DescriptorStore:
     """A corpus's descriptors.
 
     A seeded, bounded sample of each case goes to the cache. Whole cases are held in memory while
-    `memory_mb` lasts; the others are described again each time that they are streamed.
+    `memory_mb` lasts. The others are described again each time that they are streamed, unless they
+    are so small that their sample is all of them.
     """
 
     def __init__(self, corpus: Corpus, *, hold: bool = True) -> None:
@@ -81,6 +83,7 @@ class DescriptorStore:
         self._forms: dict[Form, tuple[DescriptorStore, list[int]]] = {}
         self._held: dict[tuple[View, int], list[Tensor]] = {}
         self._sizes: dict[tuple[View, int], int] = {}
+        self._means: dict[tuple[View, int], Tensor] = {}
         self._modules: dict[View, nn.Module] = {}
 
     def in_form(self, form: Form) -> tuple["DescriptorStore", list[int]]:
@@ -100,10 +103,14 @@ class DescriptorStore:
 
     def stream(self, view: View, rows: Sequence[int]) -> Iterator[tuple[int, Iterator[Tensor]]]:
         """Each row, in no set order, with all its descriptors in chunks of (n,D)."""
-        missing = [row for row in rows if (view, row) not in self._held]
+        missing = []
         for row in rows:
             if (view, row) in self._held:
                 yield row, iter(self._held[view, row])
+            elif chunks := self._sampled_whole(view, row):
+                yield row, self._holding(view, row, iter(chunks))
+            else:
+                missing.append(row)
         if view.features:
             for row in missing:
                 files = self.corpus.features[row][view.features]
@@ -116,6 +123,13 @@ class DescriptorStore:
             yield from track(
                 self._describe(view, missing), f"Describing ({view.name})", len(missing)
             )
+
+    def means(self, view: View) -> Tensor:
+        """Each case's mean descriptor, (n,D). It is noted whenever a case is streamed."""
+        rows = range(len(self.corpus))
+        for _, chunks in self.stream(view, [r for r in rows if (view, r) not in self._means]):
+            deque(chunks, 0)
+        return torch.stack([self._means[view, row] for row in rows])
 
     def sample_sizes(self, view: View, rows: Sequence[int]) -> list[int]:
         """How many descriptors each row's sample has. Draws the samples that the cache lacks."""
@@ -135,6 +149,17 @@ class DescriptorStore:
             return self.sample(view, row, count)
         return stored["descriptors"]
 
+    def _sampled_whole(self, view: View, row: int) -> list[Tensor]:
+        """A small case's chunks, exactly as they were described, if the cache has them."""
+        cache, key = self.corpus.cache, self._key(view, row)
+        size = self._sizes.get((view, row)) or cache.record(key)
+        if not size or size >= self.corpus.settings.words.sample_per_case:
+            return []
+        if "places" not in (stored := cache.tensors(key) or {}):
+            return []
+        whole = stored["descriptors"].index_select(0, stored["places"].argsort())
+        return [x.to(self.corpus.device, copy=True) for x in whole.split(stored["chunks"].tolist())]
+
     def _key(self, view: View, row: int) -> str:
         settings = self.corpus.settings
         content = self.corpus.key(row, view.features)
@@ -147,9 +172,9 @@ class DescriptorStore:
         for row, chunks in self.stream(view, rows):
             key = self._key(view, row)
             sample = _reservoir(chunks, bound, torch.Generator().manual_seed(int(key[:15], 16)))
-            self.corpus.cache.put_tensors(key, {"descriptors": sample})
-            self.corpus.cache.put_record(key, len(sample))
-            self._sizes[view, row] = len(sample)
+            self._sizes[view, row] = len(sample["places"])
+            self.corpus.cache.put_tensors(key, sample)
+            self.corpus.cache.put_record(key, len(sample["places"]))
 
     def _describe(self, view: View, rows: list[int]) -> Iterator[tuple[int, Iterator[Tensor]]]:
         owners: list[int] = []
@@ -172,21 +197,32 @@ class DescriptorStore:
 
     def _holding(self, view: View, row: int, chunks: Iterator[Tensor]) -> Iterator[Tensor]:
         kept: list[Tensor] = []
-        size = 0
+        size, count, total = 0, 0, torch.zeros((), device=self.corpus.device)
         for chunk in chunks:
+            count, total = count + len(chunk), total + chunk.sum(0)
             size += chunk.untyped_storage().nbytes()
             kept = [*kept, chunk] if size <= self._root._room else []
             yield chunk
+        self._means[view, row] = total / count
         if kept:
             self._held[view, row] = kept
             self._root._room -= size
 
 
-def _reservoir(chunks: Iterator[Tensor], bound: int, generator: torch.Generator) -> Tensor:
-    """At most `bound` rows, drawn uniformly and in random order, so any prefix is a sample too."""
-    kept, tickets = torch.empty(0), torch.empty(0)
+def _reservoir(
+    chunks: Iterator[Tensor], bound: int, generator: torch.Generator
+) -> dict[str, Tensor]:
+    """At most `bound` rows, drawn uniformly and in random order, so any prefix is a sample too.
+
+    With these `descriptors` come their `places` in the stream, and the lengths of its `chunks`.
+    """
+    kept, tickets, places = torch.empty(0), torch.empty(0), torch.empty(0, dtype=torch.int64)
+    lengths: list[int] = []
     for chunk in chunks:
         tickets = torch.cat([tickets, torch.rand(len(chunk), generator=generator)])
         tickets, order = tickets.topk(min(bound, len(tickets)), largest=False)
-        kept = (torch.cat([kept, chunk]) if len(kept) else chunk)[order.to(chunk.device)]
-    return kept
+        places = torch.cat([places, sum(lengths) + torch.arange(len(chunk))])[order]
+        kept = torch.cat([kept, chunk]) if len(kept) else chunk
+        kept = kept.index_select(0, order.to(chunk.device))
+        lengths.append(len(chunk))
+    return {"descriptors": kept, "places": places, "chunks": torch.tensor(lengths)}
