@@ -1,4 +1,7 @@
-"""Dense SIFT beside VLFeat, kornia and OpenCV: real frames, one grid, equal threads."""
+"""Dense SIFT beside VLFeat, kornia and OpenCV: real frames, one grid, equal threads.
+
+The frames have 8 bits. They are given as float32 unless a row says otherwise, and always to VLFeat.
+"""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -65,11 +68,14 @@ def run() -> list[Row]:
     torch.set_num_threads(THREADS)
     cv2.setNumThreads(THREADS)
     images, masks = load_frames()
+    stored = (images * 255).round().byte()
     with vlfeat(images, 60, 20) as large, vlfeat(images, 16, 8) as small:
         times = race(
             {
                 "upright": partial(DenseSIFT(60, 20, oriented=False), images, masks),
                 "oriented": partial(DenseSIFT(60, 20), images, masks),
+                "upright bytes": partial(DenseSIFT(60, 20, oriented=False), stored, masks),
+                "oriented bytes": partial(DenseSIFT(60, 20), stored, masks),
                 "vlfeat": large,
                 "small": partial(DenseSIFT(16, 8), images, masks),
                 "vlfeat small": small,
@@ -85,6 +91,8 @@ def run() -> list[Row]:
         items=len(few),
     )
     comparisons = [
+        ("upright SIFT, radius 60, step 20, 8-bit, against VLFeat", "upright bytes", "vlfeat", 5),
+        ("oriented SIFT, radius 60, step 20, 8-bit, against VLFeat", "oriented bytes", "vlfeat", 3),
         ("upright SIFT, radius 60, step 20, against VLFeat", "upright", "vlfeat", 5),
         ("upright SIFT, radius 60, step 20, against kornia", "upright", "kornia", 50),
         ("oriented SIFT, radius 60, step 20, against upright VLFeat", "oriented", "vlfeat", 3),

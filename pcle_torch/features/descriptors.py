@@ -67,6 +67,7 @@ def discs_inside(masks: Tensor, radius: int, step: int) -> Tensor:
     offsets = torch.arange(-radius, radius + 1, device=masks.device)
     # A hole dy rows away spoils the centres that are fewer than reach[dy] columns from it.
     reach = ((radius**2 - offsets**2).double().sqrt().floor() + 1).to(dtype)[:, None]
+    reach = reach.repeat(1, masks.shape[2])  # broadcasting bytes is not vectorised
     distance = offsets.abs().to(dtype)
     holes = masks.view(torch.uint8).to(dtype) - 1  # all bits set; unlike `*`, `&` is vectorised
     bands = holes.unfold(1, size, step).transpose(2, 3)  # (B, rows, size, W)

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pcle_torch.errors import InputError
+from pcle_torch.features.byte_gradients import byte_histograms
 from pcle_torch.features.descriptors import (
     Descriptors,
     check_batch,
@@ -46,8 +47,10 @@ class DenseSIFT(nn.Module):
     cells of radius / 2 pixels and 8 directions, in VLFeat's order: 32 · row + 8 · column +
     direction. It has unit length, except that flat patches and invalid descriptors give zeros.
     It ignores affine changes of brightness and, if `oriented`, rotation. No gradient flows
-    back to the images.
+    back to the images. On the CPU it is fastest on uint8.
     """
+
+    takes_bytes = True
 
     def __init__(self, radius: int = 60, step: int = 20, oriented: bool = True) -> None:
         super().__init__()
@@ -111,9 +114,11 @@ class DenseSIFT(nn.Module):
         with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
             for start in range(0, batch, group):
                 part = slice(start, start + group)
-                maps = block_histograms(
-                    images[part, 0].to(dtype), None if masks is None else masks[part], block, bins
-                )
+                pixels, inside = images[part, 0], None if masks is None else masks[part]
+                if pixels.dtype == torch.uint8 and device.type == "cpu":
+                    maps = byte_histograms(pixels, inside, block, bins)
+                else:
+                    maps = block_histograms(pixels.to(dtype), inside, block, bins)
                 if self.oriented:
                     turns = self._dominant_directions(maps, xs, ys)
                 else:

@@ -7,6 +7,8 @@ A descriptor module says how it may be tiled through optional integer attributes
   of 2 · margin + 1 pixels a side. Without it, each image is passed whole and alone.
 - `stride` (1): cropping a multiple of this from the top or left only shifts the positions.
 - `step` (`stride`): the spacing of the positions, from which the size of a result is foreseen.
+
+With `takes_bytes = True` it gets 8-bit images as they are, and not scaled to 0..1.
 """
 
 import math
@@ -142,13 +144,14 @@ def _tiles(images: Iterable[tuple[Tensor, Tensor]], pitch: int, margin: int) -> 
 
 
 def _batches(tiles: Iterable[_Tile], area: int) -> Iterator[list[_Tile]]:
-    """Group consecutive tiles while, padded to one size, they fit `area` and half fill it."""
+    """Group tiles of one type while, padded to one size, they fit `area` and half fill it."""
     batch: list[_Tile] = []
     height = width = used = 0
     for tile in tiles:
         rows, columns = tile.image.shape
         padded = (len(batch) + 1) * max(height, rows) * max(width, columns)
-        if batch and padded > min(area, 2 * (used + rows * columns)):
+        unlike = batch and tile.image.dtype != batch[0].image.dtype
+        if unlike or (batch and padded > min(area, 2 * (used + rows * columns))):
             yield batch
             batch, height, width, used = [], 0, 0, 0
         batch.append(tile)
@@ -160,21 +163,19 @@ def _batches(tiles: Iterable[_Tile], area: int) -> Iterator[list[_Tile]]:
 def _stack(tiles: list[_Tile], least: int, device: torch.device) -> _Batch:
     """Pad tiles to one size of at least `least` pixels a side, where they are.
 
-    On their way to a GPU they keep their own type, in pinned memory: a quarter of the bytes, sent
-    while it works.
+    They keep their own type. On their way to a GPU they lie in pinned memory.
     """
     height, width = (max(least, *(tile.image.shape[axis] for tile in tiles)) for axis in (0, 1))
     first, shape = tiles[0].image, (len(tiles), 1, height, width)
     pinned = first.device.type == "cpu" and device.type == "cuda"
-    alike = all(tile.image.dtype == first.dtype for tile in tiles)
     images, masks = (
         torch.zeros(shape, dtype=dtype, device=first.device, pin_memory=pinned)
-        for dtype in (first.dtype if alike else torch.float32, torch.bool)
+        for dtype in (first.dtype, torch.bool)
     )
     for tile, image, mask in zip(tiles, images[:, 0], masks[:, 0], strict=True):
         rows, columns = tile.image.shape
         mask[:rows, :columns] = tile.mask
-        image[:rows, :columns] = tile.image if alike else _unit_range(tile.image)
+        image[:rows, :columns] = tile.image
     return _Batch(tiles, images, masks)
 
 
@@ -211,8 +212,10 @@ def _run_all(module: Describer, batches: Iterable[_Batch], device: torch.device)
 def _run(module: Describer, batch: _Batch, device: torch.device) -> list[Chunk]:
     """The host waits for the device once, to learn which descriptors are valid."""
     images, masks = (x.to(device, non_blocking=device.type == "cuda") for x in batch[1:])
+    if not (images.dtype == torch.uint8 and getattr(module, "takes_bytes", False)):
+        images = _unit_range(images)
     with torch.no_grad():
-        descriptors, valid, positions = module(_unit_range(images), masks)
+        descriptors, valid, positions = module(images, masks)
     spans = [[(x.pixels.start, x.low, x.high) for x in (t.columns, t.rows)] for t in batch.tiles]
     origin, low, high = torch.tensor(spans, dtype=torch.float32)[:, None].unbind(3)
     placed = positions.to("cpu", torch.float32) + origin
