@@ -23,7 +23,7 @@ from pcle_torch.mosaic.recent import Overview, RecentTissue, Tissue
 from pcle_torch.mosaic.roi import region_of_interest
 from pcle_torch.progress import listening
 
-WINDOW = 1200  # pixels at the working scale: the side of the square that an answer is about
+WINDOW = 1000  # pixels at the working scale: the side of the square that an answer is about
 SILENCE = 1.0  # seconds with no frame, after which the last answer is withdrawn
 TOO_SMALL = "The tissue in view is too small to describe. Check the pixel size and the mask."
 

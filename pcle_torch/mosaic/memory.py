@@ -70,16 +70,16 @@ class Key(NamedTuple):
 class Memory:
     """The latest key frames of a video."""
 
-    def __init__(self, pattern: FixedPattern) -> None:
+    def __init__(self, pattern: FixedPattern, *, linking: bool = True) -> None:
         self.keys: deque[Key] = deque(maxlen=KEYS)
-        self._pattern = pattern
+        self._pattern, self._linking = pattern, linking
 
     def add(self, key: Key, probe: Probe) -> None:
         """Keep a key frame, and link its region to an earlier one that shows the same tissue."""
         region = key.region
         others = [k for k in self.keys if k.region is not region and k.region not in region.links]
         self.keys.append(key)
-        if not others:
+        if not (others and self._linking):
             return
         bands = self._pattern.remove(torch.stack([other.band for other in others]))
         band = self._pattern.remove(key.band)

@@ -24,6 +24,9 @@ class FixedPattern:
         self._places: deque[Tensor] = deque(maxlen=PLACES)
         self._estimate: Tensor | float = 0.0
 
+    def __len__(self) -> int:
+        return len(self._places)
+
     def learn(self, bands: Tensor, noise: Sequence[float]) -> None:
         """Consider (B,h,w) frames, given the share of each one's power that is noise."""
         known = len(self._places)

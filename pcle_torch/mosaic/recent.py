@@ -45,7 +45,7 @@ class RecentTissue:
     def __init__(
         self, settings: MosaicSettings, device: torch.device, side: int, mask: Tensor | None = None
     ) -> None:
-        self._stitcher, self._side = Stitcher(settings, device, mask), side
+        self._stitcher, self._side = Stitcher(settings, device, mask, hurried=True), side
         self._earlier: deque[tuple[float, Mosaic]] = deque()
         self._pushed, self._placed = 0, -math.inf
         self._seen = -math.inf

@@ -154,9 +154,9 @@ def _matches(poses: Tensor, scores: Tensor) -> list[Match]:
     return [Match(Pose(complex(x, y), angle), score) for x, y, angle, score in rows]
 
 
-def register(fixed: Tensor, moving: Tensor, weight: Tensor) -> list[Match]:
+def register(fixed: Tensor, moving: Tensor, weight: Tensor, steps: int = 6) -> list[Match]:
     """Match pairs of (B,H,W) images that are turned by a few degrees at most."""
-    return _matches(*refine(fixed, moving, weight, guess(fixed, moving, weight)[0], 6))
+    return _matches(*refine(fixed, moving, weight, guess(fixed, moving, weight)[0], steps))
 
 
 def polish(fixed: Tensor, moving: Tensor, weight: Tensor, pose: Pose) -> Match:

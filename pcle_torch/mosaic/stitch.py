@@ -27,17 +27,26 @@ class Stitcher:
     """Mosaics one video. `mask` (H,W) is the field of view, which is otherwise found.
 
     Every frame ends in one mosaic's `frames` or in one count of `left_out`.
+
+    `hurried` is for frames that are flushed one by one. It learns the fixed pattern from fewer of
+    them, refines poses less, and does not look for tissue that earlier mosaics showed.
     """
 
     def __init__(
-        self, settings: MosaicSettings, device: torch.device, mask: Tensor | None = None
+        self,
+        settings: MosaicSettings,
+        device: torch.device,
+        mask: Tensor | None = None,
+        *,
+        hurried: bool = False,
     ) -> None:
         self.left_out = {"blank": 0, "saturated": 0, "smeared": 0}
         self._limit, self._device = settings.canvas, device
         self._mask = None if mask is None else mask.to(device, torch.bool)
         self._finder = ProbeFinder(self._mask, settings.remove_fibres)
         self._pattern, self._judge = FixedPattern(), Judge()
-        self._memory = Memory(self._pattern)
+        self._memory = Memory(self._pattern, linking=not hurried)
+        self._hurried, self._unlearnt = hurried, 0
         self._format: tuple[torch.Size, torch.dtype] | None = None
         self._count = 0
         self._arrived: list[tuple[int, Tensor, Tensor]] = []
@@ -118,7 +127,11 @@ class Stitcher:
             return
         bands = probe.band(probe.logarithm(cells))
         qualities = measure(probe, cells, bands, self._pattern.remove(bands))
-        if usable := [i for i, quality in enumerate(qualities) if shows_tissue(quality)]:
+        usable = [i for i, quality in enumerate(qualities) if shows_tissue(quality)]
+        self._unlearnt += len(usable)
+        # The more places the pattern rests on, the less one adds, and the more it costs.
+        if usable and (not self._hurried or self._unlearnt > len(self._pattern) // 2):
+            self._unlearnt = 0
             self._pattern.learn(bands[usable], [1 / qualities[i].structure for i in usable])
         own = [band.clone() for band in bands]
         self._waiting.extend(map(Shot, numbers, frames, own, qualities))
@@ -126,7 +139,7 @@ class Stitcher:
     def _place_batch(self, probe: Probe, count: int) -> None:
         shots = [self._previous or self._waiting[0], *list(self._waiting)[:count]]
         bands = self._pattern.remove(torch.stack([shot.band for shot in shots]))
-        for step in register(bands[:-1], bands[1:], probe.weight):
+        for step in register(bands[:-1], bands[1:], probe.weight, 4 if self._hurried else 6):
             shot = self._waiting.popleft()
             matched = self._previous is not None and step.score > probe.chance
             travel = abs(step.pose.shift) if matched else None
@@ -161,6 +174,9 @@ class Stitcher:
             self._place(probe, shot, step)
 
     def _extend(self, probe: Probe, stretch: Stretch, shot: Shot, pose: Pose) -> None:
+        if self._hurried and stretch.fits(probe, pose, self._limit) and len(stretch.frames) % 3:
+            stretch.add(probe, shot, pose)
+            return
         pose, held = self._anchor(probe, shot, pose)
         if not stretch.fits(probe, pose, self._limit):
             self._begin(probe, shot, pose)

@@ -200,3 +200,15 @@ def test_unfit_frames_are_refused(shape, dtype, words):
 def test_a_dim_stretch_survives_a_bright_one():
     frames = np.concatenate([film(TISSUE, LINE, top=30), film(OTHER, LINE[:10])])
     assert [len(m.frames) for m in stitch(frames)[0]] == [40, 10]
+
+
+def test_hurried_stitching_follows_a_known_path_frame_by_frame():
+    path, angles = wander(450 + 350j, 150 + 70j, count=72)
+    stitcher, found = Stitcher(MosaicSettings(), torch.device("cpu"), hurried=True), []
+    for frame in film(TISSUE, path, angles):
+        found += stitcher.push(torch.from_numpy(frame)) + stitcher.flush()
+    (found,) = found + stitcher.finish()
+    step, drift = errors(found, path)
+    assert found.frames == list(range(72))
+    assert step < 1
+    assert drift < 0.02
