@@ -4,6 +4,8 @@ import subprocess
 import sys
 
 NAMES = (
+    "job",
+    "floors",
     "sift",
     "chi2",
     "kmeans",
@@ -14,6 +16,8 @@ NAMES = (
     "embedding",
     "accuracy",
     "live",
+    "web",
+    "scale",
 )
 
 if __name__ == "__main__":
