@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,20 +15,26 @@ EXACT_PIXELS = 1 << 21
 def largest_rectangles(masks: Tensor) -> Tensor:
     """(B, H, W) bool → (B, 4): top, bottom, left and right, as the bounds of slices."""
     _, height, width = masks.shape
-    rows = torch.arange(1, height + 1, device=masks.device)[:, None]
-    columns = torch.arange(1, width + 1, device=masks.device)
+    rows = torch.arange(1, height + 1, dtype=torch.int32, device=masks.device)[:, None]
+    columns = torch.arange(1, width + 1, dtype=torch.int32, device=masks.device)
     # Each pixel is the foot of a column of tissue, which is widened as far as all its rows allow.
-    top = (rows * ~masks).cummax(1).values
+    top = _running_maximum(rows * ~masks, 1)
     base = top * (width + 1)  # restarts the running maximum below every hole
 
     def inset(inside: Tensor, base: Tensor) -> Tensor:
-        per_row = (columns * ~inside).cummax(2).values * inside
-        return (per_row + base).cummax(1).values - base
+        per_row = _running_maximum(columns * ~inside, 2) * inside
+        return _running_maximum(per_row + base, 1) - base
 
     left, right = inset(masks, base), width - inset(masks.flip(2), base.flip(2)).flip(2)
     best = ((rows - top) * (right - left)).flatten(1).argmax(1, keepdim=True)
     top, left, right = (bound.flatten(1).gather(1, best) for bound in (top, left, right))
     return torch.cat([top, best // width + 1, left, right], 1)
+
+
+def _running_maximum(values: Tensor, dim: int) -> Tensor:
+    if values.device.type == "cpu":  # many times faster than torch's, which also finds indices
+        return torch.from_numpy(np.maximum.accumulate(values.numpy(), dim))
+    return values.cummax(dim).values
 
 
 def rectangle_inside(mask: Tensor) -> tuple[slice, slice]:
