@@ -49,7 +49,9 @@ def compare_signatures(cohort: Cohort, settings: Settings) -> Row:
         },
         rounds=5,
     )
-    return speedup("mosaics to signatures, with a given vocabulary", *times.values(), 3)
+    return speedup(
+        "mosaics to signatures, with a given vocabulary", times["ours"], times["peer"], 3
+    )
 
 
 def compare_job(cohort: Cohort, settings: Settings) -> list[Row]:
@@ -68,7 +70,7 @@ def compare_job(cohort: Cohort, settings: Settings) -> list[Row]:
         rounds=5,
     )
     return [
-        speedup(f"the whole job, cold cache, {len(folds)} folds", *times.values(), 1),
+        speedup(f"the whole job, cold cache, {len(folds)} folds", times["ours"], times["peer"], 1),
         *(
             Row(name, ours[name], "", value, detail="the target is the peer's")
             for name, value in theirs.items()

@@ -34,7 +34,16 @@ def usage(pid: int) -> tuple[float, float]:
 
 
 def watch(atlas: Path, video: Path, seconds: float) -> list[Row]:
-    command = [sys.executable, "-m", "pcle_torch", "watch", atlas, video, "--device", "cpu"]
+    command = [
+        sys.executable,
+        "-m",
+        "pcle_torch",
+        "watch",
+        str(atlas),
+        str(video),
+        "--device",
+        "cpu",
+    ]
     environment = os.environ | {"OMP_NUM_THREADS": str(THREADS)}
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
         assert process.stdout is not None

@@ -32,7 +32,7 @@ def write_cohort(folder: Path, cases: int, patients: int) -> None:
             source = number % len(glas)
             top, left = (random.integers(side - SIDE + 1) for side in images[source].shape)
             window = images[source][top : top + SIDE, left : left + SIDE]
-            turned = np.rot90(window, random.integers(4))[:: random.choice([-1, 1])]
+            turned = np.rot90(window, int(random.integers(4)))[:: random.choice([-1, 1])]
             Image.fromarray(turned).save(folder / f"{number}.jpg", quality=90)
             table.writerow([f"{number}.jpg", source % patients, glas[source].label])
 
