@@ -1,0 +1,112 @@
+"""What every release owes to atlases and ratings stored by the first. See the fixture's note."""
+
+import json
+import re
+import shutil
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+from fastapi.testclient import TestClient
+
+from pcle_torch import Atlas
+from pcle_torch.atlas import store
+from pcle_torch.web.app import create_app
+from pcle_torch.web.guard import Access
+from pcle_torch.web.site import Site
+from tests.cohorts import write_rows
+
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-1"
+EXPECTED = {each["path"]: each for each in json.loads((FIXTURE / "expected.json").read_bytes())}
+# A still differs between processors by rounding alone. A video is also decoded and registered.
+TOLERANCES = {"query.png": 0.005, "query.mp4": 0.02}
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    """A copy of the fixture, as the working folder."""
+    monkeypatch.chdir(shutil.copytree(FIXTURE, tmp_path / "copy"))
+    return Path("atlas")
+
+
+def check_holds(found, expected, tolerance):
+    """An answer may gain keys."""
+    if isinstance(expected, dict):
+        for key, value in expected.items():
+            check_holds(found[key], value, tolerance)
+    elif isinstance(expected, list):
+        for pair in zip(found, expected, strict=True):
+            check_holds(*pair, tolerance)
+    elif isinstance(expected, float):
+        assert found == pytest.approx(expected, abs=tolerance)
+    else:
+        assert found == expected
+
+
+def check_answer(found, name):
+    expected = dict(EXPECTED[name])
+    assert len(found["warnings"]) == len(expected.pop("warnings"))  # their words may change
+    check_holds(found, expected, TOLERANCES[name])
+
+
+def test_it_opens_whole(stored):
+    atlas = Atlas.load(stored, "cpu")
+    assert atlas.settings.stages == ["words", "metric", "semantics", "embedding", "classifier"]
+    assert (len(atlas), atlas.classes, atlas.simulated) == (8, ("benign", "neoplastic"), True)
+    assert len(atlas.concepts) == 8
+    for row in range(len(atlas)):
+        # What this release computes from the stored mosaics must fit the stored signatures.
+        run = atlas.examine_mosaics(list(atlas.index.mosaics(row)))
+        [nearest] = atlas.answer(run, 1)[0].neighbours
+        assert nearest.id == atlas.index.cases[row].id
+        assert nearest.distance < 1e-3
+    copy = atlas.save("again")
+    for kind in ("mosaics", "videos", "histology"):
+        names = {path.name for path in (stored / kind).iterdir()}
+        assert names
+        assert names == {path.name for path in (copy / kind).iterdir()}
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_it_answers_the_same(stored, pcle, device, name):
+    options = ["--top=3", "--pixel-size-um=0.85", f"--device={device.type}", "--json"]
+    status, printed, errors = pcle("query", stored, name, *options)
+    assert status == 0, errors
+    check_answer(json.loads(printed)[0], name)
+
+
+def test_it_takes_new_cases_and_exports_them(stored, pcle):
+    before = store.read_manifest(stored)
+    rows = [{"id": n, "path": n, "patient": n, "pixel_size_um": 0.85} for n in EXPECTED]
+    write_rows(Path("cases.csv"), rows)
+    Path("ratings.csv").unlink()
+    assert pcle("add", stored, "cases.csv")[0] == 0
+    assert store.read_manifest(stored)["state"] == before["state"]
+    assert pcle("export", stored, "exported")[0] == 0
+    distances = np.load("exported/distances.npy")
+    ids = [case["id"] for case in before["cases"]]
+    assert distances.shape == (10, 10)
+    for row, (name, answer) in enumerate(EXPECTED.items(), len(ids)):
+        for each in answer["neighbours"]:
+            check_holds(distances[row, ids.index(each["id"])], each["distance"], TOLERANCES[name])
+
+
+def test_its_ratings_are_read_and_go_on(stored, pcle):
+    assert pcle("ratings", stored, "--add", "another")[0] == 0
+    assert pcle("ratings", stored, "--csv", "now.csv")[0] == 0
+    assert Path("now.csv").read_text("utf-8") == Path("ratings.csv").read_text("utf-8")
+
+
+def test_it_is_served(stored):
+    app = create_app(Site(stored, partial(Atlas.load, stored, "cpu")), Access(), 5)
+    with TestClient(app, "http://localhost:8000") as client:
+        views = set(re.findall(r'href="(/view/\w+)"', client.get("/cases").text))
+        assert len(views) == 8
+        pages = [client.get(page).raise_for_status().text for page in ("/", "/raters", *views)]
+        assert "simulated rater" in pages[1]
+        media = set(re.findall(r'"(/(?:view|cases)/[^"]+\.(?:jpg|mp4))[?"]', "".join(pages)))
+        for kind in ("/videos/", "/mosaics/", "/histology"):
+            assert any(kind in address for address in media), kind
+        for address in media:
+            assert client.get(address).raise_for_status().content
