@@ -9,9 +9,8 @@ import json
 import os
 import re
 import shutil
-import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -91,13 +90,35 @@ def check_target(folder: Path) -> None:
 def writing(folder: Path) -> Iterator[Path]:
     """The folder to write into: an existing atlas under its lock, or a draft to move there."""
     check_target(folder)
-    if (folder / MANIFEST).is_file():
-        with FileLock(folder / ".lock"):
-            yield folder
-        return
-    folder = folder.resolve()
-    draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex}.part")
-    draft.mkdir(parents=True)
+    place = folder.resolve()
+    if not (place / MANIFEST).is_file():
+        with _only_founder(place):
+            if not (place / MANIFEST).is_file():  # else another writer came first
+                with _draft(place) as draft:
+                    yield draft
+                return
+    with FileLock(folder / ".lock"):
+        yield folder
+
+
+@contextmanager
+def _only_founder(folder: Path) -> Iterator[None]:
+    """The lock of an atlas that does not exist yet."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    lock = folder.with_name(f".{folder.name}.lock")
+    with FileLock(lock):
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows removes no open file
+                lock.unlink()
+
+
+@contextmanager
+def _draft(folder: Path) -> Iterator[Path]:
+    draft = folder.with_name(f".{folder.name}.part")
+    shutil.rmtree(draft, ignore_errors=True)  # a killed writer's, with patients' images in it
+    draft.mkdir()
     try:
         yield draft
         if folder.exists():

@@ -4,13 +4,18 @@ import csv
 import hashlib
 import json
 import os
+import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from pcle_torch.errors import InputError
+
+ABANDONED_S = 3600
+"""A scratch file untouched for this long is a killed writer's. A younger one may be in use."""
 
 
 @contextmanager
@@ -20,6 +25,7 @@ def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
     With `durable` the bytes reach the disk first, so that they also survive a power cut.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned(path.parent)
     scratch = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
         yield scratch
@@ -29,6 +35,14 @@ def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@lru_cache(maxsize=1024)  # once for each folder: a cache has many thousand files
+def _remove_abandoned(folder: Path) -> None:
+    for scratch in folder.glob(f".{'[0-9a-f]' * 32}.part"):
+        with suppress(OSError):
+            if scratch.stat().st_mtime < time.time() - ABANDONED_S:
+                scratch.unlink()
 
 
 def write_text(path: Path, text: str, *, durable: bool = False) -> None:
