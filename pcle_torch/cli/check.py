@@ -37,8 +37,8 @@ def run(arguments: Namespace) -> None:
         if lines:
             say("\n".join([f"{title}:", *(f"- {line}" for line in lines)]))
     if problems:
-        count = f"{len(problems):,} problems; all are" if problems[1:] else "1 problem, which is"
-        raise InputError(f"{cohort.table} has {count} listed on standard output. {problems[0]}")
+        count = f"{cohort.table} has {len(problems):,} problems; all are listed on standard output."
+        raise InputError(f"{count} {problems[0]}" if problems[1:] else problems[0])
     say("No problems found. Videos were opened, not played to their end.")
 
 

@@ -65,7 +65,8 @@ def read_table(layout: Layout, settings: DataSettings, findings: Findings) -> Ta
     if top is None or (fits[top] < 1 and any(len({*row} - {""}) > 1 for row in rows[:top])):
         wanted = [names.mapped.get(name, name) for name in layout.required]
         cause = f"none of its first {HEADER_ROWS} rows is a header with {listed(wanted)}"
-        remedy = f"Add one, or name your headers, as in +data.columns.{layout.required[0]}=HEADER"
+        keys = " ".join(f"+data.columns.{name}=HEADER" for name in layout.required)
+        remedy = f"Add one, or name your header for each column in use, as in {keys}"
         raise TableError(path, None, cause, remedy)
     header = [tidy(cell) for cell in rows[top]]
     ours, kept = names.locate(header, top + 1, findings)
