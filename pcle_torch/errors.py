@@ -1,4 +1,4 @@
-"""The one exception for a user's mistake."""
+"""The exceptions that commands turn into a message."""
 
 from collections.abc import Sequence
 
@@ -14,3 +14,7 @@ def listing(items: Sequence[str], separator: str = "\n", most: int = 10) -> str:
     """The first few items of a message, and how many more there are."""
     rest = [f"and {len(items) - most} more"] if len(items) > most else []
     return separator.join([*items[:most], *rest])
+
+
+class TeamError(RuntimeError):
+    """One of a job's processes died. Commands print the message and exit with status 1."""

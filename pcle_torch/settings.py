@@ -147,6 +147,8 @@ class Settings:
     """The working scale; by default the median of the cohort's known pixel sizes."""
     seed: int = _number(0, 0, 2**31 - 1)
     device: str = "auto"
+    devices: int = _number(1, 1, 256)
+    """Processes on this machine, each with its own GPU or its share of the CPU threads."""
     cache: str | None = "auto"
     """A folder; `auto` is $PCLE_CACHE or the user's cache folder; None keeps nothing."""
     cache_gb: float = _number(20.0, 0)
@@ -198,7 +200,7 @@ class Settings:
                 ) from None
 
 
-LOCAL = ("atlas", "allow", "output", "device", "cache", "cache_gb", "memory_mb")
+LOCAL = ("atlas", "allow", "output", "device", "devices", "cache", "cache_gb", "memory_mb")
 """The keys that concern a machine, and change no result."""
 
 

@@ -27,12 +27,14 @@ from pcle_torch.atlas.radii import with_chosen_radii
 from pcle_torch.atlas.results import QueryResult
 from pcle_torch.atlas.sources import HeldSource
 from pcle_torch.atlas.views import DescriptorStore
+from pcle_torch.cluster import leads
 from pcle_torch.data.cache import MemoryCache
 from pcle_torch.data.cells import folded
 from pcle_torch.data.cohort import Case, Cohort, match_label
 from pcle_torch.data.settings import DataSettings
 from pcle_torch.devices import resolve_device
 from pcle_torch.errors import InputError
+from pcle_torch.launch import together
 from pcle_torch.mosaic.image import Mosaic
 from pcle_torch.settings import LOCAL, Settings, as_list, assign, portable
 
@@ -65,12 +67,16 @@ class Atlas:
         """Fit the stages on the whole cohort, and index its cases."""
         settings = deepcopy(settings or Settings())
         settings.check()
+        return together(cls._fit, cohort, settings)
+
+    @classmethod
+    def _fit(cls, cohort: Cohort, settings: Settings) -> "Atlas":
         resolve_own(settings, cohort)
         cohort, descriptors = take_in(cohort, settings, [search_method(settings, cohort).signature])
         corpus = descriptors.corpus
         settings.method, settings.stages = resolve(settings, cohort)
         settings.pixel_size_um = corpus.pixel_size_um
-        for warning in (*cohort.warnings, *corpus.warnings()):
+        for warning in (*cohort.warnings, *corpus.warnings()) if leads() else ():
             log.warning(warning)
         run = Run.fitting(descriptors, cohort, range(len(cohort)))
         assert run.training is not None
@@ -83,14 +89,18 @@ class Atlas:
             run.state(step)
         concepts = cohort.concepts if plan.concepts else ()
         atlas = cls(settings, cohort.classes, concepts, cohort.simulated, run.states, index, corpus)
-        for warning in atlas.undefined_concepts():
+        for warning in atlas.undefined_concepts() if leads() else ():
             log.warning(warning)
         return atlas
 
     def save(self, path: PathLike) -> Path:
-        """Write the atlas to a folder, whole or not at all. An atlas already there is replaced."""
-        with store.writing(Path(path)) as folder:
-            self.write(folder)
+        """Write the atlas to a folder, whole or not at all. An atlas already there is replaced.
+
+        Of the processes of torchrun or SLURM, only the first writes.
+        """
+        if leads():
+            with store.writing(Path(path)) as folder:
+                self.write(folder)
         return Path(path)
 
     def write(self, folder: Path) -> None:
@@ -211,7 +221,9 @@ class Atlas:
             Case(os.fspath(name), "", (replace(recording, pixel_size_um=pixel_size_um),))
             for name, recording in zip([*paths, *files.values()], recordings, strict=False)
         ]
-        settings = replace(self.settings, data=DataSettings(), cache=scratch and str(scratch))
+        settings = replace(
+            self.settings, data=DataSettings(), cache=str(scratch) if scratch else None
+        )
         corpus = Corpus(cases, settings, fixed=True, needs=needs)
         return Run(DescriptorStore(corpus), self.states)
 

@@ -1,6 +1,7 @@
 """The baselines' views, and the steps for descriptors that are averaged instead of counted."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import groupby
 
 import torch
@@ -14,6 +15,7 @@ from pcle_torch.features.tiling import describe
 from pcle_torch.mosaic.image import Mosaic
 from pcle_torch.progress import track
 from pcle_torch.settings import Settings
+from pcle_torch.team import spread
 
 _CONSTANT = 1e-6  # a deviation below this share of a column's mean is a rounding error
 
@@ -65,18 +67,26 @@ class Pooled(Step):
     def views(self) -> list[View]:
         return [self.view]
 
+    def prepare(self, run: Run) -> None:
+        run.output(self)
+
     def transform(self, state: State, run: Run) -> Tensor:
         corpus, rows = run.corpus, range(len(run.corpus))
-        keys = [fingerprint("pooled", VERSION, corpus.key(row), self.view.key) for row in rows]
-        means = {row: got["mean"] for row in rows if (got := corpus.cache.tensors(keys[row]))}
-        if missing := [row for row in rows if row not in means]:
-            title = f"Describing ({self.view.name})"
-            for row, mean in track(self._means(run, missing), title, len(missing)):
-                corpus.cache.put_tensors(keys[row], {"mean": mean})
-                means[row] = mean
+        means = spread(partial(self._cached_means, run), rows)
         if empty := [row for row in rows if row not in means]:
             raise TooSmallError([(r, f"{corpus.name(r)}: {self.view.too_small}") for r in empty])
         return torch.stack([means[row] for row in rows]).to(run.device)
+
+    def _cached_means(self, run: Run, rows: list[int]) -> Iterator[tuple[int, Tensor]]:
+        cache = run.corpus.cache
+        keys = {r: fingerprint("pooled", VERSION, run.corpus.key(r), self.view.key) for r in rows}
+        means = {row: got["mean"] for row in rows if (got := cache.tensors(keys[row]))}
+        yield from means.items()
+        if missing := [row for row in rows if row not in means]:
+            title = f"Describing ({self.view.name})"
+            for row, mean in track(self._means(run, missing), title, len(missing)):
+                cache.put_tensors(keys[row], {"mean": mean})
+                yield row, mean
 
     def _means(self, run: Run, rows: list[int]) -> Iterator[tuple[int, Tensor]]:
         """Those of `rows` that yield a descriptor, each with its mean (D,) on the CPU."""

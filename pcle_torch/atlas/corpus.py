@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pcle_torch.atlas.faults import quick_fault
-from pcle_torch.atlas.sources import Source
+from pcle_torch.atlas.sources import Found, Source
 from pcle_torch.data.cache import Cache
 from pcle_torch.data.cohort import Case, Recording
 from pcle_torch.data.features import FeatureFile, Layout, case_features
@@ -23,6 +23,7 @@ from pcle_torch.mosaic.roi import region_of_interest
 from pcle_torch.mosaic.settings import MosaicSettings
 from pcle_torch.progress import track
 from pcle_torch.settings import Settings
+from pcle_torch.team import spread
 from pcle_torch.threads import in_threads
 
 MAX_RESCALE = 16
@@ -97,9 +98,7 @@ class Corpus:
     ) -> None:
         self.cases, self.settings, self._fixed = tuple(cases), settings, fixed
         self.device = resolve_device(settings.device)
-        self.cache = cache or Cache(settings.cache)
-        if cache is None:
-            self.cache.prune(settings.cache_gb * 1e9)
+        self.cache = cache or Cache(settings.cache, settings.cache_gb * 1e9)
         self.skipped: list[Skipped] = []
         self.needs = needs
         self.features = self._read_features()
@@ -255,7 +254,7 @@ class Corpus:
             quick_fault(recording) for case in self.cases for recording in case.recordings
         )
 
-        def read(case: Case) -> tuple[list[Source], list[Skipped]]:
+        def read(case: Case) -> tuple[list[tuple[Recording, Found]], list[Skipped]]:
             sources, bad = [], []
             for recording in (r for r in case.recordings if r.path or self.needs.images):
                 try:
@@ -263,14 +262,21 @@ class Corpus:
                         raise InputError(fault)
                     if doomed and recording.path and open_clip(recording.path):
                         continue
-                    sources.append(Source(recording, self.settings, self.cache))
+                    source = Source(recording, self.settings, self.cache)
+                    sources.append((recording, (source.digest, source.key, source.summary)))
                 except InputError as error:
                     bad.append(_skipped(case, recording, error))
             return sources, bad
 
-        results = list(track(in_threads(read, self.cases), "Reading recordings", len(self)))
+        def read_all(rows: list[int]) -> Iterator[tuple[int, Any]]:
+            results = in_threads(read, [self.cases[row] for row in rows])
+            return zip(rows, track(results, "Reading recordings", len(rows)), strict=True)
+
+        results = spread(read_all, range(len(self))).values()
         self.refuse([each for _, bad in results for each in bad])
-        return [sources for sources, _ in results]
+        return [
+            [Source(r, self.settings, self.cache, found) for r, found in own] for own, _ in results
+        ]
 
     def refuse(self, bad: Sequence[Skipped]) -> None:
         """Stop at recordings that cannot be used or, with `data.skip_bad`, note them."""

@@ -52,6 +52,11 @@ class Step(ABC):
         """The views that a case must yield descriptors for."""
         return [view for step in self.inputs for view in step.views()]
 
+    def prepare(self, run: "Run") -> None:
+        """Put in the cache what every fold will need, while the processes can share that work."""
+        for step in self.inputs:
+            step.prepare(run)
+
     def lexicons(self, run: "Run") -> list[Lexicon]:
         """The words that this step's output counts, if it counts any."""
         return []

@@ -70,6 +70,10 @@ class EndToEnd(Step):
     def views(self) -> list[View]:
         return [part.view for part in self.words]
 
+    def prepare(self, run: Run) -> None:
+        for part in self.words:
+            part.prepare(run)
+
     def fit(self, training: Training) -> State:
         settings, views = training.settings.metric, self.views()
         settings = replace(settings, steps=settings.end_to_end_steps, rate=settings.end_to_end_rate)

@@ -38,9 +38,7 @@ class Given(Step):
         return [self.view]
 
     def transform(self, state: State, run: Run) -> Tensor:
-        stream = run.store.stream(self.view, range(len(run.corpus)))
-        means = {row: torch.cat(list(chunks)).mean(0) for row, chunks in stream}
-        rows = torch.stack([means[row] for row in sorted(means)])
+        rows = run.store.reduced(self.view, lambda chunks: torch.cat(list(chunks)).mean(0))
         return rows / rows.sum(1, keepdim=True) if self.histograms else rows
 
 

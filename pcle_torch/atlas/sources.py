@@ -41,6 +41,10 @@ class Summary:
     warnings: list[str]
 
 
+Found = tuple[str, str, Summary]
+"""A source's digest, key and summary: with them, another process need not read the recording."""
+
+
 def recording_digest(path: Path) -> str:
     """A name for the bytes of a file, or of a folder's frames."""
     if path.is_dir():
@@ -51,7 +55,9 @@ def recording_digest(path: Path) -> str:
 class Source:
     """One recording. Creating it makes its mosaics, unless the cache has them."""
 
-    def __init__(self, recording: Recording, settings: Settings, cache: Cache) -> None:
+    def __init__(
+        self, recording: Recording, settings: Settings, cache: Cache, found: Found | None = None
+    ) -> None:
         if recording.path is None:
             raise InputError(
                 "there is no image to describe. Fill in the `path` column, or name a method that "
@@ -59,6 +65,9 @@ class Source:
             )
         self.recording, self.path = recording, recording.path
         self._settings, self._cache = settings, cache
+        if found:
+            self.digest, self.key, self.summary = found
+            return
         self.digest = recording_digest(self.path)
         mask = recording.mask and content_digest(recording.mask)
         # `describe` and `roi` act on the finished mosaics.

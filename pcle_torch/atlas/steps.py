@@ -27,6 +27,9 @@ class Words(Step):
     def views(self) -> list[View]:
         return [self.view]
 
+    def prepare(self, run: Run) -> None:
+        run.store.sample_sizes(self.view, range(len(run.corpus)))
+
     def vocabulary(self, settings: Settings) -> Vocabulary:
         words = settings.words
         return Vocabulary(
@@ -54,10 +57,10 @@ class Words(Step):
 
 def count_words(lexicon: Lexicon, run: Run) -> Tensor:
     """Each case's columns of a signature, (n,K), from all of its descriptors."""
-    counts = torch.zeros(len(run.corpus), len(lexicon.weights), device=run.device)
-    for row, chunks in run.store.stream(lexicon.view, range(len(run.corpus))):
-        for chunk in chunks:
-            counts[row] += lexicon.vocabulary.counts(chunk)
+    zero = torch.zeros(len(lexicon.weights), device=run.device)
+    counts = run.store.reduced(
+        lexicon.view, lambda chunks: sum(map(lexicon.vocabulary.counts, chunks), zero).float()
+    )
     counts *= lexicon.weights
     return counts * (lexicon.share / counts.sum(1, keepdim=True))
 
@@ -89,9 +92,15 @@ class Within(Step):
         self.step, self.form = step, form
         self.name = f"{form.name}({step.name})"
 
+    def prepare(self, run: Run) -> None:
+        self.step.prepare(self._inner(run))
+
     def transform(self, state: State, run: Run) -> Tensor:
+        return self._inner(run).output(self.step)
+
+    def _inner(self, run: Run) -> Run:
         form = Form(*(a or b for a, b in zip(self.form, run.corpus.form, strict=True)))
-        return run.in_form(form)[0].output(self.step)
+        return run.in_form(form)[0]
 
 
 Level = Literal["coarse", "through_fine", "fine"]

@@ -1,9 +1,10 @@
 """Views: the ways to describe a mosaic, and the store of their descriptors."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +17,9 @@ from pcle_torch.features.tiling import describe
 from pcle_torch.mosaic.image import Mosaic
 from pcle_torch.progress import track
 from pcle_torch.settings import Settings, as_list
+from pcle_torch.team import spread
+
+R = TypeVar("R")
 
 VERSION = 1
 """Part of every key. Raise it with any change to a descriptor or to how it is sampled."""
@@ -124,30 +128,53 @@ class DescriptorStore:
                 self._describe(view, missing), f"Describing ({view.name})", len(missing)
             )
 
+    def reduced(self, view: View, reduce: Callable[[Iterator[Tensor]], Tensor]) -> Tensor:
+        """(n,…) what `reduce` makes of each case's chunks. The processes share the cases."""
+
+        def work(rows: list[int]) -> Iterator[tuple[int, Tensor]]:
+            return ((row, reduce(chunks)) for row, chunks in self.stream(view, rows))
+
+        return self._stacked(work)
+
     def means(self, view: View) -> Tensor:
         """Each case's mean descriptor, (n,D). It is noted whenever a case is streamed."""
-        rows = range(len(self.corpus))
-        for _, chunks in self.stream(view, [r for r in rows if (view, r) not in self._means]):
-            deque(chunks, 0)
-        return torch.stack([self._means[view, row] for row in rows])
+
+        def work(rows: list[int]) -> Iterator[tuple[int, Tensor]]:
+            for _, chunks in self.stream(view, [r for r in rows if (view, r) not in self._means]):
+                deque(chunks, 0)
+            return ((row, self._means[view, row]) for row in rows)
+
+        return self._stacked(work)
 
     def sample_sizes(self, view: View, rows: Sequence[int]) -> list[int]:
         """How many descriptors each row's sample has. Draws the samples that the cache lacks."""
-        for row in rows:
-            if (view, row) not in self._sizes and (
-                size := self.corpus.cache.record(self._key(view, row))
-            ):
-                self._sizes[view, row] = size
-        self._draw(view, [row for row in rows if (view, row) not in self._sizes])
-        return [self._sizes[view, row] for row in rows]
+
+        def work(own: list[int]) -> Iterator[tuple[int, int]]:
+            for row in own:
+                if (view, row) not in self._sizes and (
+                    size := self.corpus.cache.record(self._key(view, row))
+                ):
+                    self._sizes[view, row] = size
+            deque(self._draw(view, [row for row in own if (view, row) not in self._sizes]), 0)
+            return ((row, self._sizes[view, row]) for row in own)
+
+        sizes = _by_case(work, rows)
+        return [sizes[row] for row in rows]
 
     def sample(self, view: View, row: int, count: int | None = None) -> Tensor:
         """A random `count` of a row's descriptors, (count,D), on the CPU."""
         stored = self.corpus.cache.tensors(self._key(view, row), count)
         if stored is None:
-            self._draw(view, [row])
-            return self.sample(view, row, count)
-        return stored["descriptors"]
+            (stored,) = self._draw(view, [row])
+        return stored["descriptors"][:count].cpu()
+
+    def _stacked(self, work: Callable[[list[int]], Iterable[tuple[int, Tensor]]]) -> Tensor:
+        def on_host(rows: list[int]) -> Iterable[tuple[int, Tensor]]:
+            found = list(work(rows))  # all is queued before a GPU is waited for
+            return [(row, value.cpu()) for row, value in found]
+
+        values = _by_case(on_host, range(len(self.corpus))).values()
+        return torch.stack(list(values)).to(self.corpus.device)
 
     def _sampled_whole(self, view: View, row: int) -> list[Tensor]:
         """A small case's chunks, exactly as they were described, if the cache has them."""
@@ -167,7 +194,7 @@ class DescriptorStore:
             VERSION, content, view.key, settings.seed, settings.words.sample_per_case
         )
 
-    def _draw(self, view: View, rows: Sequence[int]) -> None:
+    def _draw(self, view: View, rows: Sequence[int]) -> Iterator[dict[str, Tensor]]:
         bound = self.corpus.settings.words.sample_per_case
         for row, chunks in self.stream(view, rows):
             key = self._key(view, row)
@@ -175,6 +202,7 @@ class DescriptorStore:
             self._sizes[view, row] = len(sample["places"])
             self.corpus.cache.put_tensors(key, sample)
             self.corpus.cache.put_record(key, len(sample["places"]))
+            yield sample
 
     def _describe(self, view: View, rows: list[int]) -> Iterator[tuple[int, Iterator[Tensor]]]:
         owners: list[int] = []
@@ -207,6 +235,23 @@ class DescriptorStore:
         if kept:
             self._held[view, row] = kept
             self._root._room -= size
+
+
+def _by_case(
+    work: Callable[[list[int]], Iterable[tuple[int, R]]], rows: Iterable[int]
+) -> dict[int, R]:
+    """`spread`, with one `TooSmallError` for the cases of all processes."""
+
+    def attempt(own: list[int]) -> list[tuple[int, tuple[R | None, str | None]]]:
+        try:
+            return [(row, (result, None)) for row, result in work(own)]
+        except TooSmallError as error:
+            return [(row, (None, why)) for row, why in error.rows]
+
+    found = spread(attempt, rows).items()
+    if small := [(row, why) for row, (_, why) in found if why is not None]:
+        raise TooSmallError(small)
+    return {row: result for row, (result, _) in found if result is not None}
 
 
 def _reservoir(

@@ -10,7 +10,7 @@ common keys (--cfg shows them all):
   data.positive=LABEL  the diseased class
   protocol=kfold|lopo  with protocol.folds=N and protocol.repeats=N
   stages=[...]  method=NAME  methods=[...]  experiment=NAME
-  sift.radii=[60]  sift.step=20  words.count=100  device=auto  seed=0
+  sift.radii=[60]  sift.step=20  words.count=100  device=auto  devices=1  seed=0
 """
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pcle_torch.cli.jobs import Row, run_jobs, show_skipped
 from pcle_torch.cli.terminal import say, show_table
+from pcle_torch.cluster import leads
 from pcle_torch.data.cohort import Cohort
 from pcle_torch.evaluation.protocol import evaluate
 from pcle_torch.report.evaluation import write_report
@@ -18,6 +19,8 @@ def run(arguments: Namespace) -> None:
 
 def _evaluate(cohort: Cohort, settings: Settings, output: Path) -> list[Row]:
     evaluation = evaluate(cohort, settings)
+    if not leads():
+        return []
     report = write_report(evaluation, output)
     if evaluation.simulated:
         say("Results on simulated data. They say nothing about clinical accuracy.")

@@ -10,10 +10,12 @@ from pcle_torch.atlas.corpus import Corpus
 from pcle_torch.cli.config import as_yaml, make_jobs
 from pcle_torch.cli.simulate import default_cohort
 from pcle_torch.cli.terminal import say
+from pcle_torch.cluster import leads
 from pcle_torch.data.cohort import Cohort
 from pcle_torch.data.files import write_csv
 from pcle_torch.devices import resolve_device
 from pcle_torch.errors import InputError
+from pcle_torch.launch import joined
 from pcle_torch.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -21,11 +23,13 @@ log = logging.getLogger(__name__)
 Row = dict[str, Any]
 
 
+@joined()
 def run_jobs(arguments: Namespace, work: Callable[[Cohort, Settings, Path], list[Row]]) -> None:
     """Do the work once, or once for each job of a sweep, whose rows make one joint table."""
     jobs = make_jobs(arguments.overrides, sweep=arguments.multirun, config_dir=arguments.config_dir)
+    tell = say if leads() else lambda text: None
     if arguments.cfg:
-        say("---\n".join(as_yaml(job.settings) for job in jobs))
+        tell("---\n".join(as_yaml(job.settings) for job in jobs))
         return
     root = Path(jobs[0].settings.output or Path("outputs", arguments.command)).expanduser()
     if root.exists() and not root.is_dir():
@@ -35,7 +39,7 @@ def run_jobs(arguments: Namespace, work: Callable[[Cohort, Settings, Path], list
         settings, output = job.settings, root / str(number) if arguments.multirun else root
         resolve_device(settings.device)
         if arguments.multirun:
-            say(f"Job {number}: {' '.join(f'{key}={value}' for key, value in job.swept.items())}")
+            tell(f"Job {number}: {' '.join(f'{key}={value}' for key, value in job.swept.items())}")
         cohort = Cohort.read(settings.data.cohort or default_cohort(settings, root), settings.data)
         output.mkdir(parents=True, exist_ok=True)  # an unwritable place fails before the long work
         settings.output = str(output)
@@ -46,13 +50,13 @@ def run_jobs(arguments: Namespace, work: Callable[[Cohort, Settings, Path], list
         table += [
             {"job": number, **job.swept, **mark, **row} for row in work(cohort, settings, output)
         ]
-        if arguments.multirun:
+        if arguments.multirun and leads():
             header = list(dict.fromkeys(key for row in table for key in row))
             write_csv(
                 root / "sweep.csv", header, ([row.get(key) for key in header] for row in table)
             )
     if arguments.multirun:
-        say(f"All jobs: {root / 'sweep.csv'}")
+        tell(f"All jobs: {root / 'sweep.csv'}")
 
 
 def show_skipped(corpus: Corpus) -> None:

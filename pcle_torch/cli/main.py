@@ -10,21 +10,27 @@ from rich.console import Console
 
 from pcle_torch.cli.arguments import parse
 from pcle_torch.cli.terminal import printable
-from pcle_torch.errors import InputError
+from pcle_torch.cluster import leads
+from pcle_torch.errors import InputError, TeamError
 from pcle_torch.progress import show_progress
 
 
 def main(argv: list[str] | None = None) -> int:
     """Run a command and return its exit status: 2 for a user's mistake."""
     arguments = parse(argv)
+    quiet = arguments.command in ("train", "evaluate") and not leads()
     try:
-        with _reporting():
+        with _reporting(quiet):
             import_module(f"pcle_torch.cli.{arguments.command}").run(arguments)
     except BrokenPipeError:  # the reader of our output, such as `head`, has had enough
         return 0
     except (InputError, OSError) as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+        if not quiet:
+            print(f"error: {printable(str(error))}", file=sys.stderr)
         return 2
+    except TeamError as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         print("Interrupted. Run the command again to resume from the cache.", file=sys.stderr)
         return 130
@@ -44,8 +50,8 @@ class _Lines(logging.Handler):
 
 
 @contextmanager
-def _reporting() -> Iterator[None]:
-    console, logger = Console(stderr=True), logging.getLogger("pcle_torch")
+def _reporting(quiet: bool) -> Iterator[None]:
+    console, logger = Console(stderr=True, quiet=quiet), logging.getLogger("pcle_torch")
     handler, level, propagate = _Lines(console), logger.level, logger.propagate
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)

@@ -8,6 +8,7 @@ from pcle_torch.atlas.intake import ACCOUNT_HEADER, account
 from pcle_torch.atlas.store import check_target
 from pcle_torch.cli.jobs import Row, run_jobs, show_skipped
 from pcle_torch.cli.terminal import say
+from pcle_torch.cluster import leads
 from pcle_torch.data.cohort import Cohort
 from pcle_torch.data.files import write_csv
 from pcle_torch.errors import InputError
@@ -24,6 +25,8 @@ def _train(cohort: Cohort, settings: Settings, output: Path) -> list[Row]:
         raise InputError("atlas= is a key of `pcle evaluate`. Training writes to output=DIR.")
     check_target(output / "atlas")
     atlas = Atlas.fit(cohort, settings)
+    if not leads():
+        return []
     path = atlas.save(output / "atlas")
     assert atlas.corpus is not None
     write_csv(output / "recordings.csv", ACCOUNT_HEADER, account(atlas.corpus))

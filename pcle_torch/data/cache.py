@@ -6,10 +6,8 @@ reads as absent and is computed again.
 
 import json
 import os
-import re
 import tempfile
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +17,9 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from pcle_torch.data.files import replacing, write_json
+from pcle_torch.data.leases import Lease
 from pcle_torch.errors import InputError
-
-# Only files named like this are ever removed: the user may have pointed `cache` at any folder.
-_ENTRY = re.compile(r"[0-9a-f]{32}\.(json|safetensors)|\.[0-9a-f]{32}\.part")
+from pcle_torch.team import by_first
 
 
 def cache_folder(setting: str) -> Path:
@@ -33,15 +30,20 @@ def cache_folder(setting: str) -> Path:
 
 
 class Cache:
-    """Tensors and JSON by key. With no folder, entries last as long as this object."""
+    """Tensors and JSON by key. With no folder, entries last as long as this object.
 
-    def __init__(self, setting: str | None) -> None:
+    With a limit, the folder is pruned to it now, as it grows, and when this object goes.
+    """
+
+    def __init__(self, setting: str | None, limit_bytes: float | None = None) -> None:
         if setting is None:
             self._scratch = tempfile.TemporaryDirectory(prefix="pcle-")
-            setting = self._scratch.name
+            shared = by_first(lambda: self._scratch.name)  # another node may not see it
+            setting, limit_bytes = shared if Path(shared).is_dir() else self._scratch.name, None
         self.folder = cache_folder(setting) / "entries"
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds patients' images
+            self._lease = None if limit_bytes is None else Lease(self.folder, limit_bytes)
         except OSError as error:
             raise InputError(
                 f"cache: cannot create {self.folder} ({error.strerror}). "
@@ -50,7 +52,7 @@ class Cache:
 
     def tensors(self, key: str, rows: int | None = None) -> dict[str, Tensor] | None:
         """An entry's tensors, or only their first `rows` rows."""
-        path = self.folder / f"{key}.safetensors"
+        path = self._path(key, "safetensors")
         try:
             with safe_open(path, "pt") as file:
                 found = {name: file.get_tensor(name)[:rows].clone() for name in file.keys()}  # noqa: SIM118
@@ -60,11 +62,12 @@ class Cache:
         return found
 
     def put_tensors(self, key: str, tensors: Mapping[str, Tensor]) -> None:
-        with replacing(self.folder / f"{key}.safetensors") as scratch:
+        with replacing(self._path(key, "safetensors")) as scratch:
             save_file({name: value.cpu().contiguous() for name, value in tensors.items()}, scratch)
+        self._wrote(sum(value.nbytes for value in tensors.values()))
 
     def record(self, key: str) -> Any:
-        path = self.folder / f"{key}.json"
+        path = self._path(key, "json")
         try:
             os.utime(path)
             return json.loads(path.read_bytes())
@@ -72,21 +75,16 @@ class Cache:
             return None
 
     def put_record(self, key: str, record: object) -> None:
-        write_json(self.folder / f"{key}.json", record)
+        write_json(self._path(key, "json"), record)
 
-    def prune(self, limit_bytes: float) -> None:
-        """Remove the least recently used entries until the rest fit the limit."""
-        entries = []
-        for path in self.folder.iterdir():
-            if _ENTRY.fullmatch(path.name):
-                with suppress(FileNotFoundError):
-                    status = path.stat()
-                    entries.append((status.st_mtime, status.st_size, path))
-        total = 0
-        for _, size, path in sorted(entries, reverse=True):
-            total += size
-            if total > limit_bytes:
-                path.unlink(missing_ok=True)
+    def _path(self, key: str, suffix: str) -> Path:
+        if self._lease:
+            self._lease.claim(key)
+        return self.folder / f"{key}.{suffix}"
+
+    def _wrote(self, size: int) -> None:
+        if self._lease:
+            self._lease.grew(size)
 
 
 class MemoryCache(Cache):

@@ -1,7 +1,7 @@
 """Cross-validation by patient, with everything fitted again inside each fold."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ from pcle_torch.atlas.own import resolve_own
 from pcle_torch.atlas.radii import with_chosen_radii
 from pcle_torch.atlas.stages import chosen_stages, lacking
 from pcle_torch.atlas.views import DescriptorStore
+from pcle_torch.cluster import leads
 from pcle_torch.data.cohort import Cohort, match_label
 from pcle_torch.errors import InputError
 from pcle_torch.evaluation.outcome import Evaluation, Gallery
@@ -25,8 +26,10 @@ from pcle_torch.evaluation.scoring import Scores, score_held_out, score_retrieva
 from pcle_torch.evaluation.splits import Fold, make_folds, protocol_name
 from pcle_torch.evaluation.summary import Truth
 from pcle_torch.evaluation.trust import score_unfamiliar
+from pcle_torch.launch import together
 from pcle_torch.progress import track
 from pcle_torch.settings import Settings
+from pcle_torch.team import current, spread
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +42,9 @@ def evaluate(cohort: Cohort, settings: Settings | None = None) -> Evaluation:
     """
     settings = deepcopy(settings or Settings())
     settings.check()
-    evaluation = (evaluate_atlas if settings.atlas else _cross_validate)(cohort, settings)
+    evaluation = together(evaluate_atlas if settings.atlas else _cross_validate, cohort, settings)
+    if not leads():
+        return evaluation
     for warning in evaluation.warnings:
         log.warning(warning)
     if settings.output:
@@ -60,6 +65,9 @@ def _cross_validate(cohort: Cohort, settings: Settings) -> Evaluation:
         assert whole is not None
         identity = [whole.identity(), [method.name for method in methods]]
         finished = FinishedFolds(Path(settings.output), identity, folds)
+    if current() is not None:
+        for method in scored_methods(settings, cohort):
+            method.signature.prepare(Run(store))
     results = _each_fold(partial(score_fold, store, cohort, methods), folds, finished)
     return Evaluation(
         cohort=cohort,
@@ -78,15 +86,21 @@ def _cross_validate(cohort: Cohort, settings: Settings) -> Evaluation:
 def _each_fold(
     work: Callable[[Fold], dict[str, Scores]], folds: list[Fold], finished: FinishedFolds | None
 ) -> list[dict[str, Scores]]:
-    stored = (finished.load(fold) if finished else None for fold in folds)
-    results = {number: scores for number, scores in enumerate(stored) if scores}
+    def load(own: list[int]) -> Iterator[tuple[int, dict[str, Scores]]]:
+        return ((n, scores) for n in own if finished and (scores := finished.load(folds[n])))
+
+    def fit(places: list[int]) -> Iterator[tuple[int, dict[str, Scores]]]:
+        for place in track(places, "Folds", len(places)):
+            scores = work(fold := folds[left[place]])
+            if finished:
+                finished.save(fold, scores)
+            yield left[place], scores
+
+    results = spread(load, range(len(folds)))
     if results:
         log.info("Resuming: %d of %d folds are finished", len(results), len(folds))
     left = [number for number in range(len(folds)) if number not in results]
-    for number in track(left, "Folds", len(left)):
-        results[number] = work(folds[number])
-        if finished:
-            finished.save(folds[number], results[number])
+    results |= spread(fit, range(len(left)))
     return [results[number] for number in range(len(folds))]
 
 

@@ -1,7 +1,7 @@
 """Seeded k-means: greedy k-means++ (Arthur and Vassilvitskii 2007), then Lloyd's iterations."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pcle_torch.errors import InputError
 from pcle_torch.models.kernels import affine, floating, has_fast_bfloat16, row_argmax, tile_size
+from pcle_torch.team import current, spread
 
 FULL_ITERATIONS = 2
 """The last iterations, which compare whole descriptors."""
@@ -83,7 +84,17 @@ def nearest_centre(points: Tensor, centres: Tensor) -> Tensor:
     """The index of each point's nearest centre: (n, D), (K, D) → (n,)."""
     bias = centres.square().sum(1) / -2
     step = max(1024, 2 * tile_size(points) // len(centres))
-    return torch.cat([row_argmax(affine(rows, centres, bias)) for rows in points.split(step)])
+    return _by_block(lambda rows: row_argmax(affine(rows, centres, bias)), points.split(step))
+
+
+def _by_block(assign: Callable[[Tensor], Tensor], blocks: Sequence[Tensor]) -> Tensor:
+    """The labels of all blocks. Processes share only this step: k-means amplifies rounding."""
+    if current() is None:
+        return torch.cat([assign(block) for block in blocks])
+    labels = spread(
+        lambda own: [(i, assign(blocks[i]).cpu().numpy()) for i in own], range(len(blocks))
+    )
+    return torch.cat([torch.from_numpy(part) for part in labels.values()]).to(blocks[0].device)
 
 
 def cluster_totals(points: Tensor, labels: Tensor, count: int) -> Tensor:
@@ -151,13 +162,14 @@ class _PoolingAssigner:
     def __call__(self, centres: Tensor) -> Tensor:
         rounded, norms = self._round(centres)
         weights = torch.cat([rounded, torch.ones_like(norms), norms], 1)
-        labels = []
-        for block in self.blocks:
+
+        def assign(block: Tensor) -> Tensor:
             # Channels-last max pooling is torch's only vectorised argmax: points are the channels.
             scores = (weights @ block.T).view(1, len(centres), -1, self.LANES).permute(0, 3, 1, 2)
             _, where = F.max_pool2d(scores, (len(centres), 1), return_indices=True)
-            labels.append(where.permute(0, 2, 3, 1).flatten().int() // scores.shape[3])
-        return torch.cat(labels)[: self.length].long()
+            return where.permute(0, 2, 3, 1).flatten().int() // scores.shape[3]
+
+        return _by_block(assign, self.blocks)[: self.length].long()
 
     def _round(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         rounded = rows.to(self.dtype)

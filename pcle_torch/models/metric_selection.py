@@ -18,6 +18,7 @@ from pcle_torch.models.metric_batches import Feed
 from pcle_torch.models.pair_loss import calibrate
 from pcle_torch.models.pairs import Judgements, Pairs
 from pcle_torch.models.settings import MetricSettings
+from pcle_torch.team import by_first
 
 M = TypeVar("M", bound=Metric)
 Candidate = tuple[float, float]
@@ -119,6 +120,7 @@ class Learner(Generic[M]):
         gains, errors = held_out_gains(
             torch.cat(columns, 1), distances[:, 0], pairs.votes, patients
         )
+        gains, errors = by_first(lambda: (gains, errors))  # all must go on to the same fit
         clear = gains > self.settings.margin * errors + 1e-9
         if not clear.any():
             return Choice(Outcome.NO_GAIN, choices[int(gains.argmax())].candidate)

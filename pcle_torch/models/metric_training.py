@@ -19,10 +19,13 @@ from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from torch import Tensor, nn
 
+from pcle_torch.errors import InputError, TeamError
 from pcle_torch.models.metric import Metric
 from pcle_torch.models.metric_batches import Feed
+from pcle_torch.models.metric_sharing import data_parallel
 from pcle_torch.models.pair_loss import loss_weights, weighted_pair_loss
 from pcle_torch.models.pairs import Judgements
+from pcle_torch.team import by_first, current
 
 log = logging.getLogger(__name__)
 
@@ -72,6 +75,11 @@ class PairTraining(LightningModule):
     def on_train_start(self) -> None:
         # Lightning would put SIGTERM off, and then exit as if all were well.
         _restore(signal.SIGTERM, self._terminate)
+        # Not a submodule, or the checkpoint would hold the parameters twice.
+        self._measure = data_parallel(self.metric).__call__
+
+    def on_train_end(self) -> None:
+        del self._measure  # it holds the process group open
 
     def training_step(self, *_: Any) -> None:
         optimizer = cast(torch.optim.Optimizer, self.optimizers())
@@ -82,9 +90,9 @@ class PairTraining(LightningModule):
                 rng = np.random.default_rng([self.seed, update])
                 inputs, pairs = self.feed.batch(self.judgements, rng)
                 both, other = loss_weights(pairs.votes, self.gammas)
-            distances = self.metric(inputs, pairs)
+            distances, penalty = self._measure(inputs, pairs)
             losses = weighted_pair_loss(distances, both, other, self.threshold, self.scale)
-            losses = torch.addcmul(losses, self.penalties, self.metric.penalty())
+            losses = torch.addcmul(losses, self.penalties, penalty)
             for parameter in parameters:
                 parameter.grad = None
             self.manual_backward(losses.sum())
@@ -102,7 +110,10 @@ class PairTraining(LightningModule):
 def train(module: PairTraining, folder: Path | None = None) -> Tensor:
     """The module's `history`. With a folder, logs and checkpoints go there, and resume from it."""
     device, interrupt = module.feed.device, signal.getsignal(signal.SIGINT)
-    checkpoint = None if folder is None else _readable(folder / f"{CHECKPOINT}.ckpt")
+    path = folder and folder / f"{CHECKPOINT}.ckpt"
+    stored, team = by_first(lambda: _read(path)), current()
+    if team is not None and team.rank:
+        folder = None
     saving = ModelCheckpoint(
         folder, CHECKPOINT, save_on_train_epoch_end=True, enable_version_counter=False
     )
@@ -113,25 +124,35 @@ def train(module: PairTraining, folder: Path | None = None) -> Tensor:
             max_epochs=len(module.stops) - 1,
             logger=False if folder is None else CSVLogger(folder, name=None),
             callbacks=[] if folder is None else [saving],
-            plugins=[LightningEnvironment(), _Checkpoints()],
+            plugins=[LightningEnvironment(), _Checkpoints(stored)],
             enable_checkpointing=folder is not None,
             enable_progress_bar=False,
             enable_model_summary=False,
             num_sanity_val_steps=0,
         )
         try:
-            trainer.fit(module, train_dataloaders=[0], ckpt_path=checkpoint)
+            trainer.fit(
+                module, train_dataloaders=[0], ckpt_path=(path or CHECKPOINT) if stored else None
+            )
         except SystemExit as error:  # Lightning's answer to Ctrl-C, which it then ignores
             if not isinstance(error.__context__, KeyboardInterrupt):
                 raise
             raise KeyboardInterrupt from None
+        except (InputError, OSError) as error:
+            if team is None:
+                raise
+            raise TeamError(str(error)) from error  # the others wait for a gradient, not for news
         finally:
             _restore(signal.SIGINT, interrupt)
     return module.history.to(device)
 
 
 class _Checkpoints(TorchCheckpointIO):
-    """Written whole or not at all, and read without running any code."""
+    """Written whole or not at all. Every process resumes from what the first has read."""
+
+    def __init__(self, stored: dict[str, Any] | None) -> None:
+        super().__init__()
+        self.stored = stored or {}
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, *_: Any, **__: Any) -> None:
         partial = Path(path).with_suffix(".partial")
@@ -140,18 +161,18 @@ class _Checkpoints(TorchCheckpointIO):
         partial.replace(path)
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
-        return dict(torch.load(path, map_location="cpu", weights_only=True))
+        return self.stored
 
 
-def _readable(checkpoint: Path) -> Path | None:
-    if not checkpoint.exists():
+def _read(checkpoint: Path | None) -> dict[str, Any] | None:
+    """Runs no code from the file."""
+    if checkpoint is None or not checkpoint.exists():
         return None
     try:
-        _Checkpoints().load_checkpoint(checkpoint)
+        return dict(torch.load(checkpoint, map_location="cpu", weights_only=True))
     except (OSError, EOFError, RuntimeError, LookupError, ValueError, pickle.UnpicklingError):
         log.warning("%s cannot be read, so this fit starts again.", checkpoint)
         return None
-    return checkpoint
 
 
 def _restore(number: int, handler: Any) -> None:
