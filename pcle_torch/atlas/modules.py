@@ -98,6 +98,8 @@ class _Checked(nn.Module):
     def forward(self, images: Tensor, masks: Tensor) -> Descriptors:
         try:
             out = self.inner(images, masks)
+        except torch.OutOfMemoryError:  # the batch is then halved
+            raise
         except Exception as error:
             raise InputError(
                 f"{self.title} failed on images of shape {tuple(images.shape)} "
