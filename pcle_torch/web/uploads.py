@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import threading
 import time
+import traceback
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -107,8 +108,8 @@ class Uploads:
                 subject = _subject(upload, edition, pixel_size_um)
         except (InputError, _StoppedError) as cause:
             error = str(cause).replace(str(upload.file), upload.name)
-        except Exception:
-            log.exception("An upload could not be examined.")
+        except Exception:  # the command's log prints only a record's message
+            log.error("An upload could not be examined.\n%s", traceback.format_exc().rstrip())
             error = f"{upload.name} could not be examined. The app's log has the cause."
         for leftover in upload.folder.iterdir() if subject is None else [upload.file]:
             shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()

@@ -161,3 +161,12 @@ def test_users_text_stays_text_and_a_new_atlas_is_picked_up(stored_atlas, client
         assert "&lt;script&gt;" in page
         assert "<script>" not in page
         assert "not a medical device" in page
+
+
+def test_the_log_has_the_cause_of_a_failed_upload(video_atlas, client_of, monkeypatch, caplog):
+    def fail(*_):
+        raise RuntimeError("the cause")
+
+    monkeypatch.setattr(uploads, "_subject", fail)
+    assert "log has the cause" in examined(client_of(video_atlas), b"anything")["error"]
+    assert any("RuntimeError: the cause" in record.getMessage() for record in caplog.records)
