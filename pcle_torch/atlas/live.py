@@ -12,6 +12,7 @@ import torch
 
 from pcle_torch.atlas.atlas import Atlas
 from pcle_torch.atlas.corpus import MAX_RESCALE
+from pcle_torch.atlas.reading import sentences
 from pcle_torch.atlas.results import SIMULATED, QueryResult
 from pcle_torch.atlas.views import TooSmallError
 from pcle_torch.data.images import read_mask
@@ -173,14 +174,14 @@ class Watcher:
     def _scale(self, feed: Feed) -> tuple[float, list[str]]:
         """The factor to the working scale, and the warnings that hold for every answer."""
         own, working = self._pixel_size_um or feed.pixel_size_um, self._atlas.settings.pixel_size_um
+        warnings = sentences(feed.warnings)
         if own and working:
             if not 1 / MAX_RESCALE <= own / working <= MAX_RESCALE:
                 raise InputError(
                     f"{feed.name}: its pixel size of {own:g} µm is over {MAX_RESCALE}× from the "
                     f"working scale of {working:g} µm. Check that it is in micrometres."
                 )
-            return own / working, feed.warnings
-        warnings = list(feed.warnings)
+            return own / working, warnings
         if working:
             warnings.append(
                 f"The pixel size is unknown and taken to be {working:g} µm. "

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from pcle_torch.atlas.sources import Source
 from pcle_torch.data.encoding import write_video
+from pcle_torch.data.live import USUAL_RATE
 from pcle_torch.data.recordings import open_clip
 from pcle_torch.errors import InputError
 from pcle_torch.mosaic.image import bounding_box
 from pcle_torch.progress import track
 
-USUAL_RATE = 12.0  # frames a second, for a recording that states none
 QUALITY = 26
 
 

@@ -88,7 +88,12 @@ class Reading:
         yield from stitcher.finish()
         self.outline = stitcher.field
         self.pixel_size_um, self.left_out = clip.pixel_size_um, dict(stitcher.left_out)
-        self.warnings += [text[:1].upper() + text[1:].rstrip(".") + "." for text in clip.warnings]
+        self.warnings += sentences(clip.warnings)
+
+
+def sentences(clauses: list[str]) -> list[str]:
+    """A reader's warnings, as they are shown."""
+    return [text[:1].upper() + text[1:].rstrip(".") + "." for text in clauses]
 
 
 def _off_the_glass(pixels: torch.Tensor) -> torch.Tensor:

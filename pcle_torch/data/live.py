@@ -47,9 +47,9 @@ def open_feed(source: str) -> Feed:
         return Feed(*open_stream(source))
     if (clip := open_clip(path)) is None:
         raise InputError(f"{path}: this is a still image. Use `pcle query` for it.")
-    warnings = [text[:1].upper() + text[1:].rstrip(".") + "." for text in clip.warnings]
+    warnings = list(clip.warnings)
     if clip.rate is None:
-        warnings.append(f"It states no frame rate, and is played at {USUAL_RATE:g} a second.")
+        warnings.append(f"it states no frame rate, and is played at {USUAL_RATE:g} a second")
     frames = (
         (frame.pixels, frame.number / USUAL_RATE if frame.time is None else frame.time)
         for frame in clip.frames()

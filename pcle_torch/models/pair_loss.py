@@ -13,16 +13,6 @@ from pcle_torch.models.chi2 import FLOOR
 from pcle_torch.models.pairs import Pairs
 
 
-def pair_loss(
-    distances: Tensor, votes: Tensor, threshold: float, scale: float, gamma: Tensor
-) -> Tensor:
-    """[mean₊ softplus((d − β)/T) + γ·mean₋ softplus((β − d)/T)]/(1 + γ).
-
-    (P,C) distances, (P,3) votes as in `Pairs` and (C,) γ → (C,).
-    """
-    return weighted_pair_loss(distances, *loss_weights(votes, gamma), threshold, scale)
-
-
 def loss_weights(votes: Tensor, gamma: Tensor) -> tuple[Tensor, Tensor]:
     """Each pair's weight in the loss, and the part of that from D₋: (P,3), (C,) → (P,C) twice."""
     shares = votes[:, :2].to(gamma.dtype)
@@ -34,7 +24,10 @@ def loss_weights(votes: Tensor, gamma: Tensor) -> tuple[Tensor, Tensor]:
 def weighted_pair_loss(
     distances: Tensor, both: Tensor, other: Tensor, threshold: float, scale: float
 ) -> Tensor:
-    """`pair_loss` from its `loss_weights`, as softplus(−z) = softplus(z) − z."""
+    """[mean₊ softplus((d − β)/T) + γ·mean₋ softplus((β − d)/T)]/(1 + γ).
+
+    (P,C) distances and their `loss_weights` → (C,). It uses softplus(−z) = softplus(z) − z.
+    """
     excess = (distances - threshold) / scale
     return torch.addcmul(both * softplus(excess), other, excess, value=-1).sum(0)
 

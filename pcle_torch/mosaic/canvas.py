@@ -71,7 +71,6 @@ class Canvas:
         self.box = self._held = box
         self._dtype = dtype
         self._planes = torch.zeros(2, box.bottom - box.top, box.right - box.left, device=device)
-        self._picture: tuple[Mosaic, complex] | None = None
         self.latest = box
         """Where the last frame was painted."""
 
@@ -93,17 +92,14 @@ class Canvas:
             old.addcmul_((priority / total).sub_(detail), offset)
         old.addcmul_(detail, difference)
         best.clamp_min_(priority)
-        self._picture = None
 
     def picture(self) -> tuple[Mosaic, complex]:
         """The cropped mosaic on the CPU, and its corner in the first frame's pixels."""
-        if self._picture is None:
-            image, best = self._planes[:, *self.box.within(self._held)]
-            mask = (best > 0).cpu()
-            left, top = (int(mask.view(torch.uint8).amax(dim).argmax()) for dim in (0, 1))
-            mosaic = cut_out(to_pixels(image, self._dtype).cpu(), mask)
-            self._picture = mosaic, complex(self.box.left + left, self.box.top + top)
-        return self._picture
+        image, best = self._planes[:, *self.box.within(self._held)]
+        mask = (best > 0).cpu()
+        left, top = (int(mask.view(torch.uint8).amax(dim).argmax()) for dim in (0, 1))
+        mosaic = cut_out(to_pixels(image, self._dtype).cpu(), mask)
+        return mosaic, complex(self.box.left + left, self.box.top + top)
 
     def part(self, box: Box, every: int = 1) -> Mosaic:
         """Every so many pixels of a part of `self.box`, on the CPU."""

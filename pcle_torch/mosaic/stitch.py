@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from pcle_torch.errors import InputError
-from pcle_torch.mosaic.image import Mosaic
 from pcle_torch.mosaic.memory import Key, Memory
 from pcle_torch.mosaic.pattern import FixedPattern
 from pcle_torch.mosaic.probe import Probe, ProbeFinder
@@ -87,10 +86,6 @@ class Stitcher:
                 self._begin(probe, self._stray)
             self._close(probe)
         return finished + self._release()
-
-    def current(self) -> Mosaic | None:
-        """The growing mosaic, on the CPU. It is the same object until it has grown."""
-        return None if self._stretch is None else self._stretch.canvas.picture()[0]
 
     def _check(self, pixels: Tensor) -> None:
         found = f"Frame {self._count + 1} is {pixels.dtype} of shape {tuple(pixels.shape)}"

@@ -5,9 +5,13 @@ from torch.func import functional_call
 
 from pcle_torch.models import pairs as pairs_module
 from pcle_torch.models.metric import LearnedWords, LinearMap, WeightedWords
-from pcle_torch.models.pair_loss import calibrate, chi2_of_pairs, pair_loss
+from pcle_torch.models.pair_loss import calibrate, chi2_of_pairs, loss_weights, weighted_pair_loss
 from pcle_torch.models.pairs import Judgements, Pairs
 from tests.support import check_follows_device
+
+
+def pair_loss(distances, votes, threshold, scale, gamma):
+    return weighted_pair_loss(distances, *loss_weights(votes, gamma), threshold, scale)
 
 
 def rated(*rows):

@@ -108,7 +108,7 @@ def test_many_blank_frames_at_the_start(level):
 def test_blank_and_empty_videos_give_nothing():
     assert stitch([])[0] == []
     mosaics, stitcher = stitch(np.zeros((20, 96, 96), np.uint8))
-    assert (mosaics, stitcher.left_out["blank"], stitcher.current()) == ([], 20, None)
+    assert (mosaics, stitcher.left_out["blank"], stitcher.stretch) == ([], 20, None)
 
 
 def test_a_scene_change_cuts():
@@ -155,7 +155,7 @@ def test_live_use_grows_one_mosaic(device):
     stitcher, areas = Stitcher(MosaicSettings(), device), []
     for frame in torch.from_numpy(film(TISSUE, path)):
         assert stitcher.push(frame) + stitcher.flush() == []
-        areas.append(int(stitcher.current().mask.sum()))
+        areas.append(int(stitcher.stretch.canvas.picture()[0].mask.sum()))
     (found,) = stitcher.finish()
     assert areas == sorted(areas)
     assert areas[-1] > 3 * areas[0]
