@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 
 R = TypeVar("R")
 
-RESUME = "Run the command again to resume from the cache."
-
 
 @dataclass(frozen=True)
 class Team:
@@ -108,10 +106,10 @@ def _exchange(team: Team, purpose: str, result: Any, mistake: str | None) -> lis
             time.sleep(pause := min(1.2 * pause, 0.05))
         meeting.wait()
         dist.all_gather_object(parts, (purpose, result, mistake), team.patient)
-    except TeamError:
-        raise
     except RuntimeError as error:
-        raise TeamError(f"Process {team.rank} lost touch with the others. {RESUME}") from error
+        raise TeamError(
+            f"Process {team.rank} lost touch with the others. Run the command again to resume."
+        ) from error
     purposes, results, mistakes = zip(*parts, strict=True)
     if told := [each for each in mistakes if each is not None]:
         raise _SharedError(told[0])

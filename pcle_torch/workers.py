@@ -29,6 +29,10 @@ POLL_SECONDS = 0.05
 _START = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import serve; serve()"
 
 
+class _Lost(BaseException):
+    """Unwinds the parent's work past any handler of ordinary errors."""
+
+
 class Workers:
     """Runs `part` as ranks 1 to `size` − 1, while the caller is rank 0."""
 
@@ -51,6 +55,7 @@ class Workers:
                         stdin=subprocess.PIPE,
                         stdout=subprocess.DEVNULL,
                         start_new_session=True,
+                        env=os.environ | {"TMPDIR": str(self.folder)},  # it cannot tidy up itself
                     )
                 )
             stack.callback(self._kill)
@@ -71,14 +76,14 @@ class Workers:
         with self._cleanup:
             if isinstance(error, RuntimeError):  # a broken connection shows before the death does
                 self._lost.wait(2)
-        if isinstance(error, RuntimeError) and self._lost.is_set():
+        if error is not None and self._lost.is_set():
             raise TeamError(self._cause) from None
 
     def await_all(self) -> None:
         """Wait until every worker is ready."""
         while not all((self.folder / f"ready{rank}").exists() for rank in self._processes):
             if self._lost.wait(POLL_SECONDS):
-                raise TeamError(self._cause)
+                raise _Lost
 
     def _watch(self) -> None:
         while not self._over.wait(POLL_SECONDS):
@@ -94,7 +99,7 @@ class Workers:
         if self._lost.is_set():
             if self._interruptible:
                 self._interruptible = False
-                raise TeamError(self._cause)
+                raise _Lost
         elif callable(self._handler):
             self._handler(number, frame)
         elif self._handler == signal.SIG_DFL:

@@ -1,7 +1,6 @@
 """The cache's size limit. Each run lists the keys that it uses, and pruning spares those."""
 
 import re
-import time
 import uuid
 import weakref
 from contextlib import suppress
@@ -11,12 +10,9 @@ from filelock import FileLock, Timeout
 
 # Only files named like this are ever removed: the user may have pointed `cache` at any folder.
 _ENTRY = re.compile(r"[0-9a-f]{32}\.(json|safetensors)")
-_PART = re.compile(r"\.[0-9a-f]{32}\.part")
 _LEASE = re.compile(r"[0-9a-f]{32}\.keys")
 LEASES = ".in_use"
 
-ABANDONED_SECONDS = 3600
-"""A half-written entry of this age was left by a run that died."""
 SLACK = 0.02
 """The share of the limit that a run writes between two prunings."""
 
@@ -51,14 +47,12 @@ class Lease:
 
 def prune(folder: Path, limit_bytes: float) -> None:
     """Remove the least recently used entries that no run is using, until the rest fit."""
-    entries, abandoned = [], time.time() - ABANDONED_SECONDS
+    entries = []
     for path in list(folder.iterdir()):
         with suppress(FileNotFoundError):
             if _ENTRY.fullmatch(path.name):
                 status = path.stat()
                 entries.append((status.st_mtime, status.st_size, path))
-            elif _PART.fullmatch(path.name) and path.stat().st_mtime < abandoned:
-                path.unlink()
     excess, spared = sum(size for _, size, _ in entries) - limit_bytes, _in_use(folder)
     for _, size, path in sorted(entries):
         if excess > 0 and path.stem not in spared:

@@ -51,15 +51,13 @@ def test_pruning_spares_what_another_run_uses_or_is_writing(tmp_path):
     other = Cache(str(tmp_path), 1e9)
     other.tensors(key(0))
     fill(other, [3])
-    writing, abandoned = (other.folder / f".{key(number)}.part" for number in range(2))
-    for path in (writing, abandoned):
-        path.write_bytes(bytes(10))
-    os.utime(abandoned, (0, 0))
+    writing = other.folder / f".{key(4)}.part"
+    writing.write_bytes(bytes(10))
     dead = tmp_path / LEASES / f"{key(9)}.keys"
     dead.write_text(f"{key(1)}\n")
     Cache(str(tmp_path), 0)
     assert kept(tmp_path) == [0, 3]
-    assert writing.exists() and not abandoned.exists() and not dead.exists()
+    assert writing.exists() and not dead.exists()
 
 
 def test_concurrent_runs_read_whole_entries_or_none(tmp_path):
