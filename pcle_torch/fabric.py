@@ -44,9 +44,7 @@ def connect(place: Place, device: torch.device) -> Fabric:
 
     Gloo serves GPUs too: the tensors exchanged are small, and it notices a dead peer at once.
     """
-    strategy = DDPStrategy(
-        cluster_environment=_Running(place), process_group_backend="gloo", broadcast_buffers=False
-    )
+    strategy = DDPStrategy(cluster_environment=_Running(place), process_group_backend="gloo")
     disabled = logging.root.manager.disable
     logging.disable(max(disabled, logging.INFO))  # Lightning's banners
     try:

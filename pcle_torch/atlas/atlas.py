@@ -1,7 +1,6 @@
 """The atlas: a fitted pipeline and its indexed cases."""
 
 import logging
-import math
 import os
 import uuid
 from collections.abc import Callable, Mapping, Sequence
@@ -22,6 +21,7 @@ from pcle_torch.atlas.intake import take_in
 from pcle_torch.atlas.methods import Method, search_method
 from pcle_torch.atlas.modules import admit_modules
 from pcle_torch.atlas.own import needs_of, query_recordings, resolve_own
+from pcle_torch.atlas.pixel_sizes import check_pixel_size
 from pcle_torch.atlas.plan import Plan, resolve
 from pcle_torch.atlas.radii import with_chosen_radii
 from pcle_torch.atlas.results import QueryResult
@@ -212,8 +212,7 @@ class Atlas:
         Nothing of them goes to the cache. Their mosaics lie in `scratch`, or in a temporary folder
         for as long as the run lasts.
         """
-        if pixel_size_um is not None and not 0 < pixel_size_um < math.inf:
-            raise InputError(f"The pixel size is {pixel_size_um}; give a positive number of µm.")
+        check_pixel_size(pixel_size_um)
         needs = needs_of([self.method.signature])
         files = {name: Path(path) for name, path in (features or {}).items()}
         recordings = query_recordings([Path(path) for path in paths], files, needs)

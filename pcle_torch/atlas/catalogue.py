@@ -26,7 +26,7 @@ from pcle_torch.atlas.embedding import (
 from pcle_torch.atlas.fusion import Fused, FusedConcepts, joined_views
 from pcle_torch.atlas.graph import Step
 from pcle_torch.atlas.metric import EndToEnd, LinearMetric, WordWeights
-from pcle_torch.atlas.own import needs_of, own_views, uses_images
+from pcle_torch.atlas.own import needs_of, own_views
 from pcle_torch.atlas.semantics import Concepts, ConceptSVMs, Fisher
 from pcle_torch.atlas.steps import Classifier, Joined, Level, Within, Words
 from pcle_torch.atlas.views import View, sift_view, sift_views
@@ -100,7 +100,7 @@ def all_methods(settings: Settings) -> dict[str, Method]:
                 f"Rename it, for example to my_{view.name}."
             )
         named |= {method.name: method for method in family}
-    if uses_images(settings):
+    if settings.images:
         return named
     named |= {m.name: m for m in _embedded("mvmme", [view.signature for view in own], settings)}
     return {name: m for name, m in named.items() if not needs_of([m.signature]).images}
@@ -203,7 +203,7 @@ def _beyond(settings: Settings, textons: Step) -> Iterator[Method]:
     yield from (replace(m, variant=True) for m in _family("deep_words", tokens, "chi2", settings))
     own = [(view.signature, view.distance) for view in own_views(settings)]
 
-    oriented, count, images = settings.sift.oriented, settings.words.count, uses_images(settings)
+    oriented, count, images = settings.sift.oriented, settings.words.count, settings.images
     words = [Words(_fused_sift(*size, oriented), count) for size in FUSED_SIFT.items()]
     histograms = [*words, textons] * images
     classical: list[tuple[Step, Distance]] = [(step, "chi2") for step in histograms]

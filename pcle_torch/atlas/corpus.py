@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pcle_torch.atlas.faults import quick_fault
+from pcle_torch.atlas.pixel_sizes import scale_factor, scale_warnings
 from pcle_torch.atlas.sources import Found, Source
 from pcle_torch.data.cache import Cache
 from pcle_torch.data.cohort import Case, Recording
 from pcle_torch.data.features import FeatureFile, Layout, case_features
 from pcle_torch.data.files import fingerprint
-from pcle_torch.data.images import MAX_PIXELS
 from pcle_torch.data.recordings import open_clip
 from pcle_torch.devices import resolve_device
 from pcle_torch.errors import InputError, listing
-from pcle_torch.mosaic.image import Mosaic, rescale, scaled_shape
+from pcle_torch.mosaic.image import Mosaic, rescale
 from pcle_torch.mosaic.roi import region_of_interest
 from pcle_torch.mosaic.settings import MosaicSettings
 from pcle_torch.progress import track
@@ -26,8 +26,6 @@ from pcle_torch.settings import Settings
 from pcle_torch.team import spread
 from pcle_torch.threads import in_threads
 
-MAX_RESCALE = 16
-"""A pixel size further than this factor from the working scale is taken for a wrong unit."""
 HOW_TO_GIVE_SIZE = "Give it in the pixel_size_um column, or with --pixel-size-um."
 
 
@@ -194,13 +192,7 @@ class Corpus:
         found = []
         for source in self.sources[row]:
             found += source.summary.warnings
-            if self.pixel_size_um and not source.pixel_size_um:
-                found.append(
-                    f"The pixel size is unknown and taken to be {self.pixel_size_um:g} µm. "
-                    + HOW_TO_GIVE_SIZE
-                )
-            elif source.pixel_size_um and not self.pixel_size_um:
-                found.append("The atlas's pixel size is unknown, so the image was not rescaled.")
+            found += scale_warnings(source.pixel_size_um, self.pixel_size_um, HOW_TO_GIVE_SIZE)
         return list(dict.fromkeys(found))
 
     def warnings(self) -> list[str]:
@@ -287,19 +279,8 @@ class Corpus:
         self.skipped += bad
 
     def _factor(self, source: Source) -> float:
-        if not (self.pixel_size_um and source.pixel_size_um):
-            return 1.0
-        factor = source.pixel_size_um / self.pixel_size_um
-        sizes = [scaled_shape(tuple(shape), factor) for shape in source.summary.shapes]
-        if not 1 / MAX_RESCALE <= factor <= MAX_RESCALE or any(
-            h * w > MAX_PIXELS for h, w in sizes
-        ):
-            raise InputError(
-                f"{source.path}: its pixel size of {source.pixel_size_um:g} µm is too far from the "
-                f"working scale of {self.pixel_size_um:g} µm (at most {MAX_RESCALE}×, and "
-                f"{MAX_PIXELS:,} pixels after rescaling). Check that it is in micrometres."
-            )
-        return factor
+        sizes = source.pixel_size_um, self.pixel_size_um
+        return scale_factor(source.path, *sizes, source.summary.shapes)
 
 
 def _skipped(case: Case, recording: Recording, error: object) -> Skipped:

@@ -1,6 +1,5 @@
 """An atlas's answers about a live source. One thread reads, one stitches, the caller's answers."""
 
-import math
 import threading
 import time
 from collections.abc import Generator, Sequence
@@ -11,7 +10,7 @@ from typing import Literal, NamedTuple
 import torch
 
 from pcle_torch.atlas.atlas import Atlas
-from pcle_torch.atlas.corpus import MAX_RESCALE
+from pcle_torch.atlas.pixel_sizes import check_pixel_size, scale_factor, scale_warnings
 from pcle_torch.atlas.reading import sentences
 from pcle_torch.atlas.results import SIMULATED, QueryResult
 from pcle_torch.atlas.views import TooSmallError
@@ -122,8 +121,7 @@ class Watcher:
     def __init__(
         self, atlas: Atlas, top: int, pixel_size_um: float | None = None, mask: Path | None = None
     ) -> None:
-        if pixel_size_um is not None and not 0 < pixel_size_um < math.inf:
-            raise InputError(f"The pixel size is {pixel_size_um}; give a positive number of µm.")
+        check_pixel_size(pixel_size_um)
         self._atlas, self._top, self._pixel_size_um, self._mask = atlas, top, pixel_size_um, mask
         generator = torch.Generator().manual_seed(0)
         noise = torch.randint(256, (256, 256), generator=generator, dtype=torch.uint8)
@@ -131,7 +129,11 @@ class Watcher:
 
     def follow(self, feed: Feed) -> Generator[Update, None, None]:
         """Updates until the source ends. Close the generator to stop."""
-        factor, warnings = self._scale(feed)
+        sizes = self._pixel_size_um or feed.pixel_size_um, self._atlas.settings.pixel_size_um
+        factor = scale_factor(feed.name, *sizes)
+        warnings = sentences(feed.warnings) + scale_warnings(
+            *sizes, "Give it with --pixel-size-um."
+        )
         side = min(round(WINDOW / factor), 2 * WINDOW)
         stitching = _Stitching(feed, self._atlas, side, self._mask)
         answered, answer = None, self._nothing()
@@ -170,23 +172,3 @@ class Watcher:
     def _nothing(self, *reasons: str) -> QueryResult:
         warnings = [*reasons] + [SIMULATED] * self._atlas.simulated
         return QueryResult("", self._atlas.method.name, [], None, None, {}, {}, warnings)
-
-    def _scale(self, feed: Feed) -> tuple[float, list[str]]:
-        """The factor to the working scale, and the warnings that hold for every answer."""
-        own, working = self._pixel_size_um or feed.pixel_size_um, self._atlas.settings.pixel_size_um
-        warnings = sentences(feed.warnings)
-        if own and working:
-            if not 1 / MAX_RESCALE <= own / working <= MAX_RESCALE:
-                raise InputError(
-                    f"{feed.name}: its pixel size of {own:g} µm is over {MAX_RESCALE}× from the "
-                    f"working scale of {working:g} µm. Check that it is in micrometres."
-                )
-            return own / working, warnings
-        if working:
-            warnings.append(
-                f"The pixel size is unknown and taken to be {working:g} µm. "
-                "Give it with --pixel-size-um."
-            )
-        elif own:
-            warnings.append("The atlas's pixel size is unknown, so the image was not rescaled.")
-        return 1.0, warnings

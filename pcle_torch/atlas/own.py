@@ -54,10 +54,6 @@ def own_views(settings: Settings) -> list[OwnView]:
     return found + [OwnView(n, Words(module_view(n, settings), count), "chi2") for n in modules]
 
 
-def uses_images(settings: Settings) -> bool:
-    return settings.images
-
-
 def resolve_own(settings: Settings, cohort: Cohort) -> None:
     """Write into the settings what the cohort's features are like, and which code describes it."""
     resolve_features(settings, cohort)

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+LOOPBACK = "127.0.0.1"
 OVERRIDES_HELP = """\
 common keys (--cfg shows them all):
   data.cohort=DIR      a folder with cases.csv; the simulated cohort by default
@@ -89,6 +90,7 @@ def make_parser() -> argparse.ArgumentParser:
     check = command("check", "list all of a cohort's problems, before any long work")
     check.add_argument("cohort", type=Path, metavar="COHORT")
     check.add_argument("overrides", nargs="*", metavar="data.KEY=VALUE")
+    check.add_argument("-cd", "--config-dir", type=Path, help="a folder of your own configs")
 
     add = command("add", "index a cohort's cases in an atlas, without refitting it")
     _atlas_arguments(add)
@@ -122,7 +124,7 @@ def _atlas_arguments(parser: argparse.ArgumentParser) -> None:
 def _serving_arguments(parser: argparse.ArgumentParser, port: int | None) -> None:
     without = "default %(default)s" if port else "without it, no page is served"
     parser.add_argument("--port", type=int, default=port, help=f"0 takes any ({without})")
-    parser.add_argument("--host", default="127.0.0.1", help="any other address requires a token")
+    parser.add_argument("--host", default=LOOPBACK, help="any other address requires a token")
     parser.add_argument("--token", help="require this token; $PCLE_TOKEN does the same")
     parser.add_argument(
         "--ratings", type=Path, metavar="FILE", help="default: ratings.sqlite beside the atlas"

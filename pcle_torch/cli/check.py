@@ -17,7 +17,7 @@ EXAMPLES = 5
 
 
 def run(arguments: Namespace) -> None:
-    settings = make_settings(arguments.overrides)
+    settings = make_settings(arguments.overrides, arguments.config_dir)
     data = settings.data
     cohort, in_tables = inspect_cohort(arguments.cohort, data)
     problems = [*map(str, in_tables), *cohort_faults(cohort)]

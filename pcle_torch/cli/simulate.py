@@ -1,7 +1,7 @@
 """`pcle simulate`, and the cohort that commands use when none is named."""
 
 import logging
-import tempfile
+import shutil
 from argparse import Namespace
 from pathlib import Path
 
@@ -32,7 +32,8 @@ def default_cohort(settings: Settings, output: Path) -> Path:
     with FileLock(parent / ".simulated.lock"):
         if not folder.exists():
             log.info("No data.cohort was given; writing the simulated cohort to %s", folder)
-            with tempfile.TemporaryDirectory(dir=parent) as scratch:
-                write_cohort(Path(scratch, "cohort"))
-                Path(scratch, "cohort").rename(folder)
+            draft = parent / ".simulated.part"
+            shutil.rmtree(draft, ignore_errors=True)  # a killed run's
+            write_cohort(draft)
+            draft.rename(folder)
     return folder

@@ -17,9 +17,11 @@ import torch
 
 from pcle_torch.atlas.atlas import Atlas
 from pcle_torch.atlas.live import Update, Watcher
+from pcle_torch.cli.arguments import LOOPBACK
 from pcle_torch.cli.opening import open_atlas
 from pcle_torch.cli.serve import prepare
 from pcle_torch.data.live import open_feed
+from pcle_torch.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +29,8 @@ Show = Callable[[Update, float | None], None]
 
 
 def run(arguments: Namespace) -> None:
+    if arguments.port is None and (arguments.host != LOOPBACK or arguments.token):
+        raise InputError("--host and --token are for the live page. Add --port to serve it.")
     with suppress(KeyboardInterrupt), _sharing_cores():
         if arguments.port is None:
             _watch(arguments, open_atlas(arguments), lambda *_: None)

@@ -13,7 +13,7 @@ from typing import Any
 
 from platformdirs import user_cache_path
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from pcle_torch.data.files import replacing, write_json
@@ -63,7 +63,8 @@ class Cache:
 
     def put_tensors(self, key: str, tensors: Mapping[str, Tensor]) -> None:
         with replacing(self._path(key, "safetensors")) as scratch:
-            save_file({name: value.cpu().contiguous() for name, value in tensors.items()}, scratch)
+            # `save_file` would write a draft of its own, which a kill leaves behind for good.
+            scratch.write_bytes(save({name: x.cpu().contiguous() for name, x in tensors.items()}))
         self._wrote(sum(value.nbytes for value in tensors.values()))
 
     def record(self, key: str) -> Any:

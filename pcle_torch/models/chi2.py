@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -35,7 +36,7 @@ def chi2_distance(p: Tensor, q: Tensor) -> Tensor:
         )
     dtype = floating(p, q)
     check_histograms(p, q)
-    batch = torch.broadcast_shapes(p.shape[:-2], q.shape[:-2])
+    batch = np.broadcast_shapes(p.shape[:-2], q.shape[:-2])  # torch's imports SymPy: a second
     p, q = (
         rows.to(dtype).expand(*batch, -1, -1).reshape(math.prod(batch), *rows.shape[-2:])
         for rows in (p, q)

@@ -218,3 +218,10 @@ def test_the_example_descriptor_runs_only_when_allowed(pcle, textures, configs, 
 def test_mistakes_in_a_view_are_named(textures, view, message):
     with pytest.raises(InputError, match=message):
         Atlas.fit(Cohort.read(textures), quick_settings(views={"mine": view}, method="mine"))
+
+
+def test_check_reads_a_users_own_config(pcle, textures, tmp_path):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment/mine.yaml").write_text("# @package _global_\ndata: {positive: absent}")
+    status, _, error = pcle("check", textures, "experiment=mine", "--config-dir", tmp_path)
+    assert (status, "'absent'" in error) == (2, True)

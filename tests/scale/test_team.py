@@ -22,18 +22,13 @@ def outcomes(tmp_path_factory):
     """`jobs.everything` on one process and on two, each from a cold cache."""
     cohort = Cohort.read(write_cohort(tmp_path_factory.mktemp("cohort"), patients=7, field=128))
     assert len(cohort.ratings)
-    settings = quick_settings(cache=None, method="dense_sift_end_to_end")
+    settings = quick_settings(method="dense_sift_end_to_end")
     settings.stages = ["words", "metric", "semantics", "classifier"]
     settings.protocol.folds = 3
     settings.metric.select, settings.metric.end_to_end_steps = False, 8
-    return [
-        together(
-            jobs.everything,
-            cohort,
-            replace(settings, devices=devices, output=str(tmp_path_factory.mktemp("output"))),
-        )
-        for devices in (1, 2)
-    ]
+    folders = {devices: str(tmp_path_factory.mktemp("run")) for devices in (1, 2)}
+    runs = [replace(settings, devices=n, output=path, cache=path) for n, path in folders.items()]
+    return [together(jobs.everything, cohort, each) for each in runs]
 
 
 def test_uneven_and_empty_shards_give_each_result_once(outcomes):
@@ -81,7 +76,7 @@ def test_the_evaluation_equals_one_process(outcomes):
 def test_one_process_resumes_the_folds_of_two(outcomes, caplog):
     done = outcomes[1]["evaluation"]
     with caplog.at_level("INFO", "pcle_torch"):
-        jobs._cross_validate(done.cohort, replace(done.settings, devices=1, cache="auto"))
+        jobs._cross_validate(done.cohort, replace(done.settings, devices=1))
     assert "3 of 3 folds are finished" in caplog.text
 
 

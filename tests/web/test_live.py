@@ -128,6 +128,11 @@ def test_bad_sources_are_named(video_atlas, textures, tmp_path, pcle):
         assert (status, output, cause in error) == (2, "", True)
 
 
+def test_a_host_without_a_port_is_refused(video_atlas, video, pcle):
+    status, output, error = pcle("watch", video_atlas, video, "--host", "localhost")
+    assert (status, output, "Add --port" in error) == (2, "", True)
+
+
 def test_the_live_page_shows_the_answer(video_atlas, video, page):
     command = [sys.executable, "-m", "pcle_torch", "watch", video_atlas, video, "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
