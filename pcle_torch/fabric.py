@@ -12,6 +12,8 @@ from lightning_utilities.core.rank_zero import rank_zero_only
 
 from pcle_torch.cluster import Place
 
+_THREADS = "OMP_NUM_THREADS"
+
 
 class _Running(LightningEnvironment):
     """Shows each process as a node with one device, so real nodes may differ in their counts."""
@@ -47,6 +49,9 @@ def connect(place: Place, device: torch.device) -> Fabric:
     strategy = DDPStrategy(cluster_environment=_Running(place), process_group_backend="gloo")
     disabled = logging.root.manager.disable
     logging.disable(max(disabled, logging.INFO))  # Lightning's banners
+    # Unless this is set, Lightning gives every core to each of these one-device "nodes".
+    unset = _THREADS not in os.environ
+    os.environ.setdefault(_THREADS, str(torch.get_num_threads()))
     try:
         devices = [device.index] if device.type == "cuda" else 1
         fabric = Fabric(
@@ -55,5 +60,7 @@ def connect(place: Place, device: torch.device) -> Fabric:
         fabric.launch()
     finally:
         logging.disable(disabled)
+        if unset:
+            del os.environ[_THREADS]
     setattr(rank_zero_only, "rank", 0)  # noqa: B010  (every process logs the folds that it fits)
     return fabric

@@ -180,7 +180,9 @@ def _solve(kernel: Tensor, labels: Tensor, cost: float) -> tuple[Tensor, Tensor,
     from sklearn.svm import SVC  # a second to import, and a query never needs it
 
     # Without a random_state, SVC draws from NumPy's global generator even when it needs nothing.
-    svc = SVC(C=cost, kernel="precomputed", random_state=0).fit(kernel.numpy(), labels.numpy())
+    # At its usual tolerance, rounding in the kernel shows in the third digit of the weights.
+    svc = SVC(C=cost, kernel="precomputed", random_state=0, tol=1e-5)
+    svc.fit(kernel.numpy(), labels.numpy())
     support = torch.from_numpy(svc.support_.astype(np.int64))
     owners, count = labels[support], len(svc.classes_)
     # LIBSVM lists a row's coefficients against the other classes in order, skipping its own.

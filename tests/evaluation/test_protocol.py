@@ -22,8 +22,9 @@ def read_rows(path):
 
 def test_figures_agree_with_the_predictions(tmp_path):
     def mislabel(number, row):
-        if number == 0:
-            row["label"] = {"fine": "coarse", "coarse": "fine"}[row["label"]]
+        if number == 0:  # finer than all, so that it is no other case's neighbour
+            Image.fromarray(texture(0.3, 0)).save(tmp_path / row["path"])
+            row["label"] = "coarse"
 
     settings = quick_settings(output=str(tmp_path / "out"))
     settings.data.positive = "COARSE"
