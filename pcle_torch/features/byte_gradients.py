@@ -12,12 +12,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pcle_torch.features.gradients import triangles
+
 _SPAN = 511  # differences from −255 to 255
 _BAND = 1 << 20  # pixels at a time
 
 
 @cache
-def _table(bins: int) -> Tensor:
+def _table(bins: int, reach: int) -> Tensor:
     """(511², bins), by dx and then dy."""
     steps = torch.arange(-255, 256, dtype=torch.float64)
     dx, dy = torch.cartesian_prod(steps, steps).T[..., None]
@@ -25,10 +27,13 @@ def _table(bins: int) -> Tensor:
     below = place.floor()
     shares = torch.cat([1 + below - place, place - below], 1) * magnitude
     columns = torch.cat([below, below + 1], 1).long() % bins
-    return torch.zeros(len(dx), bins, dtype=torch.float32).scatter_(1, columns, shares.float())
+    narrow = torch.zeros(len(dx), bins, dtype=torch.float32).scatter_(1, columns, shares.float())
+    return narrow @ triangles(torch.arange(bins, dtype=torch.float32), bins, reach)
 
 
-def byte_histograms(images: Tensor, masks: Tensor | None, block: int, bins: int) -> Tensor:
+def byte_histograms(
+    images: Tensor, masks: Tensor | None, block: int, bins: int, reach: int = 1
+) -> Tensor:
     """(B, H, W) uint8 → (B, ⌈H/block⌉, ⌈W/block⌉, bins) float32."""
     batch, height, width = images.shape
     rows, columns = -(-height // block), -(-width // block)
@@ -44,7 +49,7 @@ def byte_histograms(images: Tensor, masks: Tensor | None, block: int, bins: int)
             some = slice(top * block, (top + band) * block + 2)
             codes = _codes(pixels[:, some], inside[:, some], block)
             target = histograms[part, top : top + band]
-            target.copy_(F.embedding_bag(codes, _table(bins), mode="sum").view(target.shape))
+            target.copy_(F.embedding_bag(codes, _table(bins, reach), mode="sum").view(target.shape))
     return histograms
 
 

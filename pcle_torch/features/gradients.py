@@ -6,17 +6,28 @@ from itertools import product
 import torch
 from torch import Tensor
 
+from pcle_torch.models.kernels import dot_rows
+
 # Pixels in one band. On the CPU the band's scratch arrays stay in the cache.
 _CPU_BAND = 1 << 19
 _GPU_BAND = 1 << 24
 
 
-def block_histograms(images: Tensor, masks: Tensor | None, block: int, bins: int) -> Tensor:
+def triangles(places: Tensor, bins: int, reach: int) -> Tensor:
+    """Each bin's share of `places` on the circle, 0 from `reach` bins away: (n,) → (n, bins)."""
+    centres = torch.arange(bins, dtype=places.dtype, device=places.device)
+    distance = (centres - places[:, None] + bins / 2) % bins - bins / 2
+    return (1 - distance.abs_() / reach).clamp_min_(0)
+
+
+def block_histograms(
+    images: Tensor, masks: Tensor | None, block: int, bins: int, reach: int = 1
+) -> Tensor:
     """Sum gradient magnitude by direction: (B, H, W) → (B, ⌈H/block⌉, ⌈W/block⌉, bins).
 
     Gradients are central differences; one that needs a pixel outside the bool `masks` or the
-    image, or a pixel that is not finite, counts for nothing. Each is shared linearly between the
-    two nearest bins. Bin k points k / bins of a turn from +x towards +y.
+    image, or a pixel that is not finite, counts for nothing. Each is shared among the bins by
+    `triangles`. Bin k points k / bins of a turn from +x towards +y.
     """
     batch, height, width = images.shape
     rows, columns = -(-height // block), -(-width // block)
@@ -34,6 +45,8 @@ def block_histograms(images: Tensor, masks: Tensor | None, block: int, bins: int
     sums = images.new_empty(group * band, columns * (bins + 2))
     first_bin = torch.arange(columns * block, dtype=torch.int32, device=images.device)
     first_bin = first_bin // block * (bins + 2)
+    # Sharing between two bins and then spreading those is exactly the wider triangle.
+    spread = triangles(torch.arange(bins + 2, device=images.device).to(images.dtype), bins, reach).T
     half_turn = images.new_full((), bins / 2)
     per_radian = bins / math.tau * (1 - 2 * torch.finfo(images.dtype).eps)  # keeps −π above bin 0
 
@@ -62,9 +75,7 @@ def block_histograms(images: Tensor, masks: Tensor | None, block: int, bins: int
         by_block_row = index.view(len(own), -1)
         own.scatter_add_(1, by_block_row, share_below.view(len(own), -1))
         own[:, 1:].scatter_add_(1, by_block_row, share_above.view(len(own), -1))
-        own = own.view(*target.shape[:3], bins + 2)
-        target.copy_(own[..., :bins])
-        target[..., 0].add_(own[..., bins])  # the last spare bin only ever gets a share of 0
+        target.copy_(dot_rows(own.view(-1, bins + 2), spread).view_as(target))
     return histograms
 
 

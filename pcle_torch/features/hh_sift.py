@@ -67,7 +67,7 @@ class _Octave(DenseSIFT):
         for image, mask, chosen, target in zip(images, masks, valid, descriptors, strict=True):
             own = chosen.nonzero().squeeze(1)
             if len(own):
-                maps = block_histograms(image, mask, self.block, FINE_BINS)
+                maps = block_histograms(image, mask, self.block, FINE_BINS, FINE_BINS // BINS)
                 turns = self._dominant_directions(maps, xs, ys).view(1, len(ys), len(xs))
                 turns = turns[:, rows[own], columns[own]]
                 found = target.new_empty(1, len(own), target.shape[1])

@@ -108,7 +108,7 @@ class DenseSIFT(nn.Module):
 
         bins = FINE_BINS if self.oriented else BINS
         budget = _CPU_NUMBERS if device.type == "cpu" else _GPU_NUMBERS
-        group = max(1, int(budget / (height * width * (1 + bins / block**2))))
+        group = max(1, int(budget / (height * width * (1 + 2 * bins / block**2))))
         descriptors = torch.empty(*valid.shape, CELLS**2 * BINS, dtype=dtype, device=device)
         # Look-ups and normalisation need full precision, whatever the caller's autocast.
         with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
@@ -116,9 +116,9 @@ class DenseSIFT(nn.Module):
                 part = slice(start, start + group)
                 pixels, inside = images[part, 0], None if masks is None else masks[part]
                 if pixels.dtype == torch.uint8 and device.type == "cpu":
-                    maps = byte_histograms(pixels, inside, block, bins)
+                    maps = byte_histograms(pixels, inside, block, bins, bins // BINS)
                 else:
-                    maps = block_histograms(pixels.to(dtype), inside, block, bins)
+                    maps = block_histograms(pixels.to(dtype), inside, block, bins, bins // BINS)
                 if self.oriented:
                     turns = self._dominant_directions(maps, xs, ys)
                 else:
@@ -131,7 +131,6 @@ class DenseSIFT(nn.Module):
         batch, rows, columns, bins = maps.shape
         pooled = self._pool_at(maps.view(batch, rows, -1), ys)
         histograms = self._pool_at(pooled.view(-1, columns, bins), xs).view(batch, -1, bins)
-        histograms = histograms @ _triangles(maps, torch.arange(bins, device=maps.device))
         peak, index = histograms.max(dim=2, keepdim=True)
         before, after = (histograms.gather(2, (index + side) % bins) for side in (-1, 1))
         curvature = ((peak - before) + (peak - after)).clamp_min(torch.finfo(maps.dtype).tiny)
@@ -199,7 +198,7 @@ class DenseSIFT(nn.Module):
             y = phase[:, 1:].addcmul(sin, across).addcmul_(cos, down)
             cells = _look_up(maps.view(-1, bins), columns, home, x, y, window)
             if self.oriented:
-                cells = cells @ _turn_bins(turn)
+                cells = _turned(cells, turn)
             _normalise(cells.flatten(1), keep, target)
 
 
@@ -230,24 +229,18 @@ def _look_up(
     ).view(*x.shape, -1)
 
 
-def _triangles(like: Tensor, centres: Tensor, half_width: float = 2) -> Tensor:
-    """The share of each fine bin in triangles about `centres` (…, n) on the circle: (…, 16, n)."""
-    fine = torch.arange(FINE_BINS, dtype=like.dtype, device=like.device)[:, None]
-    distance = (fine - centres[..., None, :] + FINE_BINS / 2) % FINE_BINS - FINE_BINS / 2
-    return (1 - distance.abs_() / half_width).clamp_min_(0)
+def _turned(cells: Tensor, turns: Tensor) -> Tensor:
+    """The 8 directions that start at `turns` (n, 1), from fine bins: (n, 16, 16) → (n, 16, 8).
 
-
-def _turn_bins(turns: Tensor) -> Tensor:
-    """Matrices (n, 16, 8) from fine bins to the 8 directions that start at `turns` (n, 1)."""
-    fine = torch.arange(FINE_BINS, device=turns.device)
-    # The matrices are linear in the turn between whole bins, so blending 16 of them is exact.
-    whole = _triangles(turns, fine[:, None] + fine[:: FINE_BINS // BINS]).flatten(1)
+    A fine bin is already as wide as a direction, so a blend of two neighbours is exact.
+    """
     below = turns.floor()
-    share = turns - below
-    neighbours = (below.long() + fine[:2]) & (FINE_BINS - 1)
-    return F.embedding_bag(
-        neighbours, whole, per_sample_weights=torch.cat((1 - share, share), dim=1), mode="sum"
-    ).view(-1, FINE_BINS, BINS)
+    first = below.long() + torch.arange(0, FINE_BINS, FINE_BINS // BINS, device=turns.device)
+    low, high = (
+        cells.gather(2, (bins & (FINE_BINS - 1))[:, None].expand(-1, CELLS**2, -1))
+        for bins in (first, first + 1)
+    )
+    return low.flatten(1).lerp_(high.flatten(1), turns - below).view_as(low)
 
 
 def _normalise(raw: Tensor, keep: Tensor, out: Tensor) -> None:

@@ -37,7 +37,7 @@ class Chunk(NamedTuple):
 
 
 class _Budget(NamedTuple):
-    """The most pixels and descriptors in one tile, and in one batch on the CPU."""
+    """The most pixels and descriptors in one tile."""
 
     pixels: int
     descriptors: int
@@ -100,7 +100,7 @@ def describe(
 def _tiles_at_once(device: torch.device) -> int:
     """A GPU's batches are sized to half of its free memory."""
     if device.type != "cuda":
-        return 1
+        return 2
     spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     free = int(torch.cuda.mem_get_info(device)[0]) + spare
     return max(1, min(_MOST_TILES, free // 2 // (_BYTES_A_PIXEL * _TILE.pixels)))

@@ -13,9 +13,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pcle_torch.models.kernels import dot_rows
+
 GROUP = 4
-ROWS, COLUMNS = 256, 512  # a tile's three arrays fit the cores' own caches
-BLOCK = 8 * ROWS  # rows whose subsets are expanded at a time
+ROWS, COLUMNS = 1024, 256  # a tile stays in the cache, and repays the set-up of its product
+FEWEST = 256  # rows on each side that repay the expansion
+BLOCK = 2 * ROWS  # rows whose subsets are expanded at a time
 # Values are brought into this range, in which products of five stay normal float32 numbers.
 LEAST, MOST = 2.0**-24, 2.0**24
 
@@ -24,7 +27,7 @@ def suits_products(p: Tensor, q: Tensor) -> bool:
     """Whether (B, n, K) and (B, m, K) repay the expansion, and all their rows fit the range."""
     if p.device.type != "cpu" or p.dtype != torch.float32 or not p.numel():
         return False
-    if min(p.shape[1], q.shape[1]) < ROWS or p.shape[2] > 512:  # longer sums would round more
+    if min(p.shape[1], q.shape[1]) < FEWEST or p.shape[2] > 512:  # longer sums would round more
         return False
     low, high = torch.cat([p.amax(2), q.amax(2)], 1).aminmax()
     return bool(low > 1e-20 and high < min(1e20, 4096 * float(low)))
@@ -33,18 +36,15 @@ def suits_products(p: Tensor, q: Tensor) -> bool:
 def shared_by_products(p: Tensor, q: Tensor, out: Tensor) -> None:
     """(n, K), (m, K) → `out` (n, m)."""
     scale = MOST / float(max(p.max(), q.max()))
-    space = p.new_empty(3, ROWS * COLUMNS)
+    space = p.new_empty(ROWS * COLUMNS)
     for some_p, band in zip(p.split(BLOCK), out.split(BLOCK), strict=True):
         left = _subsets_of_p(_grouped(some_p, scale))
         for some_q, strip in zip(q.split(COLUMNS), band.split(COLUMNS, 1), strict=True):
             right = _subsets_of_q(_grouped(some_q, scale)).unbind()
             for rows, tile in zip(left.split(ROWS, 1), strip.split(ROWS), strict=True):
-                total = space[2, : tile.numel()].view(tile.shape).zero_()
-                both = space.view(-1)[: 2 * tile.numel()].view(len(tile), -1)
-                numerator, denominator = both.chunk(2, 1)
+                total = space[: tile.numel()].view(tile.shape).zero_()
                 for a, b in zip(rows.unbind(), right, strict=True):
-                    torch.mm(a, b, out=both)
-                    total.addcdiv_(numerator, denominator)
+                    total.addcdiv_(*dot_rows(a, b.T).chunk(2, 1))
                 torch.div(total, scale, out=tile)
 
 

@@ -23,17 +23,25 @@ def affine(rows: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
     processor; the BLAS behind `matmul` is less than half as fast on AMD's. Small products do
     not repay oneDNN's set-up.
     """
-    if (
-        rows.device.type == "cpu"
-        and rows.dtype == torch.float32
-        and rows.numel() * len(weights) >= 2**23
-        and torch.backends.mkldnn.is_available()
-    ):
+    if _suits_onednn(rows) and rows.numel() * len(weights) >= 2**23:
         image = rows.contiguous().view(1, len(rows), 1, -1).permute(0, 3, 1, 2)
         filters = weights.contiguous()[:, :, None, None]
         product = torch.mkldnn_convolution(image, filters, bias, (0, 0), (1, 1), (1, 1), 1)
         return product.permute(0, 2, 3, 1).reshape(len(rows), -1)
     return torch.addmm(bias, rows, weights.T)
+
+
+def dot_rows(rows: Tensor, weights: Tensor) -> Tensor:
+    """rows·weightsᵀ, like `affine`, but for short rows: (n, D), (K, D) → (n, K)."""
+    if not _suits_onednn(rows):
+        return rows @ weights.T
+    result: Tensor = torch.ops.mkldnn._linear_pointwise(rows, weights, None, "none", [], "")
+    return result
+
+
+def _suits_onednn(rows: Tensor) -> bool:
+    on_cpu = rows.device.type == "cpu"
+    return on_cpu and rows.dtype == torch.float32 and torch.backends.mkldnn.is_available()
 
 
 def row_argmax(scores: Tensor) -> Tensor:
