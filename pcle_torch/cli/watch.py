@@ -31,6 +31,9 @@ Show = Callable[[Update, float | None], None]
 def run(arguments: Namespace) -> None:
     if arguments.port is None and (arguments.host != LOOPBACK or arguments.token):
         raise InputError("--host and --token are for the live page. Add --port to serve it.")
+    # oneDNN keeps the code for 1,024 shapes, about 100 MB, and a growing mosaic repeats none.
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "16")
     with suppress(KeyboardInterrupt), _sharing_cores():
         if arguments.port is None:
             _watch(arguments, open_atlas(arguments), lambda *_: None)

@@ -87,7 +87,8 @@ def test_inputs_are_read_lazily():
     pair = sample(600, 600)
     chunks = describe(DenseSIFT(), (pair for _ in islice(read, 100)), "cpu")
     assert next(chunks).index == 0
-    assert next(read) < 10
+    batch = tiling._tiles_at_once(torch.device("cpu")) * tiling._TILE.pixels // 600**2
+    assert next(read) == batch + 1 < 20
 
 
 @pytest.mark.parametrize(("radius", "step"), [(4, 1), (8, 6), (60, 1), (60, 20), (300, 101)])
