@@ -1,8 +1,9 @@
 """Each stage's time as a multiple of the floor that its arithmetic and memory traffic allow.
 
-The machine's rates are measured in the same run: a large float32 product, and a sum over an array
-that fits no cache. A stage's floor is the longer of its operations and its bytes at those rates.
-Only a matrix product reaches that rate, so the floors of the other stages are generous.
+The machine's rates are measured in the same run: a large float32 product, by the faster of torch's
+two libraries, and a sum over an array that fits no cache. A stage's floor is the longer of its
+operations and its bytes at those rates. Only a matrix product reaches that rate, so the floors of
+the other stages are generous.
 """
 
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from benchmarks.harness import THREADS, Row, publish, race
 from benchmarks.job import mosaics_of, paper_sized
 from pcle_torch import DenseSIFT, Vocabulary, chi2_distance
 from pcle_torch.features.tiling import describe
+from pcle_torch.models.kernels import dot_rows
 from pcle_torch.models.search import nearest
 
 # Differences, magnitude, a polynomial arctangent, and sharing between two bins.
@@ -28,8 +30,15 @@ def run() -> list[Row]:
     torch.set_num_threads(THREADS)
     generator = torch.Generator().manual_seed(0)
     square, long = torch.rand(2048, 2048, generator=generator), torch.ones(1 << 27)
-    rates = race({"product": lambda: square @ square, "sum": long.sum})
-    flops, speed = 2 * 2048**3 / rates["product"].median, long.nbytes / rates["sum"].median
+    rates = race(
+        {
+            "BLAS": lambda: square @ square,
+            "oneDNN": lambda: dot_rows(square, square),
+            "sum": long.sum,
+        }
+    )
+    flops = 2 * 2048**3 / min(rates["BLAS"].median, rates["oneDNN"].median)
+    speed = long.nbytes / rates["sum"].median
     rows = [Row("products", flops / 1e9, "GFLOP/s"), Row("memory", speed / 1e9, "GB/s")]
 
     def stage(name: str, work: Callable[[], object], operations: float, size: float) -> None:
