@@ -15,7 +15,7 @@ from benchmarks.harness import THREADS, Row, publish, race
 from benchmarks.job import mosaics_of, paper_sized
 from pcle_torch import DenseSIFT, Vocabulary, chi2_distance
 from pcle_torch.features.tiling import describe
-from pcle_torch.models.kernels import dot_rows
+from pcle_torch.models.kernels import affine
 from pcle_torch.models.search import nearest
 
 # Differences, magnitude, a polynomial arctangent, and sharing between two bins.
@@ -33,7 +33,7 @@ def run() -> list[Row]:
     rates = race(
         {
             "BLAS": lambda: square @ square,
-            "oneDNN": lambda: dot_rows(square, square),
+            "oneDNN": lambda: affine(square, square, square[0]),
             "sum": long.sum,
         }
     )

@@ -93,6 +93,12 @@ def run() -> list[Row]:
     comparisons = [
         ("upright SIFT, radius 60, step 20, 8-bit, against VLFeat", "upright bytes", "vlfeat", 5),
         ("oriented SIFT, radius 60, step 20, 8-bit, against VLFeat", "oriented bytes", "vlfeat", 3),
+        (
+            "oriented SIFT, radius 60, step 20, 8-bit, against OpenCV",
+            "oriented bytes",
+            "opencv",
+            20,
+        ),
         ("upright SIFT, radius 60, step 20, against VLFeat", "upright", "vlfeat", 5),
         ("upright SIFT, radius 60, step 20, against kornia", "upright", "kornia", 50),
         ("oriented SIFT, radius 60, step 20, against upright VLFeat", "oriented", "vlfeat", 3),

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from pcle_torch.features.descriptors import Descriptors, check_batch
 from pcle_torch.features.gradients import block_histograms
 from pcle_torch.features.sift import BINS, CELLS, FINE_BINS, DenseSIFT
+from pcle_torch.models.kernels import full_precision
 
 SCALES = (2, 4, 8)
 """Each octave's σ in pixels, which is also the side of the cells that its detectors work on."""
@@ -104,7 +105,7 @@ class HarrisHessianSIFT(nn.Module):
         images = images.float()
         inside = images.isfinite() if masks is None else images.isfinite() & masks[:, None]
         octaves = [o for o in self._octaves if (2 * REACH + 1) * o.step <= min(images.shape[2:])]
-        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        with full_precision():
             parts = [octave.at_points(images, inside) for octave in octaves]
         descriptors, valid, positions = zip(*parts, strict=True)
         return Descriptors(torch.cat(descriptors, 1), torch.cat(valid, 1), torch.cat(positions))

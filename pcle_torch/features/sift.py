@@ -21,6 +21,7 @@ from pcle_torch.features.descriptors import (
     grid_positions,
 )
 from pcle_torch.features.gradients import block_histograms
+from pcle_torch.models.kernels import full_precision
 
 CELLS = 4  # along each side
 BINS = 8
@@ -110,8 +111,7 @@ class DenseSIFT(nn.Module):
         budget = _CPU_NUMBERS if device.type == "cpu" else _GPU_NUMBERS
         group = max(1, int(budget / (height * width * (1 + 2 * bins / block**2))))
         descriptors = torch.empty(*valid.shape, CELLS**2 * BINS, dtype=dtype, device=device)
-        # Look-ups and normalisation need full precision, whatever the caller's autocast.
-        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        with full_precision():
             for start in range(0, batch, group):
                 part = slice(start, start + group)
                 pixels, inside = images[part, 0], None if masks is None else masks[part]

@@ -1,4 +1,11 @@
-"""The few primitives whose fastest form depends on the hardware."""
+"""The few primitives whose fastest form depends on the hardware.
+
+The products name their `out`, which keeps a caller's autocast from lowering their precision.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -7,6 +14,13 @@ from torch import Tensor
 def floating(*tensors: Tensor) -> torch.dtype:
     """The type to compute in: float64 if any input is, else float32."""
     return torch.float64 if any(t.dtype == torch.float64 for t in tensors) else torch.float32
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Suspend a caller's autocast. Also a decorator."""
+    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        yield
 
 
 def tile_size(like: Tensor) -> int:
@@ -28,15 +42,24 @@ def affine(rows: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
         filters = weights.contiguous()[:, :, None, None]
         product = torch.mkldnn_convolution(image, filters, bias, (0, 0), (1, 1), (1, 1), 1)
         return product.permute(0, 2, 3, 1).reshape(len(rows), -1)
-    return torch.addmm(bias, rows, weights.T)
+    return torch.addmm(bias, rows, weights.T, out=rows.new_empty(len(rows), len(weights)))
 
 
 def dot_rows(rows: Tensor, weights: Tensor) -> Tensor:
-    """rows·weightsᵀ, like `affine`, but for short rows: (n, D), (K, D) → (n, K)."""
-    if not _suits_onednn(rows):
-        return rows @ weights.T
+    """rows·weightsᵀ, like `affine`, but for short rows: (n, D), (K, D) → (n, K).
+
+    On Intel's processors the BLAS is the faster. The choice is by maker and not by timing, so
+    that a machine always rounds alike.
+    """
+    if _is_intel() or not _suits_onednn(rows):
+        return torch.mm(rows, weights.T, out=rows.new_empty(len(rows), len(weights)))
     result: Tensor = torch.ops.mkldnn._linear_pointwise(rows, weights, None, "none", [], "")
     return result
+
+
+@cache
+def _is_intel() -> bool:
+    return "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
 
 
 def _suits_onednn(rows: Tensor) -> bool:

@@ -15,13 +15,14 @@ import torch
 from torch import Tensor
 
 from pcle_torch.errors import InputError
-from pcle_torch.models.kernels import affine, floating, row_argmax, tile_size
+from pcle_torch.models.kernels import affine, floating, full_precision, row_argmax, tile_size
 from pcle_torch.models.kmeans import kmeans
 
 # A word gets at least e^-30 of the nearest word's share: less would lead to slow denormals.
 LEAST_LOGIT = -30.0
 
 
+@full_precision()
 def soft_assign(descriptors: Tensor, centres: Tensor, temperature: Tensor) -> Tensor:
     """Softmax of −‖x − c‖²/t: (…, D), (K, D), () → (…, K), differentiable in all three."""
     dtype = floating(descriptors)
@@ -84,6 +85,7 @@ class Vocabulary:
         self.seed = seed
 
     @torch.no_grad()
+    @full_precision()
     def fit(self, descriptors: Tensor, patients: Tensor | Sequence[Hashable] | None = None) -> Self:
         """Learn words from (n, D) descriptors. With a patient a row, patients weigh equally."""
         self._check_settings()
@@ -145,6 +147,7 @@ class Vocabulary:
         return self
 
     @torch.no_grad()
+    @full_precision()
     def _count(self, descriptors: Tensor, valid: Tensor | None) -> Tensor:
         """(B, N, D), (B, N) → (B, K), a tile of descriptors at a time."""
         centres, temperature = self._fitted(descriptors)
