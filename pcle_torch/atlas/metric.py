@@ -24,7 +24,7 @@ __all__ = ["OUTCOMES", "EndToEnd", "LinearMetric", "WordWeights", "judgements", 
 
 log = logging.getLogger(__name__)
 
-VERSION = 1
+VERSION = 2
 """Part of a checkpoint's key. Raise it with any change to how a distance is learned."""
 HELD_MB = 256
 """The most descriptors that an end-to-end fit keeps in memory."""

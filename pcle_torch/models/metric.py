@@ -79,6 +79,10 @@ class LinearMap(Metric):
 class MovingWords(nn.Module):
     """A view's soft vocabulary. Centres move in units of their spread, so any scale suits."""
 
+    PACE = 0.1
+    """The temperature's share of the rate. Its gradient keeps one sign, so at the full rate Adam
+    cools the words until they are nearly hard, and the centres have little gradient left."""
+
     start: Tensor
     spread: Tensor
     temperature: Tensor
@@ -93,7 +97,8 @@ class MovingWords(nn.Module):
 
     def words(self) -> tuple[Tensor, Tensor]:
         """The (K,D) centres and the temperature as they stand."""
-        return self.start + self.spread * self.shift, self.temperature * self.warmth.exp()
+        factor = (self.PACE * self.warmth).exp()
+        return self.start + self.spread * self.shift, self.temperature * factor
 
     def forward(self, descriptors: Tensor, real: Tensor) -> Tensor:
         """(n,N,D), (n,N) → (n,K) counts."""

@@ -36,7 +36,7 @@ class MetricSettings:
     """The most pairs in one such update."""
     end_to_end_rate: float = _number(0.1, 1e-6, 1)
     end_to_end_steps: int = _number(120, 1, 1_000_000)
-    cases: int = _number(64, 4, 1024)
+    cases: int = _number(128, 4, 1024)
     """The most cases in one end-to-end update."""
     descriptors: int = _number(256, 1, 16_384)
     """The most descriptors of each of those cases, in each view."""
