@@ -51,10 +51,11 @@ def distinct(frames: Iterable[Frame]) -> Iterator[Frame]:
 
 
 def _block_sums(pixels: Array) -> Array:
-    """(H, W) to (H // BLOCK, W // BLOCK) int32."""
+    """(H, W) to (H // BLOCK, W // BLOCK) signed integers."""
     size = min(BLOCK, *pixels.shape)
     height, width = (side - side % size for side in pixels.shape)
-    rows = pixels[:height].reshape(height // size, size, -1).sum(axis=1, dtype=np.int32)
+    total = np.int16 if pixels.itemsize == 1 else np.int32
+    rows = pixels[:height].reshape(height // size, size, -1).sum(axis=1, dtype=total)
     return np.asarray(sum(rows[:, k:width:size] for k in range(size)))
 
 

@@ -132,7 +132,11 @@ def _warp(probe: Probe, pixels: Tensor, pose: Pose, box: Box) -> tuple[Tensor, T
     x = torch.arange(box.left, box.right, device=image.device) - centre.real
     y = torch.arange(box.top, box.bottom, device=image.device)[:, None] - centre.imag
     grid = pose_grid(image.new_tensor([[0, 0, -pose.angle]]), x, y, image.shape)
+    rows = grid.transpose(0, 1)  # the CPU's threads share out a batch, but not one image
+
+    def resampled(plane: Tensor, mode: str, padding: str) -> Tensor:
+        planes = plane.expand(len(rows), 1, -1, -1)
+        return F.grid_sample(planes, rows, mode, padding, align_corners=False)[:, 0, 0]
+
     # Bilinear interpolation would blur the texture.
-    new = F.grid_sample(image[None, None], grid, "bicubic", "border", align_corners=False)
-    priority = F.grid_sample(probe.priority[None, None], grid, "nearest", align_corners=False)
-    return new[0, 0], priority[0, 0]
+    return resampled(image, "bicubic", "border"), resampled(probe.priority, "nearest", "zeros")
