@@ -18,7 +18,7 @@ from torch import Tensor
 from benchmarks.cuda_stages import Stage, simulated_frames, stages
 from benchmarks.harness import Row, publish, race, speedup
 from pcle_torch import DenseSIFT, Vocabulary
-from pcle_torch.devices import resolve_device
+from pcle_torch.ops.devices import resolve_device
 
 
 def disagreement(found: Tensor, expected: Tensor) -> float:

@@ -15,8 +15,8 @@ import torch.distributed as dist
 
 from pcle_torch.cluster import Place, launched
 from pcle_torch.data.cohort import Cohort
-from pcle_torch.devices import resolve_device
 from pcle_torch.errors import InputError
+from pcle_torch.ops.devices import resolve_device
 from pcle_torch.settings import Settings, portable
 from pcle_torch.team import Team, acting_as, current, gather, sharing_mistakes
 from pcle_torch.workers import Workers

@@ -20,6 +20,11 @@ def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="the device that tensor tests run on")
 
 
+def pytest_configure(config):
+    if config.getoption("--device") == "cpu":
+        os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
+
+
 @pytest.fixture(scope="session")
 def device(request):
     torch.backends.cudnn.allow_tf32 = False

@@ -32,10 +32,10 @@ from pcle_torch.data.cache import MemoryCache
 from pcle_torch.data.cells import folded
 from pcle_torch.data.cohort import Case, Cohort, match_label
 from pcle_torch.data.settings import DataSettings
-from pcle_torch.devices import resolve_device
 from pcle_torch.errors import InputError
 from pcle_torch.launch import together
 from pcle_torch.mosaic.image import Mosaic
+from pcle_torch.ops.devices import resolve_device
 from pcle_torch.settings import LOCAL, Settings, as_list, assign, portable
 
 log = logging.getLogger(__name__)

@@ -16,11 +16,11 @@ from pcle_torch.data.cohort import Case, Recording
 from pcle_torch.data.features import FeatureFile, Layout, case_features
 from pcle_torch.data.files import fingerprint
 from pcle_torch.data.recordings import open_clip
-from pcle_torch.devices import resolve_device
 from pcle_torch.errors import InputError, listing
 from pcle_torch.mosaic.image import Mosaic, rescale
 from pcle_torch.mosaic.roi import region_of_interest
 from pcle_torch.mosaic.settings import MosaicSettings
+from pcle_torch.ops.devices import resolve_device
 from pcle_torch.progress import track
 from pcle_torch.settings import Settings
 from pcle_torch.team import spread

@@ -16,11 +16,11 @@ from pcle_torch.atlas.results import SIMULATED, QueryResult
 from pcle_torch.atlas.views import TooSmallError
 from pcle_torch.data.images import read_mask
 from pcle_torch.data.live import Feed, Reader
-from pcle_torch.devices import resolve_device
 from pcle_torch.errors import InputError
 from pcle_torch.mosaic.image import Mosaic, rescale
 from pcle_torch.mosaic.recent import Overview, RecentTissue, Tissue
 from pcle_torch.mosaic.roi import region_of_interest
+from pcle_torch.ops.devices import resolve_device
 from pcle_torch.progress import listening
 
 WINDOW = 1000  # pixels at the working scale: the side of the square that an answer is about

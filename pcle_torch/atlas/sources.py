@@ -13,9 +13,9 @@ from pcle_torch.data.cache import Cache
 from pcle_torch.data.cohort import Recording
 from pcle_torch.data.files import content_digest, fingerprint
 from pcle_torch.data.recordings import frame_files
-from pcle_torch.devices import resolve_device
 from pcle_torch.errors import InputError
 from pcle_torch.mosaic.image import Mosaic, cut_out
+from pcle_torch.ops.devices import resolve_device
 from pcle_torch.settings import Settings
 
 VERSION = 4

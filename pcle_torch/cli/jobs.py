@@ -13,9 +13,9 @@ from pcle_torch.cli.terminal import say
 from pcle_torch.cluster import leads
 from pcle_torch.data.cohort import Cohort
 from pcle_torch.data.files import write_csv
-from pcle_torch.devices import resolve_device
 from pcle_torch.errors import InputError
 from pcle_torch.launch import joined
+from pcle_torch.ops.devices import resolve_device
 from pcle_torch.settings import Settings
 
 log = logging.getLogger(__name__)

@@ -14,10 +14,10 @@ from pcle_torch.cli.terminal import say
 from pcle_torch.data.cohort import Recording
 from pcle_torch.data.files import write_json
 from pcle_torch.data.images import write_png
-from pcle_torch.devices import resolve_device
 from pcle_torch.errors import InputError
 from pcle_torch.mosaic.image import cut_out
 from pcle_torch.mosaic.roi import rectangle_inside
+from pcle_torch.ops.devices import resolve_device
 
 LISTING = "mosaics.json"
 

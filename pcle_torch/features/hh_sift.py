@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from pcle_torch.features.descriptors import Descriptors, check_batch
 from pcle_torch.features.gradients import block_histograms
 from pcle_torch.features.sift import BINS, CELLS, FINE_BINS, DenseSIFT
-from pcle_torch.models.kernels import full_precision
+from pcle_torch.ops.precision import full_precision
 
 SCALES = (2, 4, 8)
 """Each octave's σ in pixels, which is also the side of the cells that its detectors work on."""

@@ -21,7 +21,7 @@ from pcle_torch.features.descriptors import (
     grid_positions,
 )
 from pcle_torch.features.gradients import block_histograms
-from pcle_torch.models.kernels import full_precision
+from pcle_torch.ops.precision import full_precision
 
 CELLS = 4  # along each side
 BINS = 8

@@ -15,7 +15,8 @@ from torch import Tensor
 
 from pcle_torch.errors import InputError
 from pcle_torch.models.chi2_products import shared_by_products, suits_products
-from pcle_torch.models.kernels import floating, tile_size
+from pcle_torch.ops.batching import tile_size
+from pcle_torch.ops.precision import floating
 
 # Denominators are clamped before dividing: masking afterwards gives NaN gradients.
 FLOOR = 1e-12

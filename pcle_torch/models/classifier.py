@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from pcle_torch.errors import InputError
-from pcle_torch.models.kernels import floating, tile_size
 from pcle_torch.models.search import Distance, pairwise
 from pcle_torch.models.tuning import Refit, deal_patients
+from pcle_torch.ops.batching import tile_size
+from pcle_torch.ops.precision import floating
 
 MOST_CASES = 30_000  # the kernel then takes 7.2 GB
 CALIBRATION_FOLDS = 5

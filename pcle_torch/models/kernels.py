@@ -3,31 +3,10 @@
 The products name their `out`, which keeps a caller's autocast from lowering their precision.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 
 import torch
 from torch import Tensor
-
-
-def floating(*tensors: Tensor) -> torch.dtype:
-    """The type to compute in: float64 if any input is, else float32."""
-    return torch.float64 if any(t.dtype == torch.float64 for t in tensors) else torch.float32
-
-
-@contextmanager
-def full_precision() -> Iterator[None]:
-    """Suspend a caller's autocast. Also a decorator."""
-    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
-        yield
-
-
-def tile_size(like: Tensor) -> int:
-    """Elements in a working tile: about the cores' own caches, or enough to keep a GPU busy."""
-    if like.device.type != "cpu":
-        return 2**26
-    return torch.get_num_threads() * 2**20 // like.element_size()
 
 
 def affine(rows: Tensor, weights: Tensor, bias: Tensor) -> Tensor:

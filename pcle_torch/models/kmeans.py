@@ -9,7 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pcle_torch.errors import InputError
-from pcle_torch.models.kernels import affine, floating, has_fast_bfloat16, row_argmax, tile_size
+from pcle_torch.models.kernels import affine, has_fast_bfloat16, row_argmax
+from pcle_torch.ops.batching import tile_size
+from pcle_torch.ops.precision import floating
 from pcle_torch.team import current, spread
 
 FULL_ITERATIONS = 2

@@ -11,7 +11,8 @@ from torch import Tensor
 from pcle_torch.errors import InputError
 from pcle_torch.models.chi2 import check_histograms, chi2_distance, chi2_paired
 from pcle_torch.models.chi2_bound import Chi2Bound
-from pcle_torch.models.kernels import floating, tile_size
+from pcle_torch.ops.batching import tile_size
+from pcle_torch.ops.precision import floating
 
 Distance = Literal["chi2", "euclidean", "cosine"]
 

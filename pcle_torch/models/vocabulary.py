@@ -15,8 +15,10 @@ import torch
 from torch import Tensor
 
 from pcle_torch.errors import InputError
-from pcle_torch.models.kernels import affine, floating, full_precision, row_argmax, tile_size
+from pcle_torch.models.kernels import affine, row_argmax
 from pcle_torch.models.kmeans import kmeans
+from pcle_torch.ops.batching import tile_size
+from pcle_torch.ops.precision import floating, full_precision
 
 # A word gets at least e^-30 of the nearest word's share: less would lead to slow denormals.
 LEAST_LOGIT = -30.0

@@ -1,0 +1,1 @@
+"""The hot loops, and the only code that asks which device it is on."""

@@ -1,0 +1,170 @@
+"""Sixteen float32 numbers as one value in a compiled loop, so that it need not hope for SIMD.
+
+LLVM splits them to suit the processor. They take + − * / with each other and with numbers, and
+`lanes[i]` reads one. Nothing here checks bounds, and offsets count through a C-ordered array.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+WIDTH = 16
+
+_INT = ir.IntType(32)
+_REALS, _INTS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(_INT, WIDTH)
+
+
+class _Lanes(types.Type):  # type: ignore[misc]
+    pass
+
+
+_LANES = _Lanes("Lanes")
+
+
+@register_model(_Lanes)
+class _Model(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _REALS)
+
+
+def _repeated(builder: Any, value: Any) -> Any:
+    empty = ir.Constant(ir.VectorType(value.type, WIDTH), ir.Undefined)
+    first = builder.insert_element(empty, value, _INT(0))
+    return builder.shuffle_vector(first, empty, ir.Constant(_INTS, None))
+
+
+def _as_lanes(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
+    return [
+        x if kind == _LANES else _repeated(builder, context.cast(builder, x, kind, types.float32))
+        for x, kind in zip(args, signature.args, strict=True)
+    ]
+
+
+def _lanewise(build: Callable[..., Any], count: int, result: Any = _LANES) -> Any:
+    """A function of `count` lanes or numbers, from one that builds its instructions."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return build(builder, *_as_lanes(context, builder, signature, args))
+
+    typers = {
+        1: lambda _, a: (result(a), emit),
+        2: lambda _, a, b: (result(a, b), emit),
+        4: lambda _, a, b, c, d: (result(a, b, c, d), emit),
+    }
+    return intrinsic(typers[count])
+
+
+def _llvm(name: str) -> Callable[..., Any]:
+    def build(builder: Any, value: Any) -> Any:
+        kind = ir.FunctionType(_REALS, [_REALS])
+        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{WIDTH}f32")
+        return builder.call(function, [value])
+
+    return build
+
+
+def _if_less(builder: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), yes, no)
+
+
+def _smaller(builder: Any, a: Any, b: Any) -> Any:
+    return _if_less(builder, a, b, a, b)
+
+
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return _if_less(builder, b, a, a, b)
+
+
+def _folded(combine: Callable[..., Any]) -> Callable[..., Any]:
+    def build(builder: Any, value: Any) -> Any:
+        for half in (8, 4, 2, 1):
+            partners = ir.Constant(_INTS, [lane ^ half for lane in range(WIDTH)])
+            value = combine(builder, value, builder.shuffle_vector(value, value, partners))
+        return builder.extract_element(value, _INT(0))
+
+    return build
+
+
+def _power_of_two(builder: Any, whole: Any) -> Any:
+    exponent = builder.add(builder.fptosi(whole, _INTS), ir.Constant(_INTS, [127] * WIDTH))
+    return builder.bitcast(builder.shl(exponent, ir.Constant(_INTS, [23] * WIDTH)), _REALS)
+
+
+splat = _lanewise(lambda _, value: value, 1)
+"""A number in every lane."""
+absolute = _lanewise(_llvm("fabs"), 1)
+floor = _lanewise(_llvm("floor"), 1)
+sqrt = _lanewise(_llvm("sqrt"), 1)
+power_of_two = _lanewise(_power_of_two, 1)
+"""2ⁿ for whole n from −126 to 127."""
+if_less = _lanewise(_if_less, 4)
+"""`if_less(a, b, yes, no)` is `yes` where a < b, and `no` elsewhere, also where either is NaN."""
+minimum = _lanewise(_smaller, 2)
+"""Where either is NaN, this and `maximum` give the second."""
+maximum = _lanewise(_larger, 2)
+total = _lanewise(_folded(lambda builder, a, b: builder.fadd(a, b)), 1, types.float32)
+smallest = _lanewise(_folded(_smaller), 1, types.float32)
+largest = _lanewise(_folded(_larger), 1, types.float32)
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, vector: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    offset = context.cast(builder, args[1], signature.args[1], types.intp)
+    return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
+
+
+def _load(_: Any, array: Any, offset: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        stored = ir.VectorType(context.get_data_type(array.dtype), WIDTH)
+        address = _address(context, builder, signature, args, stored)
+        value = builder.load(address, align=1, typ=stored)
+        return value if array.dtype == types.float32 else builder.uitofp(value, _REALS)
+
+    if array.layout == "C" and array.dtype in (types.float32, types.uint8, types.boolean):
+        return _LANES(array, offset), emit
+    return None
+
+
+def _store(_: Any, array: Any, offset: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        whole = array.dtype == types.int32
+        value = builder.fptosi(args[2], _INTS) if whole else args[2]
+        builder.store(value, _address(context, builder, signature, args, value.type), align=1)
+
+    if array.layout == "C" and array.dtype in (types.float32, types.int32) and value == _LANES:
+        return types.none(array, offset, value), emit
+    return None
+
+
+def _lane(_: Any, lanes: Any, index: Any) -> Any:
+    return types.float32(lanes, index), lambda _, builder, __, args: builder.extract_element(*args)
+
+
+load = intrinsic(_load)
+"""`load(array, offset)`: sixteen elements of a float32, uint8 or bool array."""
+store = intrinsic(_store)
+"""`store(array, offset, lanes)`, into float32 or, rounding towards 0, into int32."""
+_read_lane = intrinsic(_lane)
+
+
+def _add_operator(instruction: str, *operators: Any) -> None:
+    apply = _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=_FUSE), 2)
+    for each in operators:
+        overload(each, jit_options=_INLINE)(
+            lambda a, b: (lambda a, b: apply(a, b)) if _LANES in (a, b) else None
+        )
+
+
+_FUSE, _INLINE = ("contract",), {"forceinline": True}
+_add_operator("fadd", operator.add, operator.iadd)
+_add_operator("fsub", operator.sub, operator.isub)
+_add_operator("fmul", operator.mul, operator.imul)
+_add_operator("fdiv", operator.truediv, operator.itruediv)
+overload(operator.getitem, jit_options=_INLINE)(
+    lambda a, b: (lambda a, b: _read_lane(a, b)) if a == _LANES else None
+)
