@@ -11,6 +11,7 @@ from lightning.fabric.strategies.ddp import DDPStrategy
 from lightning_utilities.core.rank_zero import rank_zero_only
 
 from pcle_torch.cluster import Place
+from pcle_torch.ops.devices import lightning_options
 
 _THREADS = "OMP_NUM_THREADS"
 
@@ -53,10 +54,7 @@ def connect(place: Place, device: torch.device) -> Fabric:
     unset = _THREADS not in os.environ
     os.environ.setdefault(_THREADS, str(torch.get_num_threads()))
     try:
-        devices = [device.index] if device.type == "cuda" else 1
-        fabric = Fabric(
-            accelerator=device.type, strategy=strategy, devices=devices, num_nodes=place.size
-        )
+        fabric = Fabric(**lightning_options(device), strategy=strategy, num_nodes=place.size)
         fabric.launch()
     finally:
         logging.disable(disabled)

@@ -16,7 +16,7 @@ import torch.distributed as dist
 from pcle_torch.cluster import Place, launched
 from pcle_torch.data.cohort import Cohort
 from pcle_torch.errors import InputError
-from pcle_torch.ops.devices import resolve_device
+from pcle_torch.ops.devices import own_device
 from pcle_torch.settings import Settings, portable
 from pcle_torch.team import Team, acting_as, current, gather, sharing_mistakes
 from pcle_torch.workers import Workers
@@ -118,30 +118,16 @@ def _take_part(job: Job[R], cohort: Cohort, settings: Settings, place: Place) ->
             f"devices={settings.devices}, but the launcher started {each} on a node. "
             "Leave `devices` out: the launcher decides."
         )
-    device = _own_device(settings.device, place.local_rank, each)
-    if device.type == "cuda":
+    device = own_device(settings.device, place.local_rank, each)
+    if device != team.fabric.device:
         team = replace(team, fabric=_fabric(place, device))
         settings = replace(settings, device=str(device))
     with acting_as(team):
         return job(cohort, settings)
 
 
-def _own_device(name: str, local_rank: int, processes: int) -> torch.device:
-    """The GPUs are taken in order, from the one that is named."""
-    device = resolve_device(name)
-    if device.type != "cuda":
-        return device
-    first = device.index or 0
-    if (count := torch.cuda.device_count() - first) < processes:
-        raise InputError(
-            f"devices: {processes} processes need a GPU each, and torch finds {count} from "
-            f"cuda:{first} on. Use fewer processes, or device=cpu."
-        )
-    return torch.device("cuda", first + local_rank)
-
-
 def _check_local(settings: Settings) -> None:
-    _own_device(settings.device, 0, settings.devices)
+    own_device(settings.device, 0, settings.devices)
     for name, view in settings.views.items():
         if view["_target_"].startswith("__main__"):
             raise InputError(

@@ -25,6 +25,7 @@ from pcle_torch.models.metric_batches import Feed
 from pcle_torch.models.metric_sharing import data_parallel
 from pcle_torch.models.pair_loss import loss_weights, weighted_pair_loss
 from pcle_torch.models.pairs import Judgements
+from pcle_torch.ops.devices import lightning_options
 from pcle_torch.team import by_first, current
 
 log = logging.getLogger(__name__)
@@ -119,8 +120,7 @@ def train(module: PairTraining, folder: Path | None = None) -> Tensor:
     )
     with _quiet(), torch.enable_grad():
         trainer = Trainer(
-            accelerator=device.type,
-            devices=1 if device.type == "cpu" or device.index is None else [device.index],
+            **lightning_options(device),
             max_epochs=len(module.stops) - 1,
             logger=False if folder is None else CSVLogger(folder, name=None),
             callbacks=[] if folder is None else [saving],

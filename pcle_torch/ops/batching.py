@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pcle_torch.errors import InputError
+from pcle_torch.ops import devices
 
 R = TypeVar("R")
 
@@ -26,10 +27,11 @@ def batch_size(device: torch.device, bytes_each: int, *, on_cpu: int, most: int)
 
 def free_bytes(device: torch.device) -> int:
     """What a GPU can still allocate, with what torch has reserved and is not using."""
-    if device.type != "cuda":
+    if device.type != devices.GPU:
         return 2**32
-    spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return int(torch.cuda.mem_get_info(device)[0]) + spare
+    gpu = devices.runtime()
+    spare = gpu.memory_reserved(device) - gpu.memory_allocated(device)
+    return int(gpu.mem_get_info(device)[0] + spare)
 
 
 def in_batches(work: Callable[[slice], R], count: int, size: int, what: str) -> Iterator[R]:
