@@ -4,10 +4,8 @@ The paper gives each descriptor to its nearest word. Soft assignment, the softma
 −‖x − c‖²/t, is our addition: it makes signatures differentiable.
 """
 
-import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from itertools import product
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -15,22 +13,12 @@ import torch
 from torch import Tensor
 
 from pcle_torch.errors import InputError
-from pcle_torch.models.kernels import affine, row_argmax
 from pcle_torch.models.kmeans import kmeans
-from pcle_torch.ops.batching import tile_size
+from pcle_torch.ops.batching import in_batches, upload
 from pcle_torch.ops.precision import floating, full_precision
+from pcle_torch.ops.words import logit_map, shares, soft_assign, word_counts
 
-# A word gets at least e^-30 of the nearest word's share: less would lead to slow denormals.
-LEAST_LOGIT = -30.0
-
-
-@full_precision()
-def soft_assign(descriptors: Tensor, centres: Tensor, temperature: Tensor) -> Tensor:
-    """Softmax of −‖x − c‖²/t: (…, D), (K, D), () → (…, K), differentiable in all three."""
-    dtype = floating(descriptors)
-    origin, weights, bias = _logit_map(centres, temperature, dtype)
-    logits = torch.nn.functional.linear(descriptors.to(dtype) - origin, weights, bias)
-    return (logits - logits.detach().amax(-1, keepdim=True)).clamp_min(LEAST_LOGIT).softmax(-1)
+__all__ = ["Vocabulary", "balanced_quota", "check_finite", "soft_assign"]
 
 
 def balanced_quota(available: Sequence[int], patients: Sequence[Hashable], total: int) -> list[int]:
@@ -63,7 +51,7 @@ class Vocabulary:
         seed: decides the sample and the first centres.
 
     Fitting sets `centres_` (K, D) and `temperature_` (0-d, float64). Results are on the
-    input's device. After fitting, values are checked only on the CPU: looking would stall a GPU.
+    input's device. Each call checks its input, and waits for a GPU once to do so.
     """
 
     centres_: Tensor
@@ -97,7 +85,7 @@ class Vocabulary:
             raise InputError(
                 f"{len(patients)} patients for {len(descriptors)} descriptors. Give one a row."
             )
-        _check_finite(descriptors)
+        check_finite(descriptors)
         generator = torch.Generator().manual_seed(self.seed)
         sample = self._draw(descriptors, patients, generator).to(floating(descriptors))
         self.centres_ = kmeans(sample, self.count, iterations=self.iterations, seed=self.seed)
@@ -108,18 +96,19 @@ class Vocabulary:
     def assign(self, descriptors: Tensor) -> Tensor:
         """Each descriptor's share of each word, one-hot unless `soft`: (…, D) → (…, K)."""
         centres, temperature = self._fitted(descriptors)
-        if descriptors.device.type == "cpu":
-            _check_finite(descriptors)
-        shares = soft_assign(descriptors, centres, temperature)
-        if self.soft:
-            return shares
-        return torch.zeros_like(shares).scatter_(-1, shares.argmax(-1, keepdim=True), 1.0)
+        found = shares(
+            descriptors, logit_map(centres, temperature, floating(descriptors)), self.soft
+        )
+        check_finite(found)
+        return found
 
     def counts(self, descriptors: Tensor) -> Tensor:
         """Summed assignments, with no gradient: (n, D) → (K,). The counts of tiles add up."""
         if descriptors.ndim != 2:
             raise InputError(f"Descriptors of shape {tuple(descriptors.shape)}: pass (n, D).")
-        return self._count(descriptors[None], None)[0]
+        counts = self._count(descriptors[None], None)[0]
+        check_finite(counts)
+        return counts
 
     def transform(self, descriptors: Tensor, valid: Tensor | None = None) -> Tensor:
         """Signatures that sum to 1, with no gradient: (B, N, D), (B, N) → (B, K)."""
@@ -130,12 +119,13 @@ class Vocabulary:
             )
         counts = self._count(descriptors, None if valid is None else valid.bool())
         totals = counts.sum(1, keepdim=True)
-        if totals.device.type == "cpu" and not totals.all():
+        if not (totals > 0).all():
+            check_finite(totals)
             raise InputError(
                 f"Image {int(totals.argmin())} of the batch has no valid descriptor. "
                 "Check its mask, or use smaller sift.radii or sift.step."
             )
-        return counts / totals.clamp_min(0.5)
+        return counts / totals
 
     def state(self) -> dict[str, Tensor]:
         """What fitting learned. The constructor's settings are not part of it."""
@@ -149,33 +139,21 @@ class Vocabulary:
         return self
 
     @torch.no_grad()
-    @full_precision()
     def _count(self, descriptors: Tensor, valid: Tensor | None) -> Tensor:
-        """(B, N, D), (B, N) → (B, K), a tile of descriptors at a time."""
+        """(B, N, D), (B, N) → (B, K), unchecked."""
         centres, temperature = self._fitted(descriptors)
-        dtype = floating(descriptors)
-        # Logits in bits, as exp2 is several times faster than exp.
-        origin, weights, bias = _logit_map(centres, temperature * math.log(2), dtype)
-        step = max(512, tile_size(weights) // max(weights.shape))
-        counts = weights.new_zeros(len(descriptors), len(centres))
-        for images, tile, keep in _tiles(descriptors, valid, step, counts.device.type == "cpu"):
-            tile = tile.to(dtype) - origin
-            if keep is None:
-                weight = tile.new_ones(tile.shape[:2])
-            else:
-                tile, weight = tile.masked_fill_(~keep[..., None], 0), keep.to(dtype)
-            logits = affine(tile.flatten(0, 1), weights, bias)
-            if self.soft:
-                logits -= logits.amax(1, keepdim=True)
-                shares = logits.clamp_min_(LEAST_LOGIT / math.log(2)).exp2_()
-                shares = shares.view(*weight.shape, len(centres))
-                counts[images] += ((weight / shares.sum(2))[:, None] @ shares)[:, 0]
-            else:
-                counts[images].scatter_add_(1, row_argmax(logits).view_as(weight), weight)
-        return counts
+
+        def count(images: slice) -> Tensor:
+            keep = None if valid is None else valid[images]
+            return word_counts(descriptors[images], keep, centres, temperature, self.soft)
+
+        batch = max(1, len(descriptors))
+        return torch.cat(list(in_batches(count, batch, batch, "count words")))
 
     def _fitted(self, descriptors: Tensor) -> tuple[Tensor, Tensor]:
-        centres, temperature = (value.to(descriptors.device) for value in self.state().values())
+        centres, temperature = (
+            upload(value, descriptors.device) for value in self.state().values()
+        )
         if descriptors.shape[-1:] != centres.shape[1:]:
             raise InputError(
                 f"Descriptors of shape {tuple(descriptors.shape)} do not match words of length "
@@ -214,39 +192,6 @@ class Vocabulary:
                 raise InputError(f"words.{name} is {getattr(self, name)}. It must be {remedy}.")
 
 
-def _tiles(
-    descriptors: Tensor, valid: Tensor | None, size: int, on_cpu: bool
-) -> Iterator[tuple[slice, Tensor, Tensor | None]]:
-    """Some images, about `size` of their descriptors (b, n, D), and which of those count (b, n).
-
-    The CPU gets only valid descriptors, of one image at a time. A GPU gets many images at once,
-    and no shape that depends on the data.
-    """
-    batch, length, _ = descriptors.shape
-    group = 1 if on_cpu else max(1, size // max(1, length))
-    for first, start in product(range(0, batch, group), range(0, length, size)):
-        part = slice(first, first + group), slice(start, start + size)
-        tile, keep = descriptors[part], None if valid is None else valid[part]
-        if on_cpu:
-            if keep is not None:
-                tile, keep = tile[0].index_select(0, keep[0].nonzero()[:, 0])[None], None
-            _check_finite(tile)
-        yield part[0], tile, keep
-
-
-def _logit_map(
-    centres: Tensor, temperature: Tensor, dtype: torch.dtype
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Origin, weights and bias such that (x − origin)·weightsᵀ + bias = −‖x − c‖²/t + const(x).
-
-    Measuring from the centres' mean keeps a common offset from eating the precision.
-    """
-    origin = centres.detach().mean(0).to(dtype)
-    spokes = centres.double() - origin
-    weights, bias = 2 * spokes / temperature, -spokes.square().sum(1) / temperature
-    return origin, weights.to(dtype), bias.to(dtype)
-
-
 def _median_gap(points: Tensor, centres: Tensor) -> Tensor:
     """The median of second-nearest minus nearest squared distance, ignoring exact ties."""
     origin = centres.double().mean(0)
@@ -264,7 +209,8 @@ def _share(supplies: Sequence[int], total: int) -> list[int]:
     return amounts
 
 
-def _check_finite(descriptors: Tensor) -> None:
+def check_finite(values: Tensor) -> None:
+    """Refuse descriptors that are not finite, given them or their word counts."""
     # A sum is one fast pass, and is finite only if every term is.
-    if not descriptors.sum(dtype=floating(descriptors)).isfinite():
+    if not values.detach().sum(dtype=floating(values)).isfinite():
         raise InputError("The descriptors hold NaN or infinity. Remove or recompute those rows.")

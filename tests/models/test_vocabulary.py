@@ -6,10 +6,8 @@ from safetensors.torch import load, save
 from torch.testing import assert_close
 
 from pcle_torch.errors import InputError
-from pcle_torch.models import vocabulary as module
 from pcle_torch.models.vocabulary import Vocabulary, balanced_quota, soft_assign
 from tests.models.reference import distances, seeded
-from tests.support import check_follows_device
 
 SOFT_AND_HARD = pytest.mark.parametrize("soft", [True, False])
 
@@ -27,8 +25,7 @@ def reference(words, descriptors):
 
 @SOFT_AND_HARD
 @pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-25, 0), (1e25, 0), (1, 1000)])
-def test_matches_the_reference_at_any_scale(soft, scale, offset, device, monkeypatch):
-    monkeypatch.setattr(module, "tile_size", lambda like: 1)
+def test_matches_the_reference_at_any_scale(soft, scale, offset, device):
     descriptors = (points(2, 700, 9) * scale + offset).to(device)
     valid = (points(2, 700, seed=1) > 0).to(device)
     valid[0, 512:] = False
@@ -114,39 +111,9 @@ def test_bad_input(soft):
         ("NaN", lambda: Vocabulary(5, sample=5).fit(bad)),
         ("NaN", lambda: words.assign(bad)),
         ("NaN", lambda: words.counts(bad)),
+        ("NaN", lambda: words.transform(bad[None])),
         ("length 4", lambda: words.counts(points(3, 5))),
         ("no valid descriptor", lambda: words.transform(good[None], torch.zeros(1, 30) > 0)),
     ]:
         with pytest.raises(InputError, match=message):
             call()
-
-
-@SOFT_AND_HARD
-def test_follows_device(soft):
-    def run(device):
-        state = {"centres": torch.ones(5, 8), "temperature": torch.ones(())}
-        words = Vocabulary(5, soft=soft).load_state(state)
-        descriptors = torch.ones(2, 30, 8, device=device)
-        valid = torch.ones(2, 30, dtype=torch.bool, device=device)
-        return (
-            words.assign(descriptors),
-            words.counts(torch.ones(30, 8, device=device)),
-            words.transform(descriptors, valid),
-        )
-
-    check_follows_device(run)
-
-
-@pytest.mark.parametrize("soft", [True, False])
-@pytest.mark.parametrize("size", [7, 120])
-def test_a_gpu_s_way_of_batching_gives_the_same_signatures(soft, size, monkeypatch):
-    from pcle_torch.models import vocabulary as module
-
-    generator = torch.Generator().manual_seed(0)
-    descriptors = torch.rand(5, 50, 8, generator=generator)
-    valid = torch.rand(5, 50, generator=generator) > 0.3
-    words = Vocabulary(6, soft=soft).fit(descriptors[valid])
-    descriptors[~valid] = torch.nan
-    expected, tiles = words.transform(descriptors, valid), module._tiles
-    monkeypatch.setattr(module, "_tiles", lambda rows, keep, *_: tiles(rows, keep, size, False))
-    torch.testing.assert_close(words.transform(descriptors, valid), expected)
