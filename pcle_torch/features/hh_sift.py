@@ -7,8 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pcle_torch.features.descriptors import Descriptors, check_batch
-from pcle_torch.features.gradients import block_histograms
-from pcle_torch.features.sift import BINS, CELLS, FINE_BINS, DenseSIFT
+from pcle_torch.features.sift import DenseSIFT
 from pcle_torch.ops.precision import full_precision
 
 SCALES = (2, 4, 8)
@@ -59,21 +58,12 @@ class _Octave(DenseSIFT):
     def at_points(self, images: Tensor, masks: Tensor) -> Descriptors:
         points = interest_points(images, masks, self.step)
         rows, columns = points.any(0).nonzero().unbind(1)
-        ys, xs = (
-            torch.arange(count, device=images.device) * self.step + self.step // 2
-            for count in points.shape[1:]
-        )
-        positions, valid = torch.stack([xs[columns], ys[rows]], dim=1), points[:, rows, columns]
-        descriptors = images.new_zeros(*valid.shape, CELLS**2 * BINS)
-        for image, mask, chosen, target in zip(images, masks, valid, descriptors, strict=True):
-            own = chosen.nonzero().squeeze(1)
-            if len(own):
-                maps = block_histograms(image, mask, self.block, FINE_BINS, FINE_BINS // BINS)
-                turns = self._dominant_directions(maps, xs, ys).view(1, len(ys), len(xs))
-                turns = turns[:, rows[own], columns[own]]
-                found = target.new_empty(1, len(own), target.shape[1])
-                self._assemble(maps, positions[own], turns, chosen[None, own], found)
-                target[own] = found[0]
+        ys, xs = (range(self.step // 2, n * self.step, self.step) for n in points.shape[1:])
+        positions = torch.stack([columns, rows], dim=1) * self.step + self.step // 2
+        valid = points[:, rows, columns]
+        maps = self.block_maps(images[:, 0], masks[:, 0])
+        around = self.surroundings(maps, ys, xs)[:, rows, columns]
+        descriptors = self.assemble(maps, positions, valid, around)
         return Descriptors(descriptors, valid & descriptors.any(2), positions.float())
 
 

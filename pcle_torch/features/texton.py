@@ -11,10 +11,10 @@ from pcle_torch.errors import InputError
 from pcle_torch.features.descriptors import (
     Descriptors,
     check_batch,
-    discs_inside,
     grid_axis,
     grid_positions,
 )
+from pcle_torch.ops.discs import disc_centres, discs_inside
 
 RADIUS = 24
 ORIENTATIONS = 6
@@ -91,7 +91,8 @@ class Textons(nn.Module):
         inside = inside if masks is None else inside & masks
         images = torch.where(inside[:, None], images, 0)
         valid = discs_inside(inside, RADIUS, self.step)
-        ys, xs = (grid_axis(side, RADIUS, self.step, images.device) for side in images.shape[2:])
+        axes = (disc_centres(side, RADIUS, self.step) for side in images.shape[2:])
+        ys, xs = (grid_axis(axis, images.device) for axis in axes)
 
         responses = self.responses(images)
         length = torch.linalg.vector_norm(responses, dim=2)

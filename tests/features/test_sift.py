@@ -175,13 +175,26 @@ def test_strides_autocast_and_autograd_change_nothing(sample, device):
 
 
 @both_ways
+def test_gradients_reach_the_pixels_inside_the_mask(oriented, device):
+    image, mask = texture(21, 23)[None, None].to(device), ragged_mask(21, 23)[None, None].to(device)
+    image = image.where(mask, math.nan)
+    module = DenseSIFT(5, 4, oriented)
+    assert module(image, mask).valid.any()
+    assert torch.autograd.gradcheck(
+        lambda x: module(x, mask).descriptors, image.requires_grad_(), fast_mode=True
+    )
+    flat = torch.ones(1, 1, 21, 23, device=device, requires_grad=True)
+    module(flat).descriptors.sum().backward()
+    assert (flat.grad == 0).all()
+
+
+@both_ways
 def test_a_batch_worked_in_pieces_equals_each_image_alone(oriented, device, monkeypatch):
     images = torch.stack([texture(50, 61, seed) for seed in range(5)])[:, None].to(device)
     masks = torch.stack([ragged_mask(50, 61).roll(7 * n, 1) for n in range(5)])[:, None].to(device)
     module = DenseSIFT(8, 3, oriented)
     alone = [module(image[None], mask[None]) for image, mask in zip(images, masks, strict=True)]
-    monkeypatch.setattr(sift, "_CPU_NUMBERS", 35_000)
-    monkeypatch.setattr(sift, "_CPU_DESCRIPTORS", 77)
+    monkeypatch.setattr(sift, "_CPU_BYTES", 600_000)
     found = module(images, masks)
     assert_close(found.descriptors, torch.cat([one.descriptors for one in alone]))
     assert_close(found.valid, torch.cat([one.valid for one in alone]))

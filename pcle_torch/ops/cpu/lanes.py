@@ -13,6 +13,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+from pcle_torch.ops.cpu.running import Array, inlined
+
 WIDTH = 16
 
 _INT = ir.IntType(32)
@@ -150,6 +152,16 @@ load = intrinsic(_load)
 store = intrinsic(_store)
 """`store(array, offset, lanes)`, into float32 or, rounding towards 0, into int32."""
 _read_lane = intrinsic(_lane)
+
+
+@inlined
+def store_narrowed(array: Array, offset: int, rows: Array, count: int, width: int) -> None:
+    """Store the first `width` lanes, 8 or 16, of each of `count` rows, one after the other."""
+    for row in range(count - 1):  # the next row overwrites the spare lanes
+        store(array, offset + row * width, load(rows, row * WIDTH))
+    flat = array.reshape(-1)
+    for lane in range(width if count else 0):
+        flat[offset + (count - 1) * width + lane] = rows[(count - 1) * WIDTH + lane]
 
 
 def _add_operator(instruction: str, *operators: Any) -> None:

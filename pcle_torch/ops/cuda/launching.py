@@ -3,9 +3,16 @@
 from typing import Any
 
 import torch
+import triton
 from torch import Tensor
 
 from pcle_torch.ops.dispatch import KernelError
+
+
+def kernel(function: Any) -> Any:
+    """`triton.jit`, with one build for all values of the arguments that are annotated `int`."""
+    sizes = [name for name, kind in function.__annotations__.items() if kind is int]
+    return triton.jit(function, do_not_specialize=sizes)
 
 
 def launch(kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> None:

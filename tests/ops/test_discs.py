@@ -1,14 +1,12 @@
 import pytest
 import torch
 
-from pcle_torch.features import descriptors
-from pcle_torch.features.descriptors import discs_inside
+from pcle_torch.ops.discs import discs_inside
 from tests.features.reference import disc_inside
 
 
 @pytest.mark.parametrize(("radius", "step"), [(2, 1), (5, 1), (13, 3), (254, 9), (260, 9)])
-def test_discs_inside_is_an_exact_erosion(radius, step, device, monkeypatch):
-    monkeypatch.setattr(descriptors, "_DISC_TEST_ELEMENTS", 5000)
+def test_discs_inside_is_an_exact_erosion(radius, step, device):
     height, width = 2 * radius + 30, 2 * radius + 41
     masks = torch.ones(2, height, width, dtype=torch.bool)
     masks[0, 7, width // 2] = masks[1, height // 2, 11] = False
@@ -22,4 +20,5 @@ def test_discs_inside_is_an_exact_erosion(radius, step, device, monkeypatch):
         for mask in masks
     ]
     assert all(set(row) == {True, False} for row in expected)
-    assert discs_inside(masks.to(device), radius, step).tolist() == expected
+    for form in (discs_inside, discs_inside.plain):
+        assert form(masks.to(device), radius, step).tolist() == expected
