@@ -228,7 +228,7 @@ class DescriptorStore:
         size, count, total = 0, 0, torch.zeros((), device=self.corpus.device)
         for chunk in chunks:
             count, total = count + len(chunk), total + chunk.sum(0)
-            size += chunk.untyped_storage().nbytes()
+            size += chunk.nbytes
             kept = [*kept, chunk] if size <= self._root._room else []
             yield chunk
         self._means[view, row] = total / count

@@ -13,6 +13,7 @@ With `takes_bytes = True` it gets 8-bit images as they are, and not scaled to 0.
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ import torch
 from torch import Tensor
 
 from pcle_torch.errors import InputError
+from pcle_torch.ops.batching import batch_size, batches_ahead, in_batches, staging, upload
 from pcle_torch.threads import prefetch
 
 Describer = Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
@@ -31,7 +33,7 @@ class Chunk(NamedTuple):
     index: int  # type: ignore[assignment]  # hides tuple.index
     """Which input."""
     descriptors: Tensor
-    """(n, D) float32."""
+    """(n, D) float32. The chunks of one batch share their memory."""
     positions: Tensor
     """(n, 2): x and y in that input's pixels."""
 
@@ -46,7 +48,6 @@ class _Budget(NamedTuple):
 _TILE = _Budget(1 << 21, 1 << 15)
 _MOST_TILES = 32  # in a GPU's batch
 _BYTES_A_PIXEL = 128  # a generous guess at a descriptor's working memory
-_AHEAD = 2  # batches that a thread prepares for a GPU
 
 
 class _Span(NamedTuple):
@@ -80,7 +81,7 @@ def describe(
     Inputs are read as they are needed. Integer images are scaled to 0..1 by their dtype's range.
     A large image gives several chunks, and one with no valid descriptor gives none.
     """
-    device = torch.device(device)
+    device = torch.empty(0, device=device).device  # with its index
     margin: int | None = getattr(module, "margin", None)
     if margin is None:
         whole = _Span(slice(0, None))
@@ -98,12 +99,7 @@ def describe(
 
 
 def _tiles_at_once(device: torch.device) -> int:
-    """A GPU's batches are sized to half of its free memory."""
-    if device.type != "cuda":
-        return 2
-    spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    free = int(torch.cuda.mem_get_info(device)[0]) + spare
-    return max(1, min(_MOST_TILES, free // 2 // (_BYTES_A_PIXEL * _TILE.pixels)))
+    return batch_size(device, _BYTES_A_PIXEL * _TILE.pixels, on_cpu=2, most=_MOST_TILES)
 
 
 def _checked(images: Iterable[tuple[Tensor, Tensor]]) -> Iterator[tuple[int, Tensor, Tensor]]:
@@ -167,9 +163,10 @@ def _stack(tiles: list[_Tile], least: int, device: torch.device) -> _Batch:
     """
     height, width = (max(least, *(tile.image.shape[axis] for tile in tiles)) for axis in (0, 1))
     first, shape = tiles[0].image, (len(tiles), 1, height, width)
-    pinned = first.device.type == "cpu" and device.type == "cuda"
     images, masks = (
-        torch.zeros(shape, dtype=dtype, device=first.device, pin_memory=pinned)
+        staging(shape, dtype, device).zero_()
+        if first.device != device
+        else first.new_zeros(shape, dtype=dtype)
         for dtype in (first.dtype, torch.bool)
     )
     for tile, image, mask in zip(tiles, images[:, 0], masks[:, 0], strict=True):
@@ -188,43 +185,34 @@ def _unit_range(image: Tensor) -> Tensor:
 def _run_all(module: Describer, batches: Iterable[_Batch], device: torch.device) -> Iterator[Chunk]:
     """After an out-of-memory error, batches go through in halves for the rest of the stream."""
     most = math.inf  # pixels
-    for batch in prefetch(batches, _AHEAD) if device.type == "cuda" else batches:
-        done, area = 0, batch.images[0].numel()
-        while done < len(batch.tiles):
-            count = max(1, int(min(len(batch.tiles) - done, most / area)))
-            rows = slice(done, done + count)
-            try:
-                chunks = _run(
-                    module, _Batch(batch.tiles[rows], batch.images[rows], batch.masks[rows]), device
-                )
-            except torch.OutOfMemoryError:
-                if count == 1:
-                    raise InputError(
-                        f"{device} has too little free memory to describe {area:,} pixels. "
-                        "Close other programs that use it, or set device=cpu."
-                    ) from None
-                most = count // 2 * area
-                continue
-            done += count
+    ahead = batches_ahead(device)
+    for batch in prefetch(batches, ahead) if ahead else batches:
+        count, area = len(batch.tiles), batch.images[0].numel()
+        size = max(1, int(min(count, most / area)))
+        work = partial(_run, module, batch, device)
+        for rows, chunks in in_batches(work, count, size, f"describe {area:,} pixels"):
+            if rows.stop - rows.start < min(size, count - rows.start):
+                most = (rows.stop - rows.start) * area
             yield from chunks
 
 
-def _run(module: Describer, batch: _Batch, device: torch.device) -> list[Chunk]:
-    """The host waits for the device once, to learn which descriptors are valid."""
-    images, masks = (x.to(device, non_blocking=device.type == "cuda") for x in batch[1:])
+def _run(
+    module: Describer, batch: _Batch, device: torch.device, rows: slice
+) -> tuple[slice, list[Chunk]]:
+    """The host waits for the device once, to learn how many descriptors each tile has."""
+    tiles = batch.tiles[rows]
+    images, masks = upload(batch.images[rows], device), upload(batch.masks[rows], device)
     if not (images.dtype == torch.uint8 and getattr(module, "takes_bytes", False)):
         images = _unit_range(images)
     with torch.no_grad():
         descriptors, valid, positions = module(images, masks)
-    spans = [[(x.pixels.start, x.low, x.high) for x in (t.columns, t.rows)] for t in batch.tiles]
-    origin, low, high = torch.tensor(spans, dtype=torch.float32)[:, None].unbind(3)
-    placed = positions.to("cpu", torch.float32) + origin
-    kept = valid.cpu() & ((placed >= low) & (placed < high)).all(2)
-    rows = kept.nonzero()[:, 1].to(device).split(kept.sum(1).tolist())
-    return [
-        Chunk(tile.source, described.index_select(0, own).float(), places.index_select(0, own))
-        for tile, described, places, own in zip(
-            batch.tiles, descriptors, placed.to(device), rows, strict=True
-        )
-        if len(own)
-    ]
+    spans = [[(x.pixels.start, x.low, x.high) for x in (t.columns, t.rows)] for t in tiles]
+    origin, low, high = upload(torch.tensor(spans, dtype=torch.float32), device)[:, None].unbind(3)
+    placed = positions.to(device, torch.float32) + origin
+    kept = valid.to(device) & ((placed >= low) & (placed < high)).all(2)
+    sizes = kept.sum(1).tolist()
+    chosen = kept.flatten().nonzero_static(size=sum(sizes))[:, 0]
+    described = descriptors.flatten(0, 1).index_select(0, chosen).float().split(sizes)
+    places = placed.flatten(0, 1).index_select(0, chosen).split(sizes)
+    chunks = map(Chunk, (tile.source for tile in tiles), described, places)
+    return rows, [chunk for chunk in chunks if len(chunk.descriptors)]

@@ -25,11 +25,16 @@ def batch_size(device: torch.device, bytes_each: int, *, on_cpu: int, most: int)
     return max(1, min(most, free_bytes(device) // 2 // max(1, bytes_each)))
 
 
+def batches_ahead(device: torch.device) -> int:
+    """How many batches a thread should prepare while the device works. A CPU has no core spare."""
+    return 0 if device.type == "cpu" else 2
+
+
 def free_bytes(device: torch.device) -> int:
     """What a GPU can still allocate, with what torch has reserved and is not using."""
-    if device.type != devices.GPU:
-        return 2**32
     gpu = devices.runtime()
+    if device.type != devices.GPU or not gpu.is_available():  # a stand-in, such as `meta`
+        return 2**32
     spare = gpu.memory_reserved(device) - gpu.memory_allocated(device)
     return int(gpu.mem_get_info(device)[0] + spare)
 
