@@ -17,6 +17,7 @@ from pcle_torch.cluster import Place, launched
 from pcle_torch.data.cohort import Cohort
 from pcle_torch.errors import InputError
 from pcle_torch.ops.devices import own_device
+from pcle_torch.ops.precision import full_precision
 from pcle_torch.settings import Settings, portable
 from pcle_torch.team import Team, acting_as, current, gather, sharing_mistakes
 from pcle_torch.workers import Workers
@@ -32,6 +33,7 @@ PATIENCE = timedelta(days=30)
 _INTERFACE = "GLOO_SOCKET_IFNAME"
 
 
+@full_precision()
 def together(job: Job[R], cohort: Cohort, settings: Settings) -> R:
     """`job(cohort, settings)` on every process, and this one's result. It must be importable."""
     if place := launched():
@@ -100,6 +102,7 @@ def _local_part(
         return _take_part(job, cohort, settings, place)
 
 
+@full_precision()
 def _take_part(job: Job[R], cohort: Cohort, settings: Settings, place: Place) -> R:
     team = current()
     assert team is not None

@@ -27,7 +27,6 @@ def pytest_configure(config):
 
 @pytest.fixture(scope="session")
 def device(request):
-    torch.backends.cudnn.allow_tf32 = False
     return torch.device(request.config.getoption("--device"))
 
 

@@ -2,7 +2,9 @@
 
 import hashlib
 import statistics
+from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import chain
 
 import torch
 from torch import Tensor, nn
@@ -13,9 +15,13 @@ from pcle_torch.data.cache import Cache
 from pcle_torch.data.files import fingerprint
 from pcle_torch.errors import InputError
 from pcle_torch.features.backbones import Backbone, load_backbone
-from pcle_torch.features.deep import DeepTokens, scale_for
-from pcle_torch.features.descriptors import Descriptors
+from pcle_torch.features.deep import TILE, TILE_BYTES, DeepTokens, precision, scale_for
 from pcle_torch.features.settings import DeepSettings
+from pcle_torch.features.tiling import Chunk, unit_range
+from pcle_torch.ops.batching import batch_size, in_batches, upload
+
+Input = tuple[int, Tensor, Tensor]
+"""An image's number, its (H, W) pixels and its mask."""
 
 VERSION = 1
 """Part of every key. Raise it with any change to the tokens."""
@@ -51,19 +57,56 @@ class _Remembered(nn.Module):
         self.key, self.tokens_only = key, tokens_only
         self.cache: Cache | None = None
 
-    def forward(self, images: Tensor, masks: Tensor) -> Descriptors:
-        """One image at a time, as for any descriptor without a `margin`."""
-        digests = [hashlib.sha256(x.cpu().numpy().data).hexdigest() for x in (images, masks)]
-        key = fingerprint(self.key, digests, images.shape)
-        if (stored := self.cache.tensors(key) if self.cache else None) is None:
-            descriptors, valid, positions = self.network(images, masks)
-            stored = {"tokens": descriptors[valid].half(), "positions": positions[valid[0]]}
-            if self.cache:
-                self.cache.put_tensors(key, stored)
-        tokens = stored["tokens"].to(images.device, torch.float32)[None]
-        tokens = tokens.chunk(2, 2)[0] if self.tokens_only else tokens
-        valid = torch.ones(tokens.shape[:2], dtype=torch.bool, device=images.device)
-        return Descriptors(tokens, valid, stored["positions"].to(images.device))
+    def describe(self, inputs: Iterable[Input], device: torch.device) -> Iterator[Chunk]:
+        """As `tiling.describe`. The images that the cache lacks share the network's calls."""
+        for group in self._groups(inputs, device):
+            keys = [self._key(image, mask, device) for _, image, mask in group]
+            stored = {key: self.cache.tensors(key) if self.cache else None for key in keys}
+            missing = {key: own for key, own in zip(keys, group, strict=True) if not stored[key]}
+            work, count = partial(self._run, list(missing.values()), device), len(missing)
+            found = chain.from_iterable(in_batches(work, count, count, "run the network"))
+            for key, tensors in zip(missing, found, strict=True):
+                stored[key] = tensors
+                if self.cache:
+                    self.cache.put_tensors(key, tensors)
+            for (index, *_), key in zip(group, keys, strict=True):
+                if (own := stored[key]) and len(own["tokens"]):
+                    tokens = own["tokens"].chunk(2, 1)[0] if self.tokens_only else own["tokens"]
+                    tokens = upload(tokens.contiguous(), device).float()
+                    yield Chunk(index, tokens, upload(own["positions"], device))
+
+    def _groups(self, inputs: Iterable[Input], device: torch.device) -> Iterator[list[Input]]:
+        """Enough images to fill a GPU's batch of tiles. The CPU takes each alone."""
+        most, tiles, group = batch_size(device, TILE_BYTES, on_cpu=0, most=256), 0.0, []
+        for own in inputs:
+            group.append(own)
+            scale = max(self.network.scale, 0.25)  # or a group's pixels would have no bound
+            tiles += max(1, own[1].numel() * (scale / TILE) ** 2)
+            if tiles >= most:
+                yield group
+                tiles, group = 0.0, []
+        if group:
+            yield group
+
+    def _key(self, image: Tensor, mask: Tensor, device: torch.device) -> str:
+        digests = [hashlib.sha256(x.cpu().numpy().tobytes()).hexdigest() for x in (image, mask)]
+        used = precision(self.network.mixed, device)
+        return fingerprint(self.key, str(used), digests, image.shape, str(image.dtype))
+
+    def _run(
+        self, inputs: list[Input], device: torch.device, part: slice
+    ) -> list[dict[str, Tensor]]:
+        """Each input's valid tokens and their positions, on the host."""
+        batches = [
+            (unit_range(upload(image, device))[None, None], upload(mask, device)[None, None])
+            for _, image, mask in inputs[part]
+        ]
+        found = []
+        for descriptors, valid, positions in self.network.together(batches):
+            kept = valid[0].cpu()
+            tokens = descriptors[0].half().cpu()[kept]
+            found.append({"tokens": tokens, "positions": positions.cpu()[kept]})
+        return found
 
 
 def deep_view(settings: DeepSettings, *, tokens_only: bool) -> View:
@@ -77,4 +120,5 @@ def deep_view(settings: DeepSettings, *, tokens_only: bool) -> View:
         14 if settings.scale == "auto" else round(14 / settings.scale),
         partial(_Remembered, settings, key, tokens_only),
         "the tissue is smaller than one of the network's patches. Raise deep.scale, or drop it.",
+        precision=partial(precision, settings.mixed_precision),
     )

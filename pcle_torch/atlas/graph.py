@@ -19,6 +19,7 @@ from pcle_torch.atlas.views import DescriptorStore, View
 from pcle_torch.data.cohort import Case, Cohort
 from pcle_torch.data.files import fingerprint
 from pcle_torch.models.vocabulary import Vocabulary
+from pcle_torch.ops.precision import full_precision
 from pcle_torch.settings import portable
 
 State = dict[str, Tensor]
@@ -121,6 +122,7 @@ class Run:
         """Take these, by step name, as the outputs for the run's cases."""
         self._outputs |= outputs
 
+    @full_precision()
     def output(self, step: Step) -> Tensor:
         if step.name not in self._outputs:
             self._outputs[step.name] = step.transform(self.state(step), self)

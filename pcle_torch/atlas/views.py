@@ -45,6 +45,8 @@ class View:
     """What to tell the user about a case that yields no descriptor."""
     features: str | None = None
     """The column of precomputed features that stands in for a module."""
+    precision: Callable[[torch.device], torch.dtype] | None = field(default=None, compare=False)
+    """The type that it computes in, if that depends on the device. Cache keys include it."""
 
 
 class TooSmallError(InputError):
@@ -188,6 +190,11 @@ class DescriptorStore:
         return [x.to(self.corpus.device, copy=True) for x in whole.split(stored["chunks"].tolist())]
 
     def _key(self, view: View, row: int) -> str:
+        key = self._identity(view, row)
+        return fingerprint(key, str(view.precision(self.corpus.device))) if view.precision else key
+
+    def _identity(self, view: View, row: int) -> str:
+        """It seeds the row's sample, and so is the same on every device."""
         settings = self.corpus.settings
         content = self.corpus.key(row, view.features)
         return fingerprint(
@@ -197,8 +204,8 @@ class DescriptorStore:
     def _draw(self, view: View, rows: Sequence[int]) -> Iterator[dict[str, Tensor]]:
         bound = self.corpus.settings.words.sample_per_case
         for row, chunks in self.stream(view, rows):
-            key = self._key(view, row)
-            sample = _reservoir(chunks, bound, torch.Generator().manual_seed(int(key[:15], 16)))
+            key, seed = self._key(view, row), int(self._identity(view, row)[:15], 16)
+            sample = _reservoir(chunks, bound, torch.Generator().manual_seed(seed))
             self._sizes[view, row] = len(sample["places"])
             self.corpus.cache.put_tensors(key, sample)
             self.corpus.cache.put_record(key, len(sample["places"]))

@@ -5,6 +5,7 @@ from argparse import Namespace
 
 from pcle_torch.atlas.adding import add_cases
 from pcle_torch.cli.config import make_settings
+from pcle_torch.cli.hardware import announce
 from pcle_torch.cli.jobs import show_skipped
 from pcle_torch.cli.opening import make_importable
 from pcle_torch.cli.terminal import say
@@ -22,6 +23,7 @@ def run(arguments: Namespace) -> None:
         if not override.lstrip("+").startswith(("data.", "device", "cache", "memory_mb")):
             raise InputError(f"{override}: new cases are described with the atlas's own settings.")
     cohort = Cohort.read(arguments.cohort, settings.data)
+    announce(settings.device)
     atlas, corpus = add_cases(arguments.atlas, cohort, settings)
     for warning in (*cohort.warnings, *corpus.warnings()):
         log.warning(warning)

@@ -8,6 +8,7 @@ from typing import Any
 
 from pcle_torch.atlas.corpus import Corpus
 from pcle_torch.cli.config import as_yaml, make_jobs
+from pcle_torch.cli.hardware import announce
 from pcle_torch.cli.simulate import default_cohort
 from pcle_torch.cli.terminal import say
 from pcle_torch.cluster import leads
@@ -15,7 +16,6 @@ from pcle_torch.data.cohort import Cohort
 from pcle_torch.data.files import write_csv
 from pcle_torch.errors import InputError
 from pcle_torch.launch import joined
-from pcle_torch.ops.devices import resolve_device
 from pcle_torch.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,8 @@ def run_jobs(arguments: Namespace, work: Callable[[Cohort, Settings, Path], list
     table: list[Row] = []
     for number, job in enumerate(jobs):
         settings, output = job.settings, root / str(number) if arguments.multirun else root
-        resolve_device(settings.device)
+        if not number or settings.device != jobs[number - 1].settings.device:
+            announce(settings.device)
         if arguments.multirun:
             tell(f"Job {number}: {' '.join(f'{key}={value}' for key, value in job.swept.items())}")
         cohort = Cohort.read(settings.data.cohort or default_cohort(settings, root), settings.data)

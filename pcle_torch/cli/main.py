@@ -31,6 +31,12 @@ def main(argv: list[str] | None = None) -> int:
     except TeamError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         return 1
+    except RuntimeError as error:
+        if type(error).__name__ != "OutOfMemoryError":  # by name, as torch loads slowly
+            raise
+        remedy = "Close other programs that use it, lower memory_mb, or set device=cpu."
+        print(f"error: The device has too little free memory. {remedy}", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         print("Interrupted. Run the command again to resume from the cache.", file=sys.stderr)
         return 130

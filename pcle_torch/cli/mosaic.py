@@ -10,6 +10,7 @@ from typing import Any
 
 from pcle_torch.atlas.reading import Reading
 from pcle_torch.cli.config import make_settings
+from pcle_torch.cli.hardware import announce
 from pcle_torch.cli.terminal import say
 from pcle_torch.data.cohort import Recording
 from pcle_torch.data.files import write_json
@@ -17,7 +18,6 @@ from pcle_torch.data.images import write_png
 from pcle_torch.errors import InputError
 from pcle_torch.mosaic.image import cut_out
 from pcle_torch.mosaic.roi import rectangle_inside
-from pcle_torch.ops.devices import resolve_device
 
 LISTING = "mosaics.json"
 
@@ -30,7 +30,7 @@ def run(arguments: Namespace) -> None:
     if output.resolve() == arguments.file.resolve():
         raise InputError(f"--output {output} is the recording itself. Name another folder.")
     recording = Recording(arguments.file, arguments.mask, start=start, end=end)
-    reading = Reading(arguments.file, recording, settings.mosaic, resolve_device(settings.device))
+    reading = Reading(arguments.file, recording, settings.mosaic, announce(settings.device))
     output.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=output, prefix=".") as scratch:  # a failure leaves no part
         entries = list(_write(reading, Path(scratch)))

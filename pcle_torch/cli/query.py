@@ -6,6 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from pcle_torch.atlas.results import QueryResult
+from pcle_torch.cli.hardware import announce
 from pcle_torch.cli.opening import open_atlas
 from pcle_torch.cli.terminal import say, show_table
 from pcle_torch.data.files import write_csv
@@ -17,6 +18,7 @@ def run(arguments: Namespace) -> None:
     if len(features) < len(arguments.features):
         raise InputError("--features names the same features twice. Query one case at a time.")
     atlas = open_atlas(arguments)
+    announce(arguments.device)
     examined = atlas.examine(arguments.files, arguments.pixel_size_um, features=features)
     results = atlas.answer(examined, arguments.top)
     if arguments.csv:

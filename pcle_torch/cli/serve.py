@@ -8,6 +8,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from pcle_torch.cli.hardware import announce
 from pcle_torch.cli.opening import open_atlas
 from pcle_torch.cli.terminal import say
 from pcle_torch.errors import InputError
@@ -50,6 +51,7 @@ def prepare(arguments: Namespace) -> tuple["FastAPI", "Listener"]:
     if ratings:
         ratings.raters()  # refuses a file of another kind
     site = Site(arguments.atlas, partial(open_atlas, arguments))
+    announce(arguments.device)
     listener = Listener.open(arguments.host, arguments.port, arguments.token)
     if not is_loopback(arguments.host):
         log.warning("Other machines can connect, unencrypted. Keep to a network that you trust.")

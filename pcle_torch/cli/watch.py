@@ -18,6 +18,7 @@ import torch
 from pcle_torch.atlas.atlas import Atlas
 from pcle_torch.atlas.live import Update, Watcher
 from pcle_torch.cli.arguments import LOOPBACK
+from pcle_torch.cli.hardware import announce
 from pcle_torch.cli.opening import open_atlas
 from pcle_torch.cli.serve import prepare
 from pcle_torch.data.live import open_feed
@@ -46,6 +47,8 @@ def run(arguments: Namespace) -> None:
 
 def _watch(arguments: Namespace, atlas: Atlas, show: Show) -> bool:
     """Print the updates. Returns whether anyone still reads them."""
+    if arguments.port is None:  # serving has said so
+        announce(arguments.device)
     watcher = Watcher(atlas, arguments.top, arguments.pixel_size_um, arguments.mask)
     latencies, update = Counter[int](), None
     try:

@@ -1,7 +1,11 @@
 """A pretrained network's patch tokens as dense descriptors."""
 
 import math
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
 from itertools import product
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -9,13 +13,38 @@ from torch import Tensor, nn
 
 from pcle_torch.features.backbones import Backbone
 from pcle_torch.features.descriptors import Descriptors, check_batch, grid_positions
-from pcle_torch.models.kernels import has_fast_bfloat16
+from pcle_torch.ops.batching import batch_size, in_batches, upload
+from pcle_torch.ops.precision import computing_in, mixed_type
 
 TILE = 224
 """The side that the networks were trained on. Tiles are from ¾ to 1½ of it."""
 INSIDE = 0.75  # the share of a token's patch that must be tissue
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_CPU_TILES, _GPU_TILES = 4, 256
+TILE_BYTES = 2**26
+"""A generous guess at a network's working memory for one tile."""
+
+
+class _Cut(NamedTuple):
+    """A batch of images at the network's scale, padded to whole tiles."""
+
+    images: Tensor
+    valid: Tensor
+    """(B, h, w), for each token."""
+    tile: tuple[int, ...]
+    """The tokens along each side of a tile."""
+    positions: Tensor
+
+
+class _Tile(NamedTuple):
+    pixels: Tensor
+    valid: Tensor
+    tokens: Tensor
+    """Its place in the result."""
+
+
+def precision(mixed: bool, device: torch.device) -> torch.dtype:
+    """The type that the network's products really have."""
+    return mixed_type(device) if mixed else torch.float32
 
 
 class DeepTokens(nn.Module):
@@ -32,9 +61,42 @@ class DeepTokens(nn.Module):
         super().__init__()
         self.backbone, self.scale, self.rotations, self.mixed = backbone, scale, rotations, mixed
 
-    @torch.no_grad()
     def forward(self, images: Tensor, masks: Tensor | None = None) -> Descriptors:
         """(B, 1, H, W) in 0 to 1 → descriptors (B, N, 2D)."""
+        return self.together([(images, masks)])[0]
+
+    @torch.no_grad()
+    def together(self, batches: Sequence[tuple[Tensor, Tensor | None]]) -> list[Descriptors]:
+        """`forward` for batches of any sizes. Tiles of one shape share the network's calls."""
+        cuts, stride = [self._cut(*batch) for batch in batches], self.backbone.stride
+        outs = [cut.images.new_zeros(*cut.valid.shape, 2 * self.backbone.width) for cut in cuts]
+        flags = torch.cat([cut.valid.flatten() for cut in cuts]).cpu()  # the one wait for a GPU
+        alike = defaultdict(list)
+        for cut, out, own in zip(
+            cuts, outs, flags.split([cut.valid.numel() for cut in cuts]), strict=True
+        ):
+            (count, height, width), (down, across) = cut.valid.shape, cut.tile
+            for i, y, x in product(range(count), range(0, height, down), range(0, width, across)):
+                box = i, slice(y, y + down), slice(x, x + across)
+                if own.view(count, height, width)[box].any():
+                    rows, columns = (slice(s.start * stride, s.stop * stride) for s in box[1:])
+                    pixels = cut.images[i, :, rows, columns]
+                    alike[cut.tile].append(_Tile(pixels, cut.valid[box], out[box]))
+        size = batch_size(outs[0].device, TILE_BYTES, on_cpu=4, most=256)
+        for tiles in alike.values():
+            list(in_batches(partial(self._fill, tiles), len(tiles), size, "run the network"))
+        return [
+            Descriptors(out.flatten(1, 2), cut.valid.flatten(1), cut.positions)
+            for cut, out in zip(cuts, outs, strict=True)
+        ]
+
+    def _fill(self, tiles: list[_Tile], part: slice) -> None:
+        pixels, valid, places = zip(*tiles[part], strict=True)
+        found = self._describe(torch.stack(pixels), torch.stack(valid))
+        for place, tokens in zip(places, found, strict=True):
+            place.copy_(tokens)
+
+    def _cut(self, images: Tensor, masks: Tensor | None) -> _Cut:
         masks = check_batch(images, masks, 1)
         inside = torch.ones_like(images, dtype=torch.bool) if masks is None else masks[:, None]
         stride, shape = self.backbone.stride, images.shape[2:]
@@ -56,38 +118,22 @@ class DeepTokens(nn.Module):
             F.pad(small, border),
             F.avg_pool2d(F.pad(cover, border), stride)[:, 0] >= INSIDE,
         )
-        out = small.new_zeros(*valid.shape, 2 * self.backbone.width)
-        rows, columns = (
-            [slice(i * t, (i + 1) * t) for i in range(n)]
-            for n, t in zip(counts, tokens, strict=True)
-        )
-        on_host = valid.cpu()
-        boxes = [box for box in product(range(len(images)), rows, columns) if on_host[box].any()]
-        group = _CPU_TILES if images.device.type == "cpu" else _GPU_TILES
-        for some in (boxes[i : i + group] for i in range(0, len(boxes), group)):
-            tiles = [
-                small[i, :, r.start * stride : r.stop * stride, c.start * stride : c.stop * stride]
-                for i, r, c in some
-            ]
-            kept = torch.stack([valid[box] for box in some])
-            for box, own in zip(some, self._describe(torch.stack(tiles), kept), strict=True):
-                out[box] = own
         ys, xs = (
             ((torch.arange(n, device=images.device) + 0.5) * stride - e // 2) * (side / s) - 0.5
             for n, e, side, s in zip(valid.shape[1:], extra, shape, size, strict=True)
         )
         positions = grid_positions(xs.clamp(0, shape[1] - 1), ys.clamp(0, shape[0] - 1))
-        return Descriptors(out.flatten(1, 2), valid.flatten(1), positions)
+        return _Cut(small, valid, tuple(tokens), positions)
 
     def _describe(self, tiles: Tensor, valid: Tensor) -> Tensor:
         """(T, 1, H, W), (T, h, w) → (T, h, w, 2D)."""
-        mean, std = (tiles.new_tensor(x).view(3, 1, 1) for x in (IMAGENET_MEAN, IMAGENET_STD))
-        tiles, device = (tiles - mean) / std, tiles.device
-        fast = self.mixed and (device.type == "cuda" or has_fast_bfloat16(device))
+        device = tiles.device
+        mean, std = upload(torch.tensor([IMAGENET_MEAN, IMAGENET_STD]), device)[..., None, None]
+        tiles = (tiles - mean) / std
         total = tiles.new_zeros(())
         for number in range(self.rotations):
             turns, mirror = number * 4 // min(4, self.rotations) % 4, [3] * (number // 4)
-            with torch.autocast(device.type, torch.bfloat16, enabled=fast):
+            with computing_in(precision(self.mixed, device), device):
                 tokens, summary = self.backbone(tiles.flip(mirror).rot90(turns, (2, 3)))
             tokens = tokens.float().rot90(-turns, (2, 3)).flip(mirror)
             if summary is None:

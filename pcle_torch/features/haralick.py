@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pcle_torch.features.descriptors import Descriptors, check_batch, grid_positions
+from pcle_torch.ops.batching import batch_size, in_batches
 
 WINDOW = 64
 LEVELS = 32
@@ -23,7 +24,7 @@ STATISTICS = (
 """Haralick's 13, then those of Soh and Tsatsoulis (1999) and of Clausi (2002)."""
 
 _FLAT = 1e-6  # a deviation below this share of the brightness is a rounding error
-_CPU_WINDOWS, _GPU_WINDOWS = 64, 4096
+_WINDOW_BYTES = 64 * WINDOW**2  # of working memory
 
 
 def quantise(windows: Tensor, masks: Tensor) -> Tensor:
@@ -59,14 +60,16 @@ def statistics(counts: Tensor) -> Tensor:
     information measures are 0. The sum variance is taken about the sum average.
     """
     size = counts.shape[-1]
-    joint = counts.double()
-    joint = joint / joint.sum((-2, -1), keepdim=True).clamp_min(1)
-    margin, joint = joint.sum(-1), joint.flatten(-2)
+    whole = counts.double().flatten(-2)
+    total = whole.sum(-1, keepdim=True).clamp_min(1)
+    joint = whole / total
+    margin = joint.unflatten(-1, (size, size)).sum(-1)
     index = torch.arange(size, device=counts.device)
 
     def gathered(by: Tensor, bins: int) -> Tensor:
-        target = joint.new_zeros(*joint.shape[:-1], bins)
-        return target.scatter_add_(-1, by.flatten().expand_as(joint), joint)
+        """Whole counts add up exactly, so the order in which a GPU adds them cannot matter."""
+        target = whole.new_zeros(*whole.shape[:-1], bins)
+        return target.scatter_add_(-1, by.flatten().expand_as(whole), whole) / total
 
     sums = gathered(index[:, None] + index, 2 * size - 1)
     differences = gathered((index[:, None] - index).abs(), size)
@@ -129,9 +132,13 @@ class Haralick(nn.Module):
         masks = check_batch(images, masks, 2)
         planes, device = images[:, 0].float(), images.device
         inside = _windows(planes.isfinite() if masks is None else planes.isfinite() & masks)
-        size = _CPU_WINDOWS if device.type == "cpu" else _GPU_WINDOWS
-        parts = zip(_windows(planes).split(size), inside.split(size), strict=True)
-        described = torch.cat([statistics(co_occurrence(quantise(*p))).mean(1) for p in parts])
+        windows = _windows(planes)
+
+        def work(part: slice) -> Tensor:
+            return statistics(co_occurrence(quantise(windows[part], inside[part]))).mean(1)
+
+        size = batch_size(device, _WINDOW_BYTES, on_cpu=64, most=4096)
+        described = torch.cat(list(in_batches(work, len(windows), size, "describe a window")))
         ys, xs = (torch.arange(0, n, WINDOW, device=device) + self.margin for n in planes.shape[1:])
         valid = (2 * inside.sum((1, 2)) >= WINDOW**2).view(len(planes), len(ys) * len(xs))
         descriptors = described.float().view(*valid.shape, len(STATISTICS)) * valid[..., None]

@@ -26,11 +26,10 @@ def hog(images: Tensor) -> Tensor:
     # Folded onto dy ≥ 0 by signs, so that a horizontal gradient is in the first bin exactly.
     angle = torch.atan2(dy.abs(), dx * (dy.sign() + (dy == 0) * dx.sign()))
     bins = angle.mul_(BINS / math.pi).long().clamp_max_(BINS - 1)
-    bins += torch.arange(columns * CELL, device=images.device) // CELL * BINS
-    cells = images.new_zeros(batch, rows, columns * BINS).scatter_add_(
-        2, bins.view(batch, rows, -1), torch.hypot(dx, dy).reshape(batch, rows, -1)
-    )
-    cells = cells.view(batch, rows, columns, BINS) / CELL**2
+    lengths, shape = torch.hypot(dx, dy), (batch, rows, CELL, columns, CELL)
+    # A sum for each direction, since a GPU's scatter would add in another order on every run.
+    sums = [(lengths * (bins == own)).reshape(shape).sum((2, 4)) for own in range(BINS)]
+    cells = torch.stack(sums, 3) / CELL**2
     corners = (cells[:, :-1, :-1], cells[:, :-1, 1:], cells[:, 1:, :-1], cells[:, 1:, 1:])
     return _unit(_unit(torch.cat(corners, 3)).clamp_max_(CLIP)).flatten(1)
 

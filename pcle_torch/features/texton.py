@@ -15,6 +15,7 @@ from pcle_torch.features.descriptors import (
     grid_positions,
 )
 from pcle_torch.ops.discs import disc_centres, discs_inside
+from pcle_torch.ops.precision import full_precision
 
 RADIUS = 24
 ORIENTATIONS = 6
@@ -73,6 +74,7 @@ class Textons(nn.Module):
     def extra_repr(self) -> str:
         return f"step={self.step}"
 
+    @full_precision()
     def responses(self, images: Tensor) -> Tensor:
         """Correlate float images with the bank at the grid points: (B, 1, H, W) → (B, N, 48)."""
         maps = F.conv2d(images, self.bank.to(images)[:, None], stride=self.step)

@@ -8,7 +8,8 @@ A descriptor module says how it may be tiled through optional integer attributes
 - `stride` (1): cropping a multiple of this from the top or left only shifts the positions.
 - `step` (`stride`): the spacing of the positions, from which the size of a result is foreseen.
 
-With `takes_bytes = True` it gets 8-bit images as they are, and not scaled to 0..1.
+With `takes_bytes = True` it gets 8-bit images as they are, and not scaled to 0..1. A module that
+makes its own batches has a method `describe`, which takes (index, image, mask) and a device.
 """
 
 import math
@@ -82,6 +83,9 @@ def describe(
     A large image gives several chunks, and one with no valid descriptor gives none.
     """
     device = torch.empty(0, device=device).device  # with its index
+    if own := getattr(module, "describe", None):
+        yield from own((each for each in _checked(images) if _any(each[2])), device)
+        return
     margin: int | None = getattr(module, "margin", None)
     if margin is None:
         whole = _Span(slice(0, None))
@@ -176,7 +180,8 @@ def _stack(tiles: list[_Tile], least: int, device: torch.device) -> _Batch:
     return _Batch(tiles, images, masks)
 
 
-def _unit_range(image: Tensor) -> Tensor:
+def unit_range(image: Tensor) -> Tensor:
+    """float32, with integers scaled to 0..1 by their dtype's range."""
     if image.is_floating_point():
         return image.float()
     return image.float().div_(torch.iinfo(image.dtype).max)
@@ -203,7 +208,7 @@ def _run(
     tiles = batch.tiles[rows]
     images, masks = upload(batch.images[rows], device), upload(batch.masks[rows], device)
     if not (images.dtype == torch.uint8 and getattr(module, "takes_bytes", False)):
-        images = _unit_range(images)
+        images = unit_range(images)
     with torch.no_grad():
         descriptors, valid, positions = module(images, masks)
     spans = [[(x.pixels.start, x.low, x.high) for x in (t.columns, t.rows)] for t in tiles]

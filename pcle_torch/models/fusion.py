@@ -6,7 +6,8 @@ has a closed form. The regression's coefficients are then the weights of the fea
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ import torch
 from torch import Tensor
 
 from pcle_torch.models.pairs import Judgements
+from pcle_torch.ops.batching import batch_size, in_batches
 
 MOST_CASES = 500  # that the views' weights are learned on
 STEPS, RATE = 30, 0.2
@@ -62,18 +64,43 @@ def weigh_views(views: Sequence[Tensor], targets: Tensor, patients: Tensor, seed
 def weigh_features(views: Sequence[Tensor], targets: Tensor, weights: Weights) -> Tensor:
     """The regression's coefficients (d, T) on the joined views. NaN targets are left out."""
     scale = spread_over(weights.shares.sqrt(), views)
-    joined, known = torch.cat(list(views), 1).double() * scale, ~targets.isnan()
-    coefficients = joined.new_zeros(joined.shape[1], targets.shape[1])
-    patterns, pattern = known.unique(dim=1, return_inverse=True)
-    for number, rows in enumerate(patterns.T):
-        own, wanted = joined[rows], targets[rows][:, pattern == number].double()
-        own = own - own.mean(0)
-        wide = own.shape[1] > len(own)
-        gram = own @ own.T if wide else own.T @ own
-        gram.diagonal().add_(weights.ridge)
-        solved = torch.linalg.solve(gram, wanted if wide else own.T @ wanted)
-        coefficients[:, pattern == number] = own.T @ solved if wide else solved
+    coefficients = scale.new_zeros(len(scale), targets.shape[1])
+    patterns, pattern = (~targets.isnan()).unique(dim=1, return_inverse=True)
+    for number, known in enumerate(patterns.T):
+        rows, columns = known.nonzero()[:, 0], pattern == number
+        wanted = targets[rows][:, columns].double()
+        coefficients[:, columns] = _regress(views, rows, scale, wanted, weights.ridge)
     return scale[:, None] * coefficients
+
+
+def _regress(
+    views: Sequence[Tensor], rows: Tensor, scale: Tensor, wanted: Tensor, ridge: Tensor
+) -> Tensor:
+    """(d, T) from the smaller Gram matrix of some rows of the joined, scaled and centred views."""
+
+    def joined(part: slice) -> Tensor:
+        return torch.cat([view[rows[part]] for view in views], 1).double() * scale
+
+    def solve(gram: Tensor, right: Tensor) -> Tensor:
+        gram.diagonal().add_(ridge)
+        solved: Tensor = torch.linalg.solve(gram, right)
+        return solved
+
+    if len(rows) < len(scale):
+        own = joined(slice(None))
+        own -= own.mean(0)
+        return own.T @ solve(own @ own.T, wanted)
+
+    def summed(work: Callable[[slice], Tensor]) -> Tensor:
+        size = batch_size(scale.device, 32 * len(scale), on_cpu=4096, most=2**16)
+        return reduce(Tensor.add_, in_batches(work, len(rows), size, "weigh the features"))
+
+    def products(part: slice) -> Tensor:
+        own = joined(part) - mean
+        return own.T @ torch.cat([own, wanted[part]], 1)
+
+    mean = summed(lambda part: joined(part).sum(0)) / len(rows)
+    return solve(*summed(products).split([len(scale), wanted.shape[1]], 1))
 
 
 def fuse(joined: Tensor, scale: Tensor, coefficients: Tensor, typical: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ from torch import Tensor
 
 from pcle_torch.errors import InputError
 from pcle_torch.models.subspaces import Embedding, Side, smallest_eigenpairs
+from pcle_torch.ops.batching import batch_size, in_batches
 
 AUTO_COMPONENTS = 10
 SIGMA = 2.0  # the mean squared distance between scaled rows
@@ -70,12 +71,10 @@ class Problem(Protocol):
 
 
 def solve(jobs: Sequence[tuple[Problem, Choice]]) -> list[Embedding]:
-    """Solve folds and settings together: on a GPU, as one batch."""
-    counts = [problem.components(choice) for problem, choice in jobs]
-    found = smallest_eigenpairs([problem.matrix(choice) for problem, choice in jobs], max(counts))
+    """The embedding of each problem under its settings."""
     return [
-        problem.embedding(choice, values[:count], vectors[:, :count])
-        for (problem, choice), count, (values, vectors) in zip(jobs, counts, found, strict=True)
+        problem.embedding(own, *smallest_eigenpairs(problem.matrix(own), problem.components(own)))
+        for problem, own in jobs
     ]
 
 
@@ -97,16 +96,20 @@ def laplacian_term(rows: Tensor, widths: list[int], axes: Tensor) -> tuple[Tenso
     """XᵀLX/n² in the given axes, (r, r), and the mean affinity b. Z is made a block at a time."""
     scores, views = rows @ axes, rows.split(widths, 1)
     norms = [view.square().sum(1) for view in views]
-    term, total = scores.new_zeros(axes.shape[1], axes.shape[1]), rows.new_zeros(())
-    step = max(1, 2**22 // len(rows))
-    for block in (slice(start, start + step) for start in range(0, len(rows), step)):
+
+    def work(block: slice) -> tuple[Tensor, Tensor]:
         affinity = rows.new_zeros(())
         for view, norm in zip(views, norms, strict=True):
             squared = torch.addmm(norm[block, None] + norm, view[block], view.T, alpha=-2)
             affinity = affinity + squared.div_(-SIGMA).exp_()
         degrees = affinity.sum(1, keepdim=True)
-        term += scores[block].T @ (degrees * scores[block] - affinity @ scores)
-        total += degrees.sum()
+        return scores[block].T @ (degrees * scores[block] - affinity @ scores), degrees.sum()
+
+    term, total = scores.new_zeros(axes.shape[1], axes.shape[1]), rows.new_zeros(())
+    size = batch_size(rows.device, 32 * len(rows), on_cpu=max(1, 2**22 // len(rows)), most=4096)
+    for own, degrees in in_batches(work, len(rows), size, "learn the embedding"):
+        term += own
+        total += degrees
     pairs = len(views) * len(rows) ** 2
     return (term + term.T) / (2 * pairs), total / pairs
 

@@ -14,6 +14,7 @@ from torch import Tensor
 from pcle_torch.errors import InputError
 from pcle_torch.models.search import nearest
 from pcle_torch.models.subspaces import principal_axes
+from pcle_torch.ops.batching import batch_size, in_batches
 
 RATE = 0.05
 """The share of new patients' cases, of the training kind, that may be flagged."""
@@ -74,7 +75,14 @@ class Novelty:
     def score(self, features: Tensor) -> Tensor:
         """The Mahalanobis distance from the training rows: (n, D) → (n,), float64."""
         shape = [self.state()[name].to(features.device) for name in STATE[:4]]
-        return torch.cat([_scores(rows.double(), *shape) for rows in features.split(4096)])
+        size = batch_size(features.device, 32 * features.shape[1], on_cpu=4096, most=2**16)
+        parts = in_batches(
+            lambda part: _scores(features[part].double(), *shape),
+            len(features),
+            size,
+            "score cases",
+        )
+        return torch.cat([shape[0].new_empty(0), *parts])
 
     @torch.no_grad()
     def flag(self, features: Tensor, training: Tensor, added: Tensor | None = None) -> Tensor:

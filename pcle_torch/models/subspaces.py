@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from pcle_torch.errors import InputError
@@ -84,25 +83,16 @@ def principal_axes(rows: Tensor) -> tuple[Tensor, Tensor]:
     return variances, vectors if width <= count else rows.T @ (vectors / (count * variances).sqrt())
 
 
-def smallest_eigenpairs(matrices: Sequence[Tensor], count: int) -> list[tuple[Tensor, Tensor]]:
-    """The algebraically smallest eigenvalues (≤ count,) and vectors of symmetric matrices."""
-    if matrices[0].device.type != "cpu":
-        return batched_eigenpairs(matrices, count)
+def smallest_eigenpairs(matrix: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The algebraically smallest eigenvalues (≤ count,) and vectors of a symmetric matrix.
+
+    The host solves it for every device, so that all choose alike among equal eigenvalues.
+    """
     from scipy.linalg import eigh  # unlike torch, it can stop at the wanted vectors
 
-    found = (eigh(m.numpy(), subset_by_index=(0, min(count, len(m)) - 1)) for m in matrices)
-    return [(torch.from_numpy(values), torch.from_numpy(vectors)) for values, vectors in found]
-
-
-def batched_eigenpairs(matrices: Sequence[Tensor], count: int) -> list[tuple[Tensor, Tensor]]:
-    """The same in one call. Smaller matrices are padded with eigenvalues above all their own."""
-    size = max(len(matrix) for matrix in matrices)
-    padded = torch.stack([F.pad(m, (0, size - len(m), 0, size - len(m))) for m in matrices])
-    for own, matrix in zip(padded, matrices, strict=True):
-        own.diagonal()[len(matrix) :] = matrix.abs().sum(1).amax() + 1
-    values, vectors = torch.linalg.eigh(padded)
-    sizes = [(len(matrix), min(count, len(matrix))) for matrix in matrices]
-    return [(values[i, :c], vectors[i, :n, :c]) for i, (n, c) in enumerate(sizes)]
+    found = eigh(matrix.cpu().numpy(), subset_by_index=(0, min(count, len(matrix)) - 1))
+    values, vectors = (torch.from_numpy(part).to(matrix.device) for part in found)
+    return values, vectors
 
 
 class Embedding(NamedTuple):

@@ -12,6 +12,10 @@ from pcle_torch.ops import devices
 R = TypeVar("R")
 
 
+class TooLittleMemoryError(InputError, torch.OutOfMemoryError):
+    """Not even one item fits. An enclosing `in_batches` may still make room by halving its own."""
+
+
 def tile_size(like: Tensor) -> int:
     """Elements in a working tile: about the cores' own caches, or enough to keep a GPU busy."""
     on_cpu = torch.get_num_threads() * 2**20 // like.element_size()
@@ -51,7 +55,7 @@ def in_batches(work: Callable[[slice], R], count: int, size: int, what: str) -> 
             result = work(slice(done, done + size))
         except torch.OutOfMemoryError:
             if size == 1:
-                raise InputError(
+                raise TooLittleMemoryError(
                     f"The device has too little free memory to {what}. "
                     "Close other programs that use it, or set device=cpu."
                 ) from None

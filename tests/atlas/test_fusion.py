@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from pcle_torch import Atlas, Cohort, InputError, evaluate
@@ -33,12 +34,30 @@ def settings(model, **values):
 
 
 def test_tokens_feed_every_stage_from_one_pass_of_the_network(cohort, model, monkeypatch):
-    calls, forward = [], DeepTokens.forward
-    monkeypatch.setattr(DeepTokens, "forward", lambda *a: calls.append(1) or forward(*a))
+    calls, together = [], DeepTokens.together
+    monkeypatch.setattr(DeepTokens, "together", lambda *a: calls.extend(a[1]) or together(*a))
     names = ["deep", "deep_words", "deep_words_end_to_end", "semantic_deep_words", "mvmme_deep"]
     metrics = evaluate(Cohort.read(cohort), settings(model, methods=names, cache=None)).metrics
     assert len(calls) == 16
     assert min(metrics["methods"][name]["svm_accuracy"] for name in names) > 0.85
+
+
+def test_cached_tokens_serve_only_the_precision_that_made_them(
+    cohort, model, tmp_path, monkeypatch
+):
+    calls, together = [], DeepTokens.together
+    monkeypatch.setattr(DeepTokens, "together", lambda *a: calls.extend(a[1]) or together(*a))
+
+    def fit(native):
+        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
+        own = settings(model, method="deep_words", stages=["words"], cache=str(tmp_path))
+        calls.clear()
+        atlas = Atlas.fit(Cohort.read(cohort), own)
+        return len(calls), atlas.states[atlas.method.signature.name]["centres"]
+
+    (first, exact), (second, rounded), (third, again) = fit(False), fit(True), fit(False)
+    assert (first, second, third) == (16, 16, 0)
+    assert exact.equal(again) and not exact.equal(rounded)
 
 
 def test_the_best_experiment_trains_answers_and_explains(pcle, cohort, model, tmp_path):

@@ -35,6 +35,17 @@ def test_a_large_mosaic_is_its_tiles_at_the_same_scale(backbone):
     torch.testing.assert_close(tokens[16:, :16].flatten(0, 1), module(whole[..., 224:, :224])[0][0])
 
 
+def test_images_of_several_sizes_share_calls_and_keep_their_tokens(backbone):
+    module, calls = DeepTokens(backbone, 1, mixed=False), []
+    batches = [(image(size, seed), None) for seed, size in enumerate((224, 140, 226, 140))]
+    alone = [module(*batch) for batch in batches]
+    hook = backbone.register_forward_pre_hook(lambda _, tiles: calls.append(len(tiles[0])))
+    together = module.together(batches)
+    hook.remove()
+    assert calls == [2, 2]
+    torch.testing.assert_close(together, alone, atol=1e-4, rtol=0)
+
+
 def test_pixels_outside_the_mask_change_nothing(backbone):
     offsets = torch.arange(300) - 149.5
     mask = (offsets**2 + offsets[:, None] ** 2 < 120**2)[None, None]

@@ -10,7 +10,7 @@ from sklearn.svm import SVC
 from pcle_torch import MVMME, InputError
 from pcle_torch.models.cca import CCAProblem
 from pcle_torch.models.mvmme import Choice, Paired, laplacian_term, solve
-from pcle_torch.models.subspaces import batched_eigenpairs, smallest_eigenpairs
+from pcle_torch.models.subspaces import smallest_eigenpairs
 from tests.support import check_follows_device
 
 
@@ -177,19 +177,17 @@ def test_two_block_mvcca_is_cca():
     )
 
 
-def test_a_padded_batch_equals_separate_solutions(device):
-    rng = np.random.default_rng(0)
-    matrices = [torch.tensor(m + m.T) for m in (rng.normal(size=(n, n)) for n in (2, 9, 5))]
-    batched = batched_eigenpairs([matrix.to(device) for matrix in matrices], 3)
-    for (values, vectors), expected in zip(batched, smallest_eigenpairs(matrices, 3), strict=True):
-        torch.testing.assert_close(
-            (values.cpu(), vectors.abs().cpu()), (expected[0], expected[1].abs())
-        )
+@pytest.mark.parametrize("size", [2, 9])
+def test_the_smallest_eigenpairs_are_found(device, size):
+    half = torch.tensor(np.random.default_rng(0).normal(size=(size, size)))
+    values, vectors = smallest_eigenpairs((half + half.T).to(device), 3)
+    expected = torch.linalg.eigh(half + half.T)
+    torch.testing.assert_close(values.cpu(), expected[0][:3])
+    torch.testing.assert_close(vectors.abs().cpu(), expected[1][:, :3].abs())
 
 
 def test_follows_the_device():
     def run(d):
-        term, _ = laplacian_term(torch.ones(9, 5, device=d), [2, 3], torch.ones(5, 4, device=d))
-        return batched_eigenpairs([term, term[:2, :2]], 2)[1]
+        return laplacian_term(torch.ones(9, 5, device=d), [2, 3], torch.ones(5, 4, device=d))
 
     check_follows_device(run)

@@ -103,6 +103,7 @@ def test_what_cannot_be_launched_is_refused_at_once(textures, monkeypatch):
     with pytest.raises(InputError, match="a file of its own"):
         Atlas.fit(cohort, replace(settings, views={"own": {"_target_": "__main__.Own"}}))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", list)
     with pytest.raises(InputError, match="2 processes need a GPU each, and torch finds 1"):
         Atlas.fit(cohort, replace(settings, device="cuda"))
 
