@@ -91,19 +91,19 @@ def run() -> list[Row]:
         items=len(few),
     )
     comparisons = [
-        ("upright SIFT, radius 60, step 20, 8-bit, against VLFeat", "upright bytes", "vlfeat", 5),
-        ("oriented SIFT, radius 60, step 20, 8-bit, against VLFeat", "oriented bytes", "vlfeat", 3),
+        ("upright SIFT, radius 60, step 20, 8-bit, against VLFeat", "upright bytes", "vlfeat", 10),
+        ("oriented SIFT, radius 60, step 20, 8-bit, against VLFeat", "oriented bytes", "vlfeat", 8),
         (
             "oriented SIFT, radius 60, step 20, 8-bit, against OpenCV",
             "oriented bytes",
             "opencv",
             20,
         ),
-        ("upright SIFT, radius 60, step 20, against VLFeat", "upright", "vlfeat", 5),
+        ("upright SIFT, radius 60, step 20, against VLFeat", "upright", "vlfeat", 10),
         ("upright SIFT, radius 60, step 20, against kornia", "upright", "kornia", 50),
-        ("oriented SIFT, radius 60, step 20, against upright VLFeat", "oriented", "vlfeat", 3),
+        ("oriented SIFT, radius 60, step 20, against upright VLFeat", "oriented", "vlfeat", 8),
         ("oriented SIFT, radius 60, step 20, against OpenCV", "oriented", "opencv", 20),
-        ("oriented SIFT, radius 16, step 8, against upright VLFeat", "small", "vlfeat small", 1),
+        ("oriented SIFT, radius 16, step 8, against upright VLFeat", "small", "vlfeat small", 2),
     ]
     return [speedup(name, times[ours], times[peer], goal) for name, ours, peer, goal in comparisons]
 

@@ -1,10 +1,12 @@
 """The `pcle` command. Each subcommand is the module of its name, with a `run` function."""
 
+import gc
 import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from types import ModuleType
 
 from rich.console import Console
 
@@ -21,7 +23,7 @@ def main(argv: list[str] | None = None) -> int:
     quiet = arguments.command in ("train", "evaluate") and not leads()
     try:
         with _reporting(quiet):
-            import_module(f"pcle_torch.cli.{arguments.command}").run(arguments)
+            _load(arguments.command).run(arguments)
     except BrokenPipeError:  # the reader of our output, such as `head`, has had enough
         return 0
     except (InputError, OSError) as error:
@@ -41,6 +43,21 @@ def main(argv: list[str] | None = None) -> int:
         print("Interrupted. Run the command again to resume from the cache.", file=sys.stderr)
         return 130
     return 0
+
+
+def _load(command: str) -> ModuleType:
+    """Import a command, and keep the garbage collector away from what that creates.
+
+    Its passes over torch's objects, then and at exit, would take longer than loading the kernels.
+    """
+    if "torch" in sys.modules:  # called from a program, whose objects are its own affair
+        return import_module(f"pcle_torch.cli.{command}")
+    gc.disable()
+    try:
+        return import_module(f"pcle_torch.cli.{command}")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 class _Lines(logging.Handler):

@@ -8,6 +8,7 @@ for input that it does not serve.
 
 import logging
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import update_wrapper
@@ -95,8 +96,8 @@ class Op(Generic[P, R]):
 
     def kernel(self, backend: Backend) -> Callable[P, R]:
         """The kernel itself, unchecked."""
-        if mode() == "interpret":
-            os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it as a kernel is defined
+        if backend == "cuda" and mode() == "interpret":
+            _interpret()
         file = self.plain.__module__.rpartition(".")[2]
         module = import_module(f"pcle_torch.ops.{backend}.{file}")
         return cast(Callable[P, R], getattr(module, self.name))
@@ -139,7 +140,7 @@ class Op(Generic[P, R]):
             if device.type == "cpu":
                 return kernel
             difference = self.difference(backend, device, next(self.examples()))
-        except torch.OutOfMemoryError:
+        except (torch.OutOfMemoryError, InputError):
             raise
         except Exception as error:  # a compiler can fail in any way
             self._warn(device, f"could not be built ({type(error).__name__}: {error})")
@@ -198,6 +199,16 @@ def op(
     return register
 
 
+def _interpret() -> None:
+    """Turn on Triton's interpreter, which is chosen for each function as it is defined."""
+    if os.environ.get("TRITON_INTERPRET") != "1" and "triton" in sys.modules:
+        raise InputError(
+            "PCLE_KERNELS=interpret came too late, as Triton is already imported. "
+            "Set TRITON_INTERPRET=1 as well, before Python starts."
+        )
+    os.environ["TRITON_INTERPRET"] = "1"
+
+
 def _difference(found: Tensor, expected: Tensor) -> float:
     """The largest error as a share of the largest value. Whole numbers must be equal."""
     if (found.shape, found.dtype) != (expected.shape, expected.dtype):
@@ -209,3 +220,10 @@ def _difference(found: Tensor, expected: Tensor) -> float:
         return 0.0
     error = (found - expected)[~exact].abs().max() / expected[~exact].abs().max().clamp_min(1e-30)
     return float(error.nan_to_num(torch.inf))
+
+
+if (
+    os.environ.get("PCLE_KERNELS", "").strip().lower() == "interpret"
+    and "triton" not in sys.modules
+):
+    _interpret()  # before torch's optimisers or torchvision import Triton

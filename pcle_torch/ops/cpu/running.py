@@ -15,6 +15,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pcle_torch.ops.dispatch import KernelError
+
 F = TypeVar("F", bound=Callable[..., Any])
 Array = NDArray[Any]
 
@@ -49,6 +51,8 @@ def in_parts(loop: Callable[..., None], count: int, *args: Any, least: int = 1) 
     others = [_pool().submit(loop, *args, *ends[part : part + 2]) for part in range(1, parts)]
     try:
         loop(*args, *ends[:2])
+    except numba.NumbaError as error:
+        raise KernelError(f"{type(error).__name__}: {error}") from error
     finally:
         wait(others)
     for other in others:
