@@ -88,7 +88,7 @@ class Op(Generic[P, R]):
         device = tensors[0].device
         backend = backend_for(device)
         with full_precision():
-            if backend in self.backends and self._suits(tensors):
+            if backend and backend in self.backends and self._suits(tensors):
                 result = self._run_kernel(backend, device, args, kwargs)
                 if result is not NotImplemented:
                     return cast(R, result)

@@ -103,6 +103,6 @@ def _turned(cells: Tensor, turns: Tensor) -> Tensor:
 
 def _unit(rows: Tensor) -> Tensor:
     """Rows scaled to length 1, or 0 where their length is 0 or overflows."""
-    length = torch.linalg.vector_norm(rows, dim=-1, keepdim=True)
+    length: Tensor = torch.linalg.vector_norm(rows, dim=-1, keepdim=True)
     usable = (length > 0) & length.isfinite()
     return rows.where(usable, 0) / length.where(usable, 1)

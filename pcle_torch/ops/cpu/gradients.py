@@ -35,7 +35,7 @@ def block_histograms(images: Tensor, masks: Tensor | None, block: int, bins: int
 def _shares(bins: int) -> Array:
     """Row k is the histogram of a gradient that points at bin k. Two more rows wrap round."""
     distance = (np.arange(WIDTH) - np.arange(bins + 2)[:, None] + bins / 2) % bins - bins / 2
-    return np.maximum(0, 1 - np.abs(distance) * 8 / bins).astype(np.float32)
+    return np.asarray(np.maximum(0, 1 - np.abs(distance) * 8 / bins), np.float32)
 
 
 @compiled
