@@ -5,7 +5,7 @@ The paper gives each descriptor to its nearest word. Soft assignment, the softma
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -16,7 +16,7 @@ from pcle_torch.errors import InputError
 from pcle_torch.models.kmeans import kmeans
 from pcle_torch.ops.batching import in_batches, upload
 from pcle_torch.ops.precision import floating, full_precision
-from pcle_torch.ops.words import logit_map, shares, soft_assign, word_counts
+from pcle_torch.ops.words import count_runs, logit_map, shares, soft_assign, word_counts
 
 __all__ = ["Vocabulary", "balanced_quota", "check_finite", "soft_assign"]
 
@@ -85,12 +85,15 @@ class Vocabulary:
             raise InputError(
                 f"{len(patients)} patients for {len(descriptors)} descriptors. Give one a row."
             )
-        check_finite(descriptors)
+        if len(descriptors) > self.sample:  # k-means checks those that it sees
+            check_finite(descriptors)
         generator = torch.Generator().manual_seed(self.seed)
         sample = self._draw(descriptors, patients, generator).to(floating(descriptors))
         self.centres_ = kmeans(sample, self.count, iterations=self.iterations, seed=self.seed)
-        probe = torch.randperm(len(sample), generator=generator)[:2048].to(sample.device)
-        self.temperature_ = self.softness * _median_gap(sample[probe], self.centres_)
+        probe = torch.randperm(len(sample), generator=generator)[:2048]
+        self.temperature_ = self.softness * _median_gap(
+            sample[upload(probe, sample.device)], self.centres_
+        )
         return self
 
     def assign(self, descriptors: Tensor) -> Tensor:
@@ -109,6 +112,20 @@ class Vocabulary:
         counts = self._count(descriptors[None], None)[0]
         check_finite(counts)
         return counts
+
+    def counter(self, device: torch.device) -> Callable[[Tensor, tuple[int, ...]], Tensor]:
+        """`counts` of S runs of rows at once: (n, D) and their lengths → (S, K).
+
+        It never waits for a GPU, and so leaves `check_finite` of the counts to its caller.
+        """
+        centres, temperature = (upload(value.detach(), device) for value in self.state().values())
+        words = logit_map(centres, temperature, torch.float32)
+
+        def count(rows: Tensor, lengths: tuple[int, ...]) -> Tensor:
+            self._check_length(rows)
+            return count_runs(rows.detach(), None, lengths, *words, self.soft)
+
+        return count
 
     def transform(self, descriptors: Tensor, valid: Tensor | None = None) -> Tensor:
         """Signatures that sum to 1, with no gradient: (B, N, D), (B, N) → (B, K)."""
@@ -151,15 +168,16 @@ class Vocabulary:
         return torch.cat(list(in_batches(count, batch, batch, "count words")))
 
     def _fitted(self, descriptors: Tensor) -> tuple[Tensor, Tensor]:
-        centres, temperature = (
-            upload(value, descriptors.device) for value in self.state().values()
-        )
-        if descriptors.shape[-1:] != centres.shape[1:]:
+        centres, temperature = (upload(x, descriptors.device) for x in self.state().values())
+        self._check_length(descriptors)
+        return centres, temperature
+
+    def _check_length(self, descriptors: Tensor) -> None:
+        if descriptors.shape[-1:] != (centres := self.centres_).shape[1:]:
             raise InputError(
                 f"Descriptors of shape {tuple(descriptors.shape)} do not match words of length "
                 f"{centres.shape[1]}. Use the descriptor that the vocabulary was fitted on."
             )
-        return centres, temperature
 
     def _draw(
         self,

@@ -41,6 +41,11 @@ def array(tensor: Tensor) -> Array:
     return tensor.detach().contiguous().numpy()
 
 
+def aligned(values: Array) -> Array:
+    """A C-ordered copy that starts at a cache line. Lanes that straddle two load at half speed."""
+    return torch.from_numpy(values).clone(memory_format=torch.contiguous_format).numpy()
+
+
 def in_parts(loop: Callable[..., None], count: int, *args: Any, least: int = 1) -> None:
     """Call `loop(*args, start, stop)` on parts of `range(count)`, one for each of torch's threads.
 

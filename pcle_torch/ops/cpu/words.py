@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pcle_torch.ops.cpu import lanes
 from pcle_torch.ops.cpu.lanes import WIDTH, load, store
+from pcle_torch.ops.cpu.products import as_table, products
 from pcle_torch.ops.cpu.running import Array, array, compiled, in_parts, inlined
 from pcle_torch.ops.words import LEAST_LOGIT, LogitMap, run_ends
 
@@ -27,11 +28,7 @@ def count_runs(
     soft: bool,
 ) -> Tensor:
     ends = run_ends(descriptors, valid, lengths, LogitMap(origin, weights, bias))
-    (count, length), spare = weights.shape, -len(weights) % WIDTH
-    table = np.zeros((count + spare, length), np.float32)
-    table[:count] = array(weights)
-    table = table.reshape(-1, WIDTH, length).transpose(0, 2, 1).copy()
-    offsets = np.concatenate([array(bias), np.full(spare, -np.inf, np.float32)])
+    count, (table, offsets) = len(bias), as_table(array(weights), array(bias), -np.inf)
     # Threads share pieces of runs, which are cut alike however many threads there are.
     size = max(256, count // 16)
     cuts = [
@@ -74,24 +71,9 @@ def _count(
                         centred[held, d] = rows[row, d] - origin[d]
                     held += 1
                 row += 1
-            for group in range(len(table)):
-                for first in range(0, held, 8):
-                    _eight_logits(centred, first, table, bias, group, logits)
+            products(centred, table, bias, logits, held)
             for i in range(held):
                 _add_shares(logits, i, soft, counts)
-
-
-@inlined
-def _eight_logits(x: Array, i: int, table: Array, bias: Array, group: int, out: Array) -> None:
-    length, width, word = x.shape[1], len(bias), group * WIDTH
-    a = b = c = d = e = f = g = h = lanes.splat(0)
-    for k in range(length):
-        w = load(table, (group * length + k) * WIDTH)
-        a, b, c, d = a + w * x[i, k], b + w * x[i + 1, k], c + w * x[i + 2, k], d + w * x[i + 3, k]
-        e, f = e + w * x[i + 4, k], f + w * x[i + 5, k]
-        g, h = g + w * x[i + 6, k], h + w * x[i + 7, k]
-    for j, logits in enumerate((a, b, c, d, e, f, g, h)):
-        store(out, (i + j) * width + word, logits + load(bias, word))
 
 
 @inlined
