@@ -15,7 +15,6 @@ from benchmarks.harness import THREADS, Row, publish, race
 from benchmarks.job import mosaics_of, paper_sized
 from pcle_torch import DenseSIFT, Vocabulary, chi2_distance
 from pcle_torch.features.tiling import describe
-from pcle_torch.models.kernels import affine
 from pcle_torch.models.search import nearest
 
 # Differences, magnitude, a polynomial arctangent, and sharing between two bins.
@@ -30,10 +29,11 @@ def run() -> list[Row]:
     torch.set_num_threads(THREADS)
     generator = torch.Generator().manual_seed(0)
     square, long = torch.rand(2048, 2048, generator=generator), torch.ones(1 << 27)
+    image = square.view(1, 2048, 1, 2048).permute(0, 3, 1, 2)  # a 1×1 convolution is a product
     rates = race(
         {
             "BLAS": lambda: square @ square,
-            "oneDNN": lambda: affine(square, square, square[0]),
+            "oneDNN": lambda: F.conv2d(image, square[:, :, None, None]),
             "sum": long.sum,
         }
     )

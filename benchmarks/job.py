@@ -14,6 +14,7 @@ from torch import Tensor
 from benchmarks import peer
 from benchmarks.harness import DATA, THREADS, Row, publish, race, speedup
 from pcle_torch import Cohort, DenseSIFT, Settings, Vocabulary, evaluate
+from pcle_torch.atlas.totals import case_totals
 from pcle_torch.evaluation.splits import make_folds
 from pcle_torch.features.tiling import describe
 from pcle_torch.mosaic.image import Mosaic
@@ -32,9 +33,9 @@ def mosaics_of(cohort: Cohort) -> list[Mosaic]:
 
 
 def signatures(mosaics: list[Mosaic], sift: DenseSIFT, words: Vocabulary) -> Tensor:
-    counts = torch.zeros(len(mosaics), words.count)
-    for chunk in describe(sift, mosaics, "cpu"):
-        counts[chunk.index] += words.counts(chunk.descriptors)
+    chunks = ((x.index, [x.descriptors]) for x in describe(sift, mosaics, "cpu"))
+    totals, _ = case_totals(chunks, range(len(mosaics)), words.counter(torch.device("cpu")))
+    counts = torch.stack([total for _, total in totals])
     return counts / counts.sum(1, keepdim=True)
 
 
@@ -70,7 +71,9 @@ def compare_job(cohort: Cohort, settings: Settings) -> list[Row]:
         rounds=5,
     )
     return [
-        speedup(f"the whole job, cold cache, {len(folds)} folds", times["ours"], times["peer"], 1),
+        speedup(
+            f"the whole job, cold cache, {len(folds)} folds", times["ours"], times["peer"], 2.5
+        ),
         *(
             Row(name, ours[name], "", value, detail="the target is the peer's")
             for name, value in theirs.items()

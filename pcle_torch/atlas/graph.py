@@ -184,6 +184,11 @@ class Training:
     def sample(self, view: View, row: int, count: int | None = None) -> Tensor:
         return self._run.store.sample(view, self._rows[row], count)
 
+    def samples(self, view: View, counts: Sequence[int]) -> Tensor:
+        """So many descriptors of each case, one below the other, on the device."""
+        rows = [row for row, count in zip(self._rows, counts, strict=True) if count]
+        return self._run.store.samples(view, rows, [count for count in counts if count])
+
 
 def label_codes(cases: Sequence[Case], classes: Sequence[str]) -> Tensor:
     """(n,) each case's place in `classes`, or -1 where it has no label."""

@@ -13,7 +13,7 @@ from pcle_torch.atlas.views import View
 from pcle_torch.models.classifier import KernelSVM
 from pcle_torch.models.search import Distance
 from pcle_torch.models.tuning import choose_cost
-from pcle_torch.models.vocabulary import Vocabulary, balanced_quota
+from pcle_torch.models.vocabulary import Vocabulary, balanced_quota, check_finite
 from pcle_torch.settings import Settings
 
 
@@ -44,8 +44,7 @@ class Words(Step):
     def fit(self, training: Training) -> State:
         sizes = training.sample_sizes(self.view)
         quota = balanced_quota(sizes, training.patients.tolist(), training.settings.words.sample)
-        sample = torch.cat([training.sample(self.view, i, n) for i, n in enumerate(quota) if n])
-        return self.vocabulary(training.settings).fit(sample.to(training.device)).state()
+        return self.vocabulary(training.settings).fit(training.samples(self.view, quota)).state()
 
     def lexicons(self, run: Run) -> list[Lexicon]:
         vocabulary = self.vocabulary(run.settings).load_state(run.state(self))
@@ -57,10 +56,8 @@ class Words(Step):
 
 def count_words(lexicon: Lexicon, run: Run) -> Tensor:
     """Each case's columns of a signature, (n,K), from all of its descriptors."""
-    zero = torch.zeros(len(lexicon.weights), device=run.device)
-    counts = run.store.reduced(
-        lexicon.view, lambda chunks: sum(map(lexicon.vocabulary.counts, chunks), zero).float()
-    )
+    counts = run.store.totals(lexicon.view, lexicon.vocabulary.counter(run.device))
+    check_finite(counts)
     counts *= lexicon.weights
     return counts * (lexicon.share / counts.sum(1, keepdim=True))
 

@@ -3,21 +3,24 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, starmap
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from pcle_torch.atlas.corpus import Corpus, Form
+from pcle_torch.atlas.samples import on_host, reservoir
+from pcle_torch.atlas.totals import RunTotals, case_totals
 from pcle_torch.data.files import fingerprint
 from pcle_torch.errors import InputError, listing
 from pcle_torch.features.sift import DenseSIFT
 from pcle_torch.features.tiling import describe
 from pcle_torch.mosaic.image import Mosaic
+from pcle_torch.ops.batching import upload
 from pcle_torch.progress import track
 from pcle_torch.settings import Settings, as_list
-from pcle_torch.team import spread
+from pcle_torch.team import current, spread
 
 R = TypeVar("R")
 
@@ -89,6 +92,8 @@ class DescriptorStore:
         self._forms: dict[Form, tuple[DescriptorStore, list[int]]] = {}
         self._held: dict[tuple[View, int], list[Tensor]] = {}
         self._sizes: dict[tuple[View, int], int] = {}
+        self._places: dict[tuple[View, int], Tensor] = {}
+        self._storages: dict[int, torch.UntypedStorage] = {}
         self._means: dict[tuple[View, int], Tensor] = {}
         self._modules: dict[View, nn.Module] = {}
 
@@ -138,12 +143,15 @@ class DescriptorStore:
 
         return self._stacked(work)
 
+    def totals(self, view: View, of_runs: RunTotals) -> Tensor:
+        """(n,K) `of_runs` summed over each case, many cases at a time. It notes their means."""
+        return self._stacked(lambda rows: self._totals(view, rows, of_runs))
+
     def means(self, view: View) -> Tensor:
-        """Each case's mean descriptor, (n,D). It is noted whenever a case is streamed."""
+        """Each case's mean descriptor, (n,D)."""
 
         def work(rows: list[int]) -> Iterator[tuple[int, Tensor]]:
-            for _, chunks in self.stream(view, [r for r in rows if (view, r) not in self._means]):
-                deque(chunks, 0)
+            self._totals(view, [row for row in rows if (view, row) not in self._means])
             return ((row, self._means[view, row]) for row in rows)
 
         return self._stacked(work)
@@ -170,13 +178,40 @@ class DescriptorStore:
             (stored,) = self._draw(view, [row])
         return stored["descriptors"][:count].cpu()
 
-    def _stacked(self, work: Callable[[list[int]], Iterable[tuple[int, Tensor]]]) -> Tensor:
-        def on_host(rows: list[int]) -> Iterable[tuple[int, Tensor]]:
-            found = list(work(rows))  # all is queued before a GPU is waited for
-            return [(row, value.cpu()) for row, value in found]
+    def samples(self, view: View, rows: Sequence[int], counts: Sequence[int]) -> Tensor:
+        """Several rows' `sample`, one below the other, on the device. Held cases stay there."""
+        device, out, start = self.corpus.device, None, 0
+        for row, count in zip(rows, counts, strict=True):
+            held, places = self._held.get((view, row), []), self._places.get((view, row))
+            if len(held) == 1 and places is not None:
+                part = held[0].index_select(0, upload(places[:count], device))
+            else:
+                part = upload(self.sample(view, row, count), device)
+            out = part.new_empty(sum(counts), part.shape[1]) if out is None else out
+            out[start : start + count] = part
+            start += count
+        assert out is not None
+        return out
 
-        values = _by_case(on_host, range(len(self.corpus))).values()
-        return torch.stack(list(values)).to(self.corpus.device)
+    def _totals(
+        self, view: View, rows: list[int], of_runs: RunTotals | None = None
+    ) -> list[tuple[int, Tensor]]:
+        noted = all((view, row) in self._means for row in rows)
+        totals, means = case_totals(self.stream(view, rows), rows, of_runs, means=not noted)
+        self._means.update({(view, row): mean for row, mean in means})
+        return totals
+
+    def _stacked(self, work: Callable[[list[int]], Iterable[tuple[int, Tensor]]]) -> Tensor:
+        def to_share(rows: list[int]) -> Iterable[tuple[int, Tensor]]:
+            found = dict(work(rows))
+            if alone or not found:
+                return found.items()
+            values = torch.stack(list(found.values())).cpu()
+            return zip(found, map(torch.clone, values), strict=True)  # a view would pickle it all
+
+        alone = current() is None
+        values = _by_case(to_share, range(len(self.corpus))).values()
+        return upload(torch.stack(list(values)), self.corpus.device)
 
     def _sampled_whole(self, view: View, row: int) -> list[Tensor]:
         """A small case's chunks, exactly as they were described, if the cache has them."""
@@ -187,7 +222,7 @@ class DescriptorStore:
         if "places" not in (stored := cache.tensors(key) or {}):
             return []
         whole = stored["descriptors"].index_select(0, stored["places"].argsort())
-        return [x.to(self.corpus.device, copy=True) for x in whole.split(stored["chunks"].tolist())]
+        return list(upload(whole, self.corpus.device).split(stored["chunks"].tolist()))
 
     def _key(self, view: View, row: int) -> str:
         key = self._identity(view, row)
@@ -202,11 +237,17 @@ class DescriptorStore:
         )
 
     def _draw(self, view: View, rows: Sequence[int]) -> Iterator[dict[str, Tensor]]:
+        """Draw and store the rows' samples."""
         bound = self.corpus.settings.words.sample_per_case
-        for row, chunks in self.stream(view, rows):
-            key, seed = self._key(view, row), int(self._identity(view, row)[:15], 16)
-            sample = _reservoir(chunks, bound, torch.Generator().manual_seed(seed))
-            self._sizes[view, row] = len(sample["places"])
+
+        def draw(row: int, chunks: Iterator[Tensor]) -> tuple[int, dict[str, Tensor]]:
+            seed = int(self._identity(view, row)[:15], 16)
+            return row, reservoir(chunks, bound, torch.Generator().manual_seed(seed))
+
+        for row, sample in on_host(starmap(draw, self.stream(view, rows))):
+            key, self._sizes[view, row] = self._key(view, row), len(sample["places"])
+            if (view, row) in self._held:
+                self._places[view, row] = sample["places"]
             self.corpus.cache.put_tensors(key, sample)
             self.corpus.cache.put_record(key, len(sample["places"]))
             yield sample
@@ -232,16 +273,24 @@ class DescriptorStore:
 
     def _holding(self, view: View, row: int, chunks: Iterator[Tensor]) -> Iterator[Tensor]:
         kept: list[Tensor] = []
-        size, count, total = 0, 0, torch.zeros((), device=self.corpus.device)
+        root, size, fresh = self._root, 0, {}
         for chunk in chunks:
-            count, total = count + len(chunk), total + chunk.sum(0)
-            size += chunk.nbytes
-            kept = [*kept, chunk] if size <= self._root._room else []
+            storage = chunk.untyped_storage()  # the chunks of a batch share one
+            if (
+                size <= root._room
+                and id(storage) not in fresh
+                and id(storage) not in root._storages
+            ):
+                fresh[id(storage)], size = storage, size + storage.nbytes()
+            if size <= root._room:
+                kept.append(chunk)
+            else:
+                kept, fresh = [], {}
             yield chunk
-        self._means[view, row] = total / count
         if kept:
             self._held[view, row] = kept
-            self._root._room -= size
+            root._storages |= fresh
+            root._room -= size
 
 
 def _by_case(
@@ -259,22 +308,3 @@ def _by_case(
     if small := [(row, why) for row, (_, why) in found if why is not None]:
         raise TooSmallError(small)
     return {row: result for row, (result, _) in found if result is not None}
-
-
-def _reservoir(
-    chunks: Iterator[Tensor], bound: int, generator: torch.Generator
-) -> dict[str, Tensor]:
-    """At most `bound` rows, drawn uniformly and in random order, so any prefix is a sample too.
-
-    With these `descriptors` come their `places` in the stream, and the lengths of its `chunks`.
-    """
-    kept, tickets, places = torch.empty(0), torch.empty(0), torch.empty(0, dtype=torch.int64)
-    lengths: list[int] = []
-    for chunk in chunks:
-        tickets = torch.cat([tickets, torch.rand(len(chunk), generator=generator)])
-        tickets, order = tickets.topk(min(bound, len(tickets)), largest=False)
-        places = torch.cat([places, sum(lengths) + torch.arange(len(chunk))])[order]
-        kept = torch.cat([kept, chunk]) if len(kept) else chunk
-        kept = kept.index_select(0, order.to(chunk.device))
-        lengths.append(len(chunk))
-    return {"descriptors": kept, "places": places, "chunks": torch.tensor(lengths)}

@@ -1,0 +1,72 @@
+"""Sums over each case's descriptors, for many cases in a launch."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from pcle_torch.ops.batching import batch_size, in_batches, upload
+
+RunTotals = Callable[[Tensor, tuple[int, ...]], Tensor]
+"""From (n,D) descriptors and the lengths of their S runs to a sum for each run, (S,K)."""
+Cases = Iterable[tuple[int, Iterable[Tensor]]]
+ByCase = list[tuple[int, Tensor]]
+
+
+def case_totals(
+    cases: Cases, rows: Sequence[int], of_runs: RunTotals | None, *, means: bool = False
+) -> tuple[ByCase, ByCase]:
+    """For each of `rows`, the sum of `of_runs` over its chunks and, if asked, its mean descriptor.
+
+    Chunks add up in float64, so it does not matter which of them share a batch.
+    """
+    wanted = {"totals": of_runs, "means": _run_sums if means else None}
+    kinds = {name: each for name, each in wanted.items() if each}
+    place, sizes = {row: i for i, row in enumerate(rows)}, [0] * len(rows)
+    sums: dict[str, Tensor] = {}
+
+    def work(chunks: list[Tensor], part: slice) -> tuple[slice, dict[str, Tensor]]:
+        own = chunks[part]
+        joined, lengths = torch.cat(own) if own[1:] else own[0], tuple(map(len, own))
+        return part, {name: each(joined, lengths).double() for name, each in kinds.items()}
+
+    for owners, chunks in _batches(cases):
+        places = upload(torch.tensor([place[row] for row in owners]), chunks[0].device)
+        for row, chunk in zip(owners, chunks, strict=True):
+            sizes[place[row]] += len(chunk)
+        size = len(chunks)
+        for part, found in in_batches(partial(work, chunks), size, size, "count words"):
+            for name, values in found.items():
+                if name not in sums:
+                    sums[name] = values.new_zeros(len(rows), values.shape[1])
+                sums[name].index_add_(0, places[part], values)
+    if "means" in sums:
+        sums["means"] /= upload(torch.tensor(sizes), sums["means"].device)[:, None]
+    by_case = {name: list(zip(rows, values.float(), strict=True)) for name, values in sums.items()}
+    return by_case.get("totals", []), by_case.get("means", [])
+
+
+def _batches(cases: Cases) -> Iterator[tuple[list[int], list[Tensor]]]:
+    """Chunks and their rows, as many bytes at a time as suit the device."""
+    owners: list[int] = []
+    chunks: list[Tensor] = []
+    size = most = 0
+    for row, own in cases:
+        for chunk in own:
+            most = most or batch_size(chunk.device, 4, on_cpu=2**22, most=2**28)
+            if chunks and size + chunk.nbytes > most:
+                yield owners, chunks
+                owners, chunks, size = [], [], 0
+            owners.append(row)
+            chunks.append(chunk)
+            size += chunk.nbytes
+    if chunks:
+        yield owners, chunks
+
+
+def _run_sums(descriptors: Tensor, lengths: tuple[int, ...]) -> Tensor:
+    starts = upload(torch.tensor([0, *accumulate(lengths[:-1])]), descriptors.device)
+    rows = torch.arange(len(descriptors), device=descriptors.device)
+    return torch.nn.functional.embedding_bag(rows, descriptors, starts, mode="sum")
