@@ -15,7 +15,6 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from tests.pretend import ledger
 from tests.pretend.device import install
@@ -43,7 +42,9 @@ def describe(device: torch.device) -> Cost:
     """From 64 frames of 576² and 8 bits on the host to each one's word counts, at radius 60."""
     from benchmarks.frames import still_frames
     from pcle_torch import DenseSIFT, Vocabulary
+    from pcle_torch.atlas.totals import case_totals
     from pcle_torch.features import tiling
+    from pcle_torch.models.vocabulary import check_finite
 
     images, masks = still_frames(2)
     sift = DenseSIFT(60, 20)
@@ -52,8 +53,10 @@ def describe(device: torch.device) -> Cost:
     words = Vocabulary(100).load_state({key: value.to(device) for key, value in state.items()})
     frames, sift = [(images[i % 2, 0], masks[i % 2, 0]) for i in range(64)], sift.to(device)
 
-    def work(count: int) -> list[Tensor]:
-        return [words.counts(x.descriptors) for x in tiling.describe(sift, frames[:count], device)]
+    def work(count: int) -> None:
+        chunks = ((x.index, [x.descriptors]) for x in tiling.describe(sift, frames[:count], device))
+        totals, _ = case_totals(chunks, range(count), words.counter(device))
+        check_finite(torch.stack([total for _, total in totals]))
 
     work(2)
     return counted(lambda: work(len(frames))), len(frames)

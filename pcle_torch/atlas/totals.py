@@ -41,7 +41,7 @@ def case_totals(
             for name, values in found.items():
                 if name not in sums:
                     sums[name] = values.new_zeros(len(rows), values.shape[1])
-                sums[name].index_add_(0, places[part], values)
+                sums[name].index_put_((places[part],), values, accumulate=True)
     if "means" in sums:
         sums["means"] /= upload(torch.tensor(sizes), sums["means"].device)[:, None]
     by_case = {name: list(zip(rows, values.float(), strict=True)) for name, values in sums.items()}

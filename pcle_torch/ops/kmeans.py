@@ -87,7 +87,8 @@ def cluster_sums(points: Tensor, labels: Tensor, count: int) -> Tensor:
     """Each cluster's sum in float64: (n, D), (n,) int32 → (count, D)."""
     sums = points.new_zeros(count, points.shape[1], dtype=torch.float64)
     for rows in _tiles(points):
-        sums.index_add_(0, labels[rows], points[rows].double())
+        # On CUDA, index_add_ would sum in a different order on every run.
+        sums.index_put_((labels[rows],), points[rows].double(), accumulate=True)
     return sums
 
 
@@ -100,13 +101,13 @@ def reassign(points: Tensor, centres: Tensor, previous: Tensor) -> tuple[Tensor,
     """
     spokes, labels = centres.double(), torch.empty_like(previous)
     norms = spokes.square().sum(1)
-    change = spokes.new_zeros(1 + len(centres), points.shape[1] + 1)  # its first row is label −1
+    # Its first row is for label −1.
+    change = points.new_zeros(1 + len(centres), points.shape[1] + 1, dtype=torch.int64)
     for rows in _tiles(points, len(centres)):
-        tile = points[rows].double()
-        labels[rows] = torch.addmm(norms, tile, spokes.T, alpha=-2).argmin(1)
-        tile = torch.nn.functional.pad(tile, (0, 1), value=1)
+        labels[rows] = torch.addmm(norms, points[rows].double(), spokes.T, alpha=-2).argmin(1)
+        tile = torch.nn.functional.pad(points[rows].long(), (0, 1), value=1)
         change.index_add_(0, labels[rows] + 1, tile).index_add_(0, previous[rows] + 1, -tile)
-    return labels, change[1:].long()
+    return labels, change[1:]
 
 
 @op(_seed_examples)
