@@ -8,6 +8,7 @@ import sys
 from collections.abc import Collection, Iterator, Mapping
 from functools import cache, partial
 from importlib.util import resolve_name
+from itertools import product
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -24,6 +25,19 @@ from pcle_torch.settings import Settings
 TARGET, DIGEST = "_target_", "_digest_"
 RADIUS = 16
 """How far a module without a `margin` is taken to see, in pictures of its words."""
+
+_SIFT = "0a17cf1e09d6f8763cf8d695e003aff4"
+_OUR_FIRST_SOURCES = (
+    [_SIFT],
+    [
+        *(_SIFT, "1b73cb3714bcff4dee2a0f1087f66e0d", "20529d397313bfb8039bd661061c8542"),
+        *("b1e9db70fc3781f81ffbcd1be8746e2f", "cfad13681ff54b0a5f2ebdd4e758bffa"),
+        "d8b6d21bcc2bb65a4aeabe76b6fa99c1",
+    ],
+    ["781d809632f9501748b6a2f6037cee7d"],
+)
+"""Atlases of the first release may count its own files as a module's source: that of DenseSIFT as
+installed, the same in a checkout, or the package's first file, for a module that lies beside it."""
 
 
 def module_view(name: str, settings: Settings) -> View:
@@ -54,7 +68,7 @@ def admit_modules(settings: Settings, allow: Collection[str], folder: Path) -> N
             f"if the code is in a folder (for `pcle evaluate` and in Python: allow={refused[0]})."
         )
     for name, config in settings.views.items():
-        if _Checked(name, config, settings.seed).digest() != config.get(DIGEST):
+        if not _Checked(name, config, settings.seed).matches(config.get(DIGEST)):
             raise InputError(
                 f"{folder}: the source or weights of {config[TARGET]} are not those that the atlas "
                 "was trained with. Restore them, or train the atlas again."
@@ -89,11 +103,22 @@ class _Checked(nn.Module):
         self.eval()
 
     def digest(self) -> str:
+        return fingerprint(self.source, self._weights())
+
+    def matches(self, digest: str | None) -> bool:
+        """Whether this is the module that an atlas recorded."""
+        weights, extras = self._weights(), ([], *_OUR_FIRST_SOURCES)
+        sources = product(
+            *([sorted(own + extra) if extra else own for extra in extras] for own in self.source)
+        )
+        return any(fingerprint(source, weights) == digest for source in sources)
+
+    def _weights(self) -> str:
         weights = hashlib.sha256()
         for value in self.inner.state_dict().values():
             if isinstance(value, Tensor):
                 weights.update(value.cpu().flatten().contiguous().view(torch.uint8).numpy().data)
-        return fingerprint(self.source, weights.hexdigest())
+        return weights.hexdigest()
 
     def forward(self, images: Tensor, masks: Tensor) -> Descriptors:
         try:
@@ -136,6 +161,7 @@ def _source(target: Any) -> list[str]:
         file = Path(getattr(module, "__file__", None) or "")
         near = folder in (file.parent, file.parent.parent)
         near |= module.__name__.partition(".")[0] == package
+        near &= module.__name__.partition(".")[0] != "pcle_torch"  # an upgrade changes no result
         if near and module.__name__ not in seen and file.is_file():
             seen[module.__name__] = content_digest(file)
             if file.suffix == ".py" and not installed:
