@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag, softplus
+from torch.nn.functional import softplus
 
-from pcle_torch.models.chi2 import FLOOR
 from pcle_torch.models.pairs import Pairs
+from pcle_torch.ops.chi2 import chi2_listed, chi2_listed_slopes
 
 
 def loss_weights(votes: Tensor, gamma: Tensor) -> tuple[Tensor, Tensor]:
@@ -52,7 +52,7 @@ def calibrate(distances: Tensor, votes: Tensor, balanced: bool = True) -> tuple[
 
 
 def chi2_of_pairs(signatures: Tensor, pairs: Pairs) -> Tensor:
-    """χ² between signatures that each sum to 1: (n,C,K) → (P,C)."""
+    """χ² between unchecked signatures: (n,C,K) → (P,C)."""
     distances: Tensor = _ListedPairs.apply(signatures, pairs)
     return distances
 
@@ -65,34 +65,14 @@ def euclidean_of_pairs(points: Tensor, pairs: Pairs) -> Tensor:
 
 
 class _ListedPairs(torch.autograd.Function):
-    """χ² = 1 − 2 Σ h with h = 1/(1/p + 1/q), whose slope in p is −2h²/p².
-
-    Bags of rows gather and add in one pass, so a step makes one (P,C,K) array and not a dozen.
-    """
-
     @staticmethod
     def forward(ctx: Any, signatures: Tensor, pairs: Pairs) -> Tensor:
-        inverse = signatures.clamp_min(FLOOR).reciprocal_()
-        shared = embedding_bag(pairs.ends, inverse.flatten(1), mode="sum").reciprocal_()
-        shared = shared.view(-1, *signatures.shape[1:])
-        distances = shared.sum(2).mul_(-2).add_(1)
-        ctx.save_for_backward(inverse, shared.square_())
-        ctx.pairs = pairs
-        return distances
+        ctx.save_for_backward(signatures)
+        ctx.lists = pairs.ends, pairs.incident, pairs.offsets
+        return chi2_listed(signatures, pairs.ends)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
-        (inverse, squares), pairs = ctx.saved_tensors, ctx.pairs
-        count = upstream.shape[1]
-        slopes = [
-            embedding_bag(
-                pairs.incident if count == 1 else pairs.incident * count + candidate,
-                squares.flatten(0, 1),
-                pairs.offsets,
-                mode="sum",
-                per_sample_weights=weights.index_select(0, pairs.incident),
-            )
-            for candidate, weights in enumerate(upstream.unbind(1))
-        ]
-        return torch.stack(slopes, 1).mul_(inverse.square()).mul_(-2), None
+        ends, incident, offsets = ctx.lists
+        return chi2_listed_slopes(ctx.saved_tensors[0], ends, incident, offsets, upstream), None

@@ -3,22 +3,21 @@
 import math
 from typing import Literal, get_args
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from pcle_torch.errors import InputError
-from pcle_torch.models.chi2 import check_histograms, chi2_distance, chi2_paired
-from pcle_torch.models.chi2_bound import Chi2Bound
-from pcle_torch.ops.batching import tile_size
+from pcle_torch.models.chi2 import chi2_distance, require_histograms
+from pcle_torch.ops.batching import in_batches, tile_size
+from pcle_torch.ops.chi2 import Best, chi2_nearest, merged, unfilled
 from pcle_torch.ops.precision import floating
 
 Distance = Literal["chi2", "euclidean", "cosine"]
 
 QUERY_BLOCK = 1024
-# As bounds, distances are lowered by this share of the rows' lengths, far above their rounding.
-MARGIN = 1e-5
+# Bounds are lowered by this share of the rows' squared lengths, far above float64's rounding.
+MARGIN = 1e-10
 
 
 def pairwise(a: Tensor, b: Tensor, distance: Distance) -> Tensor:
@@ -26,6 +25,7 @@ def pairwise(a: Tensor, b: Tensor, distance: Distance) -> Tensor:
     _check(a, b, distance)
     if distance == "chi2":
         return chi2_distance(a, b)
+    _require_finite(a.sum() + b.sum())
     # Both are differences of large products, so they are taken in float64, a block at a time.
     out = a.new_empty(len(a), len(b), dtype=floating(a, b))
     right = _unit(b) if distance == "cosine" else b.double()
@@ -57,7 +57,6 @@ def nearest(
     _check(queries, gallery, distance)
     if k < 1:
         raise InputError(f"Cannot search for {k} neighbours. Ask for at least 1.")
-    groups = None
     if query_groups is not None or gallery_groups is not None:
         if (
             query_groups is None
@@ -65,79 +64,92 @@ def nearest(
             or (query_groups.shape, gallery_groups.shape) != (queries.shape[:1], gallery.shape[:1])
         ):
             raise InputError("Give one group for every query and every gallery row, or none.")
-        groups = query_groups.to(queries.device), gallery_groups.to(queries.device)
-    queries = queries.to(floating(queries, gallery))
-    distances = queries.new_full((len(queries), min(k, len(gallery))), math.inf)
-    indices = torch.full_like(distances, -1, dtype=torch.int64)
-    search = _search_pruned if queries.device.type == "cpu" else _search_dense
-    for start in range(0, len(queries) if len(gallery) else 0, QUERY_BLOCK):
-        block = slice(start, start + QUERY_BLOCK)
-        own = None if groups is None else (groups[0][block], groups[1])
-        best = distances[block], indices[block]
-        distances[block], indices[block] = search(queries[block], gallery, distance, own, best)
+        query_groups, gallery_groups = (
+            groups.to(queries.device) for groups in (query_groups, gallery_groups)
+        )
+    queries, k = queries.to(floating(queries, gallery)), min(k, len(gallery))
+    if not len(queries) or not k:
+        pairwise(queries, gallery, distance)  # for its checks
+        return unfilled(queries, k)
+    # The gallery is checked as it is searched: a pass of its own would cost as much again.
+    checks: list[Tensor] = []
+
+    def search(block: slice) -> Best:
+        own = None if query_groups is None else query_groups[block]
+        if distance != "chi2":
+            return _search_pruned(queries[block], gallery, k, distance, own, gallery_groups)
+        distances, indices, sound = chi2_nearest(queries[block], gallery, k, own, gallery_groups)
+        checks.append(sound)
+        return distances, indices
+
+    distances, indices = unfilled(queries, k)
+    done = 0
+    for found, places in in_batches(search, len(queries), QUERY_BLOCK, "search"):
+        distances[done : done + len(found)], indices[done : done + len(found)] = found, places
+        done += len(found)
+    if distance == "chi2":
+        require_histograms(torch.stack(checks).all())
     return distances, indices
 
 
-Pair = tuple[Tensor, Tensor]
-
-
-def _search_dense(
-    queries: Tensor, gallery: Tensor, distance: Distance, groups: Pair | None, best: Pair
-) -> Pair:
-    """Score every pair. No shape depends on the data, so a GPU never waits for the host."""
-    step = max(1, tile_size(queries) // queries.numel())
-    for start in range(0, len(gallery), step):
-        scores = _direct(queries[:, None], gallery[start : start + step], distance)
-        if groups is not None:
-            scores.masked_fill_(groups[0][:, None] == groups[1][start : start + step], math.inf)
-        columns = torch.arange(start, start + scores.shape[1], device=scores.device)
-        best = _merge(best, scores, columns.expand_as(scores))
-    return best
-
-
 def _search_pruned(
-    queries: Tensor, gallery: Tensor, distance: Distance, groups: Pair | None, best: Pair
-) -> Pair:
+    queries: Tensor,
+    gallery: Tensor,
+    k: int,
+    distance: Distance,
+    own: Tensor | None,
+    groups: Tensor | None,
+) -> Best:
     """Score directly only the pairs whose lower bound beats the k-th distance found so far."""
-    n, k = best[0].shape
-    chi2_bound = Chi2Bound(queries) if distance == "chi2" else None
-    step = max(k, 256, 2 * tile_size(queries) // max(n, queries.shape[1]))
+    _require_finite(queries.sum())
+    n, best = len(queries), unfilled(queries, k)
+    step = max(k, 256, tile_size(queries) // max(n, queries.shape[1]))
+    points = _unit(queries) if distance == "cosine" else queries.double()
     for start in range(0, len(gallery), step):
         tile = gallery[start : start + step].to(queries.dtype)
-        limit = best[0][:, -1].contiguous()
-        bounds = chi2_bound(tile, limit) if chi2_bound else _lowered(tile, queries, distance)
-        if groups is not None:
-            bounds.masked_fill_(groups[1][start : start + step, None] == groups[0], math.inf)
-        hits = bounds.numpy() < limit.numpy()
-        if len(tile) > k and np.count_nonzero(hits) > 16 * k * n:
-            # The limit is still loose: the tile's k most promising rows give a better one.
-            low, columns = bounds.topk(k, dim=0, largest=False, sorted=False)
-            exact = _paired(queries, tile, torch.arange(n).repeat(k), columns.flatten(), distance)
-            worst = torch.maximum(exact.view(k, n), low).amax(0)
-            hits &= bounds.numpy() <= worst.numpy()
-        columns, rows = torch.from_numpy(np.stack(np.divmod(np.flatnonzero(hits), n)))
-        exact = _paired(queries, tile, rows, columns, distance)
-        closer = (exact < best[0][rows, -1]).nonzero()[:, 0]
-        if not len(closer):
+        bounds, limit = _bounds(points, tile, distance), _reach(best[0][:, -1], distance)
+        if own is not None and groups is not None:
+            bounds.masked_fill_(own[:, None] == groups[start : start + step], math.inf)
+        active = (bounds.amin(1) < limit).nonzero()[:, 0]
+        if not len(active):
             continue
-        closer = closer[rows[closer].argsort(stable=True)]
-        rows, columns, exact = rows[closer], columns[closer], exact[closer]
-        counts = torch.bincount(rows, minlength=n)
-        slots = torch.arange(len(rows)) - (counts.cumsum(0) - counts)[rows]
-        scores = queries.new_full((n, int(counts.max())), math.inf)
-        indices = torch.full(scores.shape, -1)
-        scores[rows, slots] = exact
+        bounds, limit = bounds[active], limit[active]
+        if len(tile) > k and (bounds < limit[:, None]).count_nonzero() > 16 * k * len(active):
+            # The limit is still loose: the tile's k most promising rows give a better one.
+            low, columns = bounds.topk(k, largest=False, sorted=False)
+            exact = _paired(queries, tile, active.repeat_interleave(k), columns.flatten(), distance)
+            limit = limit.minimum(_reach(exact, distance).view(-1, k).maximum(low).amax(1))
+        rows, columns = (bounds < limit[:, None]).nonzero().unbind(1)
+        if not len(rows):
+            continue
+        slots = torch.arange(len(rows), device=rows.device) - torch.searchsorted(
+            rows.contiguous(), rows.contiguous()
+        )
+        scores, indices = unfilled(queries[active], int(slots.max()) + 1)
+        scores[rows, slots] = _paired(queries, tile, active[rows], columns, distance)
         indices[rows, slots] = columns + start
-        best = _merge(best, scores, indices)
+        best[0][active], best[1][active] = merged(
+            (best[0][active], best[1][active]), scores, indices
+        )
     return best
 
 
-def _lowered(a: Tensor, b: Tensor, distance: Distance) -> Tensor:
-    """Euclidean or cosine distances, (n, m), less a margin that covers their rounding."""
-    bounds = pairwise(a, b, distance)
+def _bounds(points: Tensor, tile: Tensor, distance: Distance) -> Tensor:
+    """(n, m) just under the squared Euclidean distances, or the cosine ones of unit `points`."""
+    tile = tile.double()
+    lengths = torch.linalg.vector_norm(tile, dim=1)
+    _require_finite(lengths.sum())
+    products = points @ tile.T
     if distance == "cosine":
-        return bounds.sub_(MARGIN)
-    return bounds.sub_(a.double().norm(dim=1)[:, None] + b.double().norm(dim=1), alpha=MARGIN)
+        return products.div_(-lengths.clamp_min(1e-150)).add_(1 - MARGIN)
+    products.mul_(-2).add_(lengths.square(), alpha=1 - MARGIN)
+    return products.add_(points.square().sum(1, keepdim=True), alpha=1 - MARGIN)
+
+
+def _reach(distances: Tensor, distance: Distance) -> Tensor:
+    """Above the `_bounds` of every pair whose distance rounds to these, or to less."""
+    reach = distances.double() * (1 + 1e-6)
+    return (reach if distance == "cosine" else reach.square()) + 1e-300
 
 
 def _paired(a: Tensor, b: Tensor, rows: Tensor, columns: Tensor, distance: Distance) -> Tensor:
@@ -151,18 +163,9 @@ def _paired(a: Tensor, b: Tensor, rows: Tensor, columns: Tensor, distance: Dista
 
 def _direct(a: Tensor, b: Tensor, distance: Distance) -> Tensor:
     """(…, D), (…, D) → (…), term by term, so that equal rows tie exactly wherever they stand."""
-    if distance == "chi2":
-        return chi2_paired(a, b)
     if distance == "cosine":
         return (1 - (_unit(a) * _unit(b)).sum(-1)).clamp_min(0).to(a.dtype)
     return (a.double() - b).square().sum(-1).sqrt().to(a.dtype)
-
-
-def _merge(best: Pair, scores: Tensor, indices: Tensor) -> Pair:
-    """Keep the k best of both. Earlier columns win ties, so no inf displaces an empty slot."""
-    k = best[0].shape[1]
-    merged, order = torch.cat([best[0], scores], 1).sort(dim=1, stable=True)
-    return merged[:, :k], torch.cat([best[1], indices], 1).gather(1, order[:, :k])
 
 
 def _unit(rows: Tensor) -> Tensor:
@@ -177,9 +180,8 @@ def _check(a: Tensor, b: Tensor, distance: Distance) -> None:
             f"Cannot compare features of shapes {tuple(a.shape)} and {tuple(b.shape)}. "
             "Pass (n, D) and (m, D), described with the same settings."
         )
-    if distance == "chi2":
-        check_histograms(a, b)
-        return
-    for rows in (a, b):
-        if rows.device.type == "cpu" and not rows.sum().isfinite():
-            raise InputError("The features hold NaN or infinity. Remove or recompute those rows.")
+
+
+def _require_finite(total: Tensor) -> None:
+    if not total.isfinite():
+        raise InputError("The features hold NaN or infinity. Remove or recompute those rows.")

@@ -3,11 +3,10 @@ import torch
 from torch.testing import assert_close
 
 from pcle_torch.errors import InputError
-from pcle_torch.models import chi2
-from pcle_torch.models.chi2 import chi2_distance, chi2_paired
-from pcle_torch.models.chi2_products import suits_products
+from pcle_torch.models.chi2 import chi2_distance
+from pcle_torch.ops import chi2
+from pcle_torch.ops.chi2 import paired as chi2_paired
 from tests.models.reference import distances, histograms, seeded
-from tests.support import check_follows_device
 
 BOTH = pytest.mark.parametrize("op", [chi2_distance, chi2_paired])
 
@@ -40,7 +39,9 @@ def test_worked_gradient_with_an_empty_bin(op, last, device):
 
 @pytest.mark.parametrize(("dtype", "atol"), [(torch.float32, 3e-6), (torch.float64, 1e-13)])
 @pytest.mark.parametrize("tile", [20, 700, 4000, 2**18])
-def test_values_and_gradients_match_the_reference(dtype, atol, tile, device, monkeypatch):
+@pytest.mark.parametrize("kernels", ["auto", "off"])
+def test_values_and_gradients_match_the_reference(dtype, atol, tile, kernels, device, monkeypatch):
+    monkeypatch.setenv("PCLE_KERNELS", kernels)
     monkeypatch.setattr(chi2, "tile_size", lambda like: tile)
     p = (3 * histograms(2, 1, 7, 30, dtype=dtype)).to(device).requires_grad_()
     q = histograms(3, 9, 30, seed=1, dtype=dtype).to(device).requires_grad_()
@@ -65,7 +66,7 @@ def test_equal_rows_are_at_zero_and_nothing_is_negative(device):
     p = histograms(600, 100).to(device)
     result = chi2_distance(p, p)
     assert result.min() >= 0
-    assert result.diagonal().max() < 5e-7
+    assert not result.diagonal().any()
     assert not chi2_paired(p, p).any()
     assert_close(result[:5].double(), distances(p[:5], p), atol=1e-6, rtol=0)
 
@@ -93,27 +94,27 @@ def test_refuses_different_bins():
         chi2_distance(torch.ones(2, 3), torch.ones(2, 4))
 
 
-def test_follows_device():
-    def run(device):
-        p, q = torch.ones(2, 5, 8, device=device), torch.ones(2, 6, 8, device=device)
-        # Autograd's engine would start a real CUDA context, so the backward pass is called bare.
-        context = type("Context", (), {"saved_tensors": (p, q)})
-        result = chi2_distance(p, q)
-        return result, chi2_paired(p, p), *chi2._AllPairs.backward(context, result)
-
-    check_follows_device(run)
-
-
 @pytest.mark.parametrize(("bins", "scale"), [(100, 1), (7, 1e-12), (33, 1e12)])
-def test_the_product_form_matches_the_definition(bins, scale):
+def test_bins_of_any_size_match_the_definition(bins, scale):
     rows = torch.rand(2700, bins, generator=torch.Generator().manual_seed(0)) ** 40
     rows = torch.nn.functional.normalize(rows * (rows > 1e-20) + torch.eye(bins)[0] * 1e-9, p=1)
     p, q = (rows * scale).split([2100, 600])
-    assert suits_products(p[None], q[None])
     expected = torch.stack([chi2_paired(row / scale, q.double() / scale) for row in p.double()])
     torch.testing.assert_close(chi2_distance(p, q).double() / scale, expected, atol=1e-6, rtol=0)
 
 
-def test_rows_of_very_different_sizes_avoid_the_product_form():
-    rows = torch.ones(1, 300, 8)
-    assert not suits_products(rows, rows * 1e-9)
+@pytest.mark.parametrize("left", [(1, 1), (1, 1e-15), (1e-25, 1e-25), (1e35, 1), (0, 0)])
+@pytest.mark.parametrize("right", [(1, 1), (1, 4000), (1e-9, 1e20)])
+def test_rows_of_very_different_sizes_keep_their_own_precision(left, right, device):
+    p, q = (
+        (histograms(2, 50, seed=seed) * torch.tensor(sizes)[:, None]).to(device)
+        for seed, sizes in enumerate((left, right))
+    )
+    expected = chi2_paired(p.double()[:, None], q.double())
+    assert_close(chi2_distance(p, q).double(), expected, atol=0, rtol=2e-6)
+
+
+def test_the_gradient_of_a_sum_and_of_one_side(device):
+    p, q = histograms(5, 20).to(device).requires_grad_(), histograms(400, 20, seed=1).to(device)
+    found, expected = (torch.autograd.grad(f(p, q).sum(), p) for f in (chi2_distance, distances))
+    assert_close(found, expected, atol=1e-4, rtol=1e-5)

@@ -5,19 +5,19 @@ from torch.testing import assert_close
 from pcle_torch.errors import InputError
 from pcle_torch.models import search
 from pcle_torch.models.search import nearest, pairwise
+from pcle_torch.ops import chi2
 from tests.models.reference import distances, histograms, seeded
-from tests.support import check_follows_device
 
 EVERY_DISTANCE = pytest.mark.parametrize("distance", ["chi2", "euclidean", "cosine"])
 
 
-@pytest.fixture(params=["pruned", "dense"])
+@pytest.fixture(params=["auto", "off"])
 def small_tiles(request, monkeypatch):
-    """Each search path, with tiles so small that a test crosses several."""
+    """With kernels and without, and with tiles so small that a test crosses several."""
     monkeypatch.setattr(search, "tile_size", lambda like: 8000)
     monkeypatch.setattr(search, "QUERY_BLOCK", 40)
-    if request.param == "dense":
-        monkeypatch.setattr(search, "_search_pruned", search._search_dense)
+    monkeypatch.setattr(chi2, "tile_size", lambda like: 8000)
+    monkeypatch.setenv("PCLE_KERNELS", request.param)
 
 
 @EVERY_DISTANCE
@@ -35,7 +35,7 @@ def test_euclidean_survives_an_offset():
 
 @EVERY_DISTANCE
 @pytest.mark.parametrize("grouped", [False, True])
-@pytest.mark.parametrize("k", [1, 7])
+@pytest.mark.parametrize("k", [1, 7, 40])
 def test_nearest_matches_a_full_sort(distance, grouped, k, small_tiles, device):
     queries, gallery = histograms(45, 24).to(device), histograms(1500, 24, seed=1).to(device)
     gallery[::3] *= 1.5
@@ -75,11 +75,8 @@ def test_unfilled_slots_and_a_small_gallery(small_tiles):
     assert nearest(gallery[:0], gallery, 2)[1].shape == (0, 2)
 
 
-@pytest.mark.parametrize("crowded", [0, 1], ids=["tight", "loose"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_either_chi2_bound_prunes_exactly(crowded, dtype, monkeypatch):
-    monkeypatch.setattr("pcle_torch.models.chi2_bound.CROWDED", crowded)
-    monkeypatch.setattr(search, "tile_size", lambda like: 50_000)
+def test_a_longer_search_is_exact_in_either_precision(dtype):
     rows = histograms(3030, 100, dtype=dtype)
     expected = distances(rows[:30], rows[30:]).argsort()[:, :10]
     assert torch.equal(nearest(rows[:30], rows[30:], 10)[1], expected)
@@ -99,10 +96,33 @@ def test_bad_input():
             nearest(*arguments)
 
 
-@EVERY_DISTANCE
-def test_follows_device(distance):
-    def run(device):
-        rows, groups = torch.ones(30, 8, device=device), torch.arange(30, device=device)
-        return nearest(rows, rows, 3, distance, groups, groups)
+@pytest.mark.parametrize("kernels", ["auto", "off", "interpret"])
+@pytest.mark.parametrize("bad", [-1e-30, torch.nan, torch.inf])
+@pytest.mark.parametrize("row", [0, 2, 36])
+def test_one_bad_bin_is_found_anywhere(kernels, bad, row, device, monkeypatch):
+    monkeypatch.setenv("PCLE_KERNELS", kernels)
+    rows = histograms(37, 9).to(device)
+    rows[row, -1] = bad
+    with pytest.raises(InputError, match="negative or non-finite"):
+        nearest(rows[:1], rows[1:], 2)
 
-    check_follows_device(run)
+
+@EVERY_DISTANCE
+def test_a_gallery_is_checked_without_queries_too(distance):
+    with pytest.raises(InputError):
+        nearest(torch.ones(0, 2), torch.full((3, 2), torch.nan), 1, distance)
+
+
+@EVERY_DISTANCE
+def test_rows_of_zeros_tie(distance, small_tiles):
+    assert nearest(torch.zeros(1, 3), torch.zeros(900, 3), 2, distance)[1].tolist() == [[0, 1]]
+
+
+def test_threads_share_a_gallery_without_changing_the_result():
+    rows, threads = histograms(500, 100).repeat(8, 1), torch.get_num_threads()
+    try:
+        torch.set_num_threads(3)
+        indices = nearest(rows[:50], rows, 8)[1]
+    finally:
+        torch.set_num_threads(threads)
+    assert indices.tolist() == [list(range(row, 4000, 500)) for row in range(50)]

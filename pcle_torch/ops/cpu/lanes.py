@@ -180,3 +180,43 @@ _add_operator("fdiv", operator.truediv, operator.itruediv)
 overload(operator.getitem, jit_options=_INLINE)(
     lambda a, b: (lambda a, b: _read_lane(a, b)) if a == _LANES else None
 )
+
+
+def _transpose(_: Any, source: Any, offset: Any, stride: Any, target: Any, place: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def address(array: Any, start: Any, step: Any, row: int) -> Any:
+            data = context.make_array(source)(context, builder, array).data
+            at = builder.add(start, builder.mul(step, step.type(row)))
+            return builder.bitcast(builder.gep(data, [at]), _REALS.as_pointer())
+
+        rows = [builder.load(address(*args[:3], row), align=1, typ=_REALS) for row in range(WIDTH)]
+        half = WIDTH // 2
+        zips = [[start + i // 2 + i % 2 * WIDTH for i in range(WIDTH)] for start in (0, half)]
+        for _ in range(4):  # each round zips the upper rows with the lower
+            rows = [
+                builder.shuffle_vector(rows[i], rows[i + half], ir.Constant(_INTS, order))
+                for i in range(half)
+                for order in zips
+            ]
+        for row, value in enumerate(rows):
+            builder.store(value, address(args[3], args[4], args[4].type(WIDTH), row), align=1)
+
+    if source == target and source.layout == "C" and source.dtype == types.float32:
+        return types.none(source, types.intp, types.intp, target, types.intp), emit
+    return None
+
+
+def _prefetch(_: Any, array: Any, offset: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, signature, args, ir.IntType(8))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, _INT(0), _INT(2), _INT(1)])
+
+    return types.none(array, offset), emit
+
+
+transpose = intrinsic(_transpose)
+"""`transpose(source, offset, stride, target, place)`: the columns of a 16×16 block, end to end."""
+prefetch = intrinsic(_prefetch)
+"""`prefetch(array, offset)` asks for an element's cache line. The offset may be out of bounds."""
