@@ -1,7 +1,7 @@
 """All-pairs χ² and exact top-10 search beside scikit-learn, which gets the same threads.
 
 Signatures are those of random windows of real images; queries come from other images than the
-gallery. Uniform random histograms, whose distances are all alike, are the hard case for pruning.
+gallery. Random histograms, all about equally far apart, show that speed does not rest on the data.
 """
 
 import multiprocessing
@@ -48,10 +48,10 @@ def sklearn_nearest(queries: Tensor, gallery: Tensor) -> Tensor:
 def compare_all_pairs(p: Tensor, q: Tensor) -> Row:
     timings = race({"ours": lambda: chi2_distance(p, q), "peer": lambda: sklearn_all_pairs(p, q)})
     title = f"all-pairs χ², {len(p):,} × {len(q):,} × {p.shape[1]}, against scikit-learn"
-    return speedup(title, timings["ours"], timings["peer"], 4)
+    return speedup(title, timings["ours"], timings["peer"], 8)
 
 
-def compare_search(kind: str, queries: Tensor, gallery: Tensor, target: float | None) -> Row:
+def compare_search(kind: str, queries: Tensor, gallery: Tensor, target: float) -> Row:
     found: dict[str, Tensor] = {}
     timings = race(
         {
@@ -96,7 +96,7 @@ def run() -> list[Row]:
         compare_search("real signatures", queries, gallery, 10),
         compare_search("uniform random histograms", noise[:QUERIES], noise[QUERIES:], 10),
         compare_search("Dirichlet(1) histograms", uneven[:QUERIES], uneven[QUERIES:], 10),
-        compare_search("real signatures", queries[:1], gallery, None),
+        compare_search("real signatures", queries[:1], gallery, 3),
         search_memory(queries, gallery),
     ]
 

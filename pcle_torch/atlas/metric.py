@@ -16,18 +16,19 @@ from pcle_torch.atlas.steps import Words, count_words, side_by_side
 from pcle_torch.atlas.views import View
 from pcle_torch.data.files import fingerprint
 from pcle_torch.models.metric import LearnedWords, LinearMap, MovingWords, WeightedWords, reweighted
-from pcle_torch.models.metric_batches import DescriptorFeed, FeatureFeed, Feed
+from pcle_torch.models.metric_batches import DescriptorFeed, FeatureFeed, Feed, with_room
 from pcle_torch.models.metric_selection import OUTCOMES, Choice, Learner, M, Outcome, grid, obstacle
 from pcle_torch.models.pairs import Judgements
+from pcle_torch.ops.batching import batch_size
 
 __all__ = ["OUTCOMES", "EndToEnd", "LinearMetric", "WordWeights", "judgements", "learner", "record"]
 
 log = logging.getLogger(__name__)
 
-VERSION = 2
+VERSION = 3
 """Part of a checkpoint's key. Raise it with any change to how a distance is learned."""
 HELD_MB = 256
-"""The most descriptors that an end-to-end fit keeps in memory."""
+"""The most descriptors that an end-to-end fit keeps in the CPU's memory. A GPU keeps what fits."""
 _TITLES = {"weights": "Word weights", "end_to_end": "End to end", "linear": "Semantic matrix"}
 
 
@@ -79,20 +80,27 @@ class EndToEnd(Step):
         settings = replace(settings, steps=settings.end_to_end_steps, rate=settings.end_to_end_rate)
         shared = [training.state(part) for part in self.words]
         start = [(state["centres"], state["temperature"]) for state in shared]
+        needed = sum(  # a sample may start up to one descriptor late
+            4 * centres.shape[1] * (size + 1)
+            for view, (centres, _) in zip(views, start, strict=True)
+            for size in training.sample_sizes(view)
+        )
+        on_cpu = min(needed, min(HELD_MB, training.settings.memory_mb) * 2**20)
         feed = DescriptorFeed(
             lambda view, row: training.sample(views[view], row),
             len(views),
             cases=settings.cases,
             descriptors=settings.descriptors,
-            room=min(HELD_MB, training.settings.memory_mb) * 2**20,
+            room=batch_size(training.device, 1, on_cpu=on_cpu, most=needed),
             device=training.device,
         )
         judged, candidates = judgements(training), grid(settings)
         if settings.select and settings.penalty is None and obstacle(judged) is None:
             # λ acts on the weights alone, so it is tried on them, at a small part of the cost.
             plain = LearnedWords(start).requires_grad_(False)
-            chunks = feed.chunks(torch.arange(len(training.cohort)))
-            fixed = FeatureFeed(torch.cat([plain.embed(x)[:, 0] for x in chunks]), settings.pairs)
+            rows = torch.arange(len(training.cohort))
+            parts = with_room(feed, lambda: [plain.embed(x)[:, 0] for x in feed.chunks(rows)])
+            fixed = FeatureFeed(torch.cat(parts), settings.pairs)
             build = partial(WeightedWords, plain.sizes)
             trial = learner(training, f"trial({self.name})", build, fixed)
             _, penalty = replace(trial, settings=settings).choose(judged).candidate

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from pcle_torch.models.pair_loss import chi2_of_pairs, euclidean_of_pairs
 from pcle_torch.models.pairs import Pairs
-from pcle_torch.models.vocabulary import soft_assign
+from pcle_torch.ops.learning import soft_counts
 
 Sample = tuple[Tensor, Tensor]
 """(n,N,D) descriptors of n cases in one view, and (n,N) 1 for each real one and 0 for padding."""
@@ -98,11 +98,12 @@ class MovingWords(nn.Module):
     def words(self) -> tuple[Tensor, Tensor]:
         """The (K,D) centres and the temperature as they stand."""
         factor = (self.PACE * self.warmth).exp()
-        return self.start + self.spread * self.shift, self.temperature * factor
+        return torch.addcmul(self.start, self.spread, self.shift), self.temperature * factor
 
     def forward(self, descriptors: Tensor, real: Tensor) -> Tensor:
         """(n,N,D), (n,N) → (n,K) counts."""
-        return (real[:, None] @ soft_assign(descriptors, *self.words()))[:, 0]
+        centres, temperature = self.words()
+        return soft_counts(descriptors, real, centres, temperature.to(centres.dtype))
 
 
 class LearnedWords(Metric):
@@ -115,5 +116,11 @@ class LearnedWords(Metric):
         self.theta = nn.Parameter(vocabularies[0][0].new_zeros(1, sum(self.sizes)))
 
     def embed(self, inputs: Sequence[Sample]) -> Tensor:
-        counts = [view(*sample) for view, sample in zip(self.views, inputs, strict=True)]
-        return reweighted(torch.cat(counts, 1)[:, None], self.theta.exp(), self.sizes)
+        # No soft count is 0, so a softmax does what `reweighted` does, in fewer launches.
+        parts = [
+            (view(*sample).log() + theta).softmax(1)
+            for view, sample, theta in zip(
+                self.views, inputs, self.theta.split(self.sizes, 1), strict=True
+            )
+        ]
+        return (parts[0] if len(parts) == 1 else torch.cat(parts, 1) / len(parts))[:, None]

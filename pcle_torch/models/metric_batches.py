@@ -1,16 +1,20 @@
 """What a metric is fed: bounded batches, each decided by the generator that it is drawn with."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import torch
 from numpy.random import Generator
 from torch import Tensor
 
+from pcle_torch.errors import InputError
 from pcle_torch.models.metric import Sample
+from pcle_torch.models.metric_samples import HeldSamples
 from pcle_torch.models.pairs import Judgements, Pairs
+from pcle_torch.ops.batching import upload
 
+R = TypeVar("R")
 Batch = tuple[Any, Pairs]
 
 
@@ -31,6 +35,23 @@ class Feed(ABC):
         """Whether every batch is the same."""
         return False
 
+    def shrink(self) -> bool:
+        """Give some of the device's memory back, if any can be. No batch changes."""
+        return False
+
+
+def with_room(feed: Feed, work: Callable[[], R]) -> R:
+    """`work`, started again with less held by the feed whenever the device's memory runs out."""
+    while True:
+        try:
+            return work()
+        except torch.OutOfMemoryError:
+            if not feed.shrink():
+                raise InputError(
+                    "The device has too little free memory to learn the distance. Lower "
+                    "metric.cases, metric.descriptors or metric.pairs, or set device=cpu."
+                ) from None
+
 
 class FeatureFeed(Feed):
     """Fixed (n,K) features, at most `pairs` pairs at a time."""
@@ -43,7 +64,7 @@ class FeatureFeed(Feed):
         return next(self.chunks(pairs.rows)), pairs.to(self.device)
 
     def chunks(self, rows: Tensor) -> Iterator[Tensor]:
-        yield self.features.index_select(0, rows.to(self.device, non_blocking=True))
+        yield self.features.index_select(0, upload(rows, self.device))
 
     def is_constant(self, judgements: Judgements) -> bool:
         return len(judgements) <= self.pairs
@@ -53,7 +74,7 @@ class DescriptorFeed(Feed):
     """At most `descriptors` descriptors in each view, of each of at most `cases` cases.
 
     `read(view, row)` gives a bounded sample of a case's descriptors, (N,D) in random order.
-    Samples are kept while `room` bytes last, and the others are read each time.
+    Samples are kept on the device while `room` bytes last, and the others are read each time.
     """
 
     SCORING = 4
@@ -69,51 +90,34 @@ class DescriptorFeed(Feed):
         room: int,
         device: torch.device,
     ) -> None:
-        self.read, self.views, self.cases, self.descriptors = read, views, cases, descriptors
-        self.room, self.device = room, device
-        self._held: dict[tuple[int, int], Tensor] = {}
+        self.views, self.cases, self.descriptors, self.device = views, cases, descriptors, device
+        self.samples = HeldSamples(read, room, device)
+        self._ballots: tuple[Judgements, Tensor] | None = None
 
     def batch(self, judgements: Judgements, rng: Generator) -> Batch:
-        pairs = judgements.some_cases(self.cases, rng)
+        if self._ballots is None or self._ballots[0] is not judgements:
+            self.samples.hold(self.views, judgements.cases.tolist())
+            votes = torch.from_numpy(judgements.ballots).float()
+            self._ballots = judgements, upload(votes, self.device)
+        ends, ballots = judgements.drawn_cases(self.cases, rng)
+        pairs = Pairs.of(ends, judgements.ballots[ballots])
         rows = pairs.rows.tolist()
         inputs = [
-            self._windows(view, rows, self.descriptors, rng.random(len(rows)).tolist())
+            self.samples.windows(view, rows, self.descriptors, rng.random(len(rows)).tolist())
             for view in range(self.views)
         ]
-        return inputs, pairs.to(self.device)
+        lists = [pairs.ends.flatten(), torch.from_numpy(ballots), pairs.incident, pairs.offsets]
+        sent = upload(torch.cat(lists), self.device).split([len(x) for x in lists])
+        votes = self._ballots[1].index_select(0, sent[1])
+        return inputs, Pairs(pairs.rows, sent[0].view(-1, 2), votes, sent[2], sent[3])
 
     def chunks(self, rows: Tensor) -> Iterator[list[Sample]]:
         count = self.SCORING * self.descriptors
-        for some in rows.split(max(1, self.cases // self.SCORING)):
-            starts = [0.0] * len(some)
-            yield [self._windows(view, some.tolist(), count, starts) for view in range(self.views)]
+        for part in rows.split(max(1, self.cases // self.SCORING)):
+            some, starts = part.tolist(), [0.0] * len(part)
+            self.samples.hold(self.views, some)
+            yield [self.samples.windows(view, some, count, starts) for view in range(self.views)]
 
-    def _windows(self, view: int, rows: list[int], count: int, starts: Sequence[float]) -> Sample:
-        """`count` descriptors of each row, from a share of the way in and wrapping round."""
-        stacked, real, longest = torch.empty(0), torch.zeros(len(rows), count), 0
-        for place, (row, share) in enumerate(zip(rows, starts, strict=True)):
-            sample = self._sample(view, row)
-            if not place:
-                stacked = torch.empty(len(rows), count, sample.shape[1])
-            size, start = min(count, len(sample)), int(share * len(sample))
-            head = min(size, len(sample) - start)
-            stacked[place, :head] = sample[start : start + head]
-            if head < size:
-                stacked[place, head:size] = sample[: size - head]
-            if size < count:
-                stacked[place, size:] = sample[0]
-            real[place, :size] = 1
-            longest = max(longest, size)
-        return (
-            stacked[:, :longest].to(self.device, non_blocking=True),
-            real[:, :longest].to(self.device, non_blocking=True),
-        )
-
-    def _sample(self, view: int, row: int) -> Tensor:
-        if (view, row) in self._held:
-            return self._held[view, row]
-        sample = self.read(view, row)
-        if sample.nbytes <= self.room:
-            self._held[view, row] = sample
-            self.room -= sample.nbytes
-        return sample
+    def shrink(self) -> bool:
+        self._ballots = None
+        return self.samples.shrink()

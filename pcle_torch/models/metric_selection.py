@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
@@ -14,7 +15,7 @@ from torch import Tensor, nn
 
 from pcle_torch.errors import InputError
 from pcle_torch.models.metric import Metric
-from pcle_torch.models.metric_batches import Feed
+from pcle_torch.models.metric_batches import Feed, with_room
 from pcle_torch.models.pair_loss import calibrate
 from pcle_torch.models.pairs import Judgements, Pairs
 from pcle_torch.models.settings import MetricSettings
@@ -113,7 +114,7 @@ class Learner(Generic[M]):
             history = self._train(split[0], group, stops, f"selection{number}")
             if history is None:
                 return Choice(Outcome.NO_SPREAD)
-            distances = self._distances(history, len(group), pairs)
+            distances = with_room(self.feed, partial(self._distances, history, len(group), pairs))
             columns.append(distances[:, len(group) :])
             choices += [Choice(Outcome.LEARNED, one, stop) for stop, one in product(stops, group)]
         patients = torch.from_numpy(judgements.patients)[pairs.rows][pairs.ends]
@@ -137,10 +138,14 @@ class Learner(Generic[M]):
         from pcle_torch.models.metric_training import PairTraining, train
 
         settings, metric = self.settings, self.build(len(candidates)).to(self.feed.device)
-        inputs, pairs = self.feed.batch(judgements, np.random.default_rng(self.seed))
-        with torch.no_grad():
+
+        @torch.no_grad()
+        def calibrated() -> tuple[float, float]:
+            inputs, pairs = self.feed.batch(judgements, np.random.default_rng(self.seed))
             initial = metric(inputs, pairs)[:, 0]
-        threshold, spread = calibrate(initial, pairs.votes, settings.threshold == "balanced")
+            return calibrate(initial, pairs.votes, settings.threshold == "balanced")
+
+        threshold, spread = with_room(self.feed, calibrated)
         if spread < LEAST_SPREAD:
             return None
         module = PairTraining(

@@ -7,6 +7,7 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -21,9 +22,9 @@ from torch import Tensor, nn
 
 from pcle_torch.errors import InputError, TeamError
 from pcle_torch.models.metric import Metric
-from pcle_torch.models.metric_batches import Feed
+from pcle_torch.models.metric_batches import Batch, Feed, with_room
 from pcle_torch.models.metric_sharing import data_parallel
-from pcle_torch.models.pair_loss import loss_weights, weighted_pair_loss
+from pcle_torch.models.pair_loss import pair_loss
 from pcle_torch.models.pairs import Judgements
 from pcle_torch.ops.devices import lightning_options
 from pcle_torch.team import by_first, current
@@ -86,23 +87,31 @@ class PairTraining(LightningModule):
         optimizer = cast(torch.optim.Optimizer, self.optimizers())
         first, last = self.stops[self.current_epoch : self.current_epoch + 2]
         constant, parameters = self.feed.is_constant(self.judgements), list(self.parameters())
+        fixed = self._batch(first) if constant else None
         for update in range(first, last):
-            if update == first or not constant:
-                rng = np.random.default_rng([self.seed, update])
-                inputs, pairs = self.feed.batch(self.judgements, rng)
-                both, other = loss_weights(pairs.votes, self.gammas)
-            distances, penalty = self._measure(inputs, pairs)
-            losses = weighted_pair_loss(distances, both, other, self.threshold, self.scale)
-            losses = torch.addcmul(losses, self.penalties, penalty)
-            for parameter in parameters:
-                parameter.grad = None
-            self.manual_backward(losses.sum())
+            work = partial(self._gradients, update, fixed, parameters)
+            # One of a team cannot start again, as the others may have gone on.
+            losses = work() if current() else with_room(self.feed, work)
             optimizer.step()
         self.history[self.current_epoch + 1] = self._flat()
         if self.logger is not None:
             named = {f"loss_{i}": loss for i, loss in enumerate(losses.tolist())}
             self.logger.log_metrics(named, step=last)
             self.logger.save()
+
+    def _batch(self, update: int) -> Batch:
+        return self.feed.batch(self.judgements, np.random.default_rng([self.seed, update]))
+
+    def _gradients(self, update: int, fixed: Batch | None, parameters: Sequence[Tensor]) -> Tensor:
+        """Set the parameters' gradients for an update, and return its (C,) losses."""
+        inputs, pairs = fixed or self._batch(update)
+        distances, penalty = self._measure(inputs, pairs)
+        losses = pair_loss(distances, pairs.votes, self.gammas, self.threshold, self.scale)
+        losses = torch.addcmul(losses, self.penalties, penalty)
+        for parameter in parameters:
+            parameter.grad = None
+        self.manual_backward(losses.sum())
+        return losses.detach()
 
     def _flat(self) -> Tensor:
         return nn.utils.parameters_to_vector(self.metric.parameters()).detach()
@@ -155,10 +164,10 @@ class _Checkpoints(TorchCheckpointIO):
         self.stored = stored or {}
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, *_: Any, **__: Any) -> None:
-        partial = Path(path).with_suffix(".partial")
-        partial.parent.mkdir(parents=True, exist_ok=True)
-        torch.save(checkpoint, partial)
-        partial.replace(path)
+        scratch = Path(path).with_suffix(".partial")
+        scratch.parent.mkdir(parents=True, exist_ok=True)
+        torch.save(checkpoint, scratch)
+        scratch.replace(path)
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
         return self.stored

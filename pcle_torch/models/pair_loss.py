@@ -7,29 +7,21 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
 
 from pcle_torch.models.pairs import Pairs
 from pcle_torch.ops.chi2 import chi2_listed, chi2_listed_slopes
+from pcle_torch.ops.learning import pair_loss_and_slopes
 
 
-def loss_weights(votes: Tensor, gamma: Tensor) -> tuple[Tensor, Tensor]:
-    """Each pair's weight in the loss, and the part of that from D₋: (P,3), (C,) → (P,C) twice."""
-    shares = votes[:, :2].to(gamma.dtype)
-    shares = shares / shares.sum(0).clamp_min(1)
-    other = shares[:, 1:] * (gamma / (1 + gamma))
-    return shares[:, :1] / (1 + gamma) + other, other
-
-
-def weighted_pair_loss(
-    distances: Tensor, both: Tensor, other: Tensor, threshold: float, scale: float
+def pair_loss(
+    distances: Tensor, votes: Tensor, gamma: Tensor, threshold: float, scale: float
 ) -> Tensor:
     """[mean₊ softplus((d − β)/T) + γ·mean₋ softplus((β − d)/T)]/(1 + γ).
 
-    (P,C) distances and their `loss_weights` → (C,). It uses softplus(−z) = softplus(z) − z.
+    (P,C) distances, (P,3) votes, (C,) γ → (C,), differentiable in the distances.
     """
-    excess = (distances - threshold) / scale
-    return torch.addcmul(both * softplus(excess), other, excess, value=-1).sum(0)
+    losses: Tensor = _PairLoss.apply(distances, votes, gamma, threshold, scale)
+    return losses
 
 
 def calibrate(distances: Tensor, votes: Tensor, balanced: bool = True) -> tuple[float, float]:
@@ -76,3 +68,16 @@ class _ListedPairs(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
         ends, incident, offsets = ctx.lists
         return chi2_listed_slopes(ctx.saved_tensors[0], ends, incident, offsets, upstream), None
+
+
+class _PairLoss(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> Tensor:
+        losses, slopes = pair_loss_and_slopes(*args)
+        ctx.save_for_backward(slopes)
+        return losses
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None, None, None]:
+        return ctx.saved_tensors[0] * upstream, None, None, None, None

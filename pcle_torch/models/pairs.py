@@ -12,11 +12,15 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pcle_torch.ops.batching import upload
+
 Rows = NDArray[np.int64]
 
 VERY_SIMILAR = 2
 LABEL_PAIRS = 100_000
 """The most pairs that are listed from labels."""
+LABEL_VOTES = np.array([[0.0, 1.0, -2.0], [1.0, 0.0, 2.0]])
+"""Of a pair with two labels, and of a pair with one."""
 
 
 class Pairs(NamedTuple):
@@ -45,7 +49,7 @@ class Pairs(NamedTuple):
         return cls(*map(torch.from_numpy, columns))
 
     def to(self, device: torch.device) -> "Pairs":
-        return Pairs(self.rows, *(column.to(device, non_blocking=True) for column in self[1:]))
+        return Pairs(self.rows, *(upload(column, device) for column in self[1:]))
 
 
 @dataclass
@@ -63,6 +67,8 @@ class Judgements:
 
     def __post_init__(self) -> None:
         self._keys = self.ends[:, 0] * len(self.patients) + self.ends[:, 1]
+        self.ballots = self.votes if self.labels is None else LABEL_VOTES
+        """The votes that a pair among `drawn_cases` can have."""
         self.cases: Rows = np.unique(self.ends)
         self.similar: Rows = np.flatnonzero(self.votes[:, 0])
         self.other: Rows = np.flatnonzero(self.votes[:, 1])
@@ -88,7 +94,8 @@ class Judgements:
         else:
             drawn = np.sort(np.random.default_rng(seed).choice(known, (LABEL_PAIRS, 2)))
             ends = np.stack(np.divmod(np.unique(drawn[:, 0] * n + drawn[:, 1]), n), 1)
-        return cls(*_by_label(ends, labels, patients), patients, labels)
+        ends, same = _by_label(ends, labels, patients)
+        return cls(ends, LABEL_VOTES[same], patients, labels)
 
     def split(self, share: float, rng: Generator) -> tuple["Judgements", "Judgements"]:
         """The pairs within most patients, and those within a `share` of them that is held out."""
@@ -116,16 +123,21 @@ class Judgements:
 
     def some_cases(self, count: int, rng: Generator) -> Pairs:
         """All pairs among at most `count` cases, which are drawn in judged pairs of both kinds."""
+        ends, ballots = self.drawn_cases(count, rng)
+        return Pairs.of(ends, self.ballots[ballots])
+
+    def drawn_cases(self, count: int, rng: Generator) -> tuple[Rows, Rows]:
+        """The pairs of `some_cases`, as (P,2) case numbers and (P,) places in `ballots`."""
         rows = self.cases
         if len(rows) > count:
             rows = np.unique(self.ends[np.concatenate(self._draw(count // 4, rng))])
         ends = _all_pairs(rows)
         if self.labels is not None:
-            return Pairs.of(*_by_label(ends, self.labels, self.patients))
+            return _by_label(ends, self.labels, self.patients)
         keys = ends[:, 0] * len(self.patients) + ends[:, 1]
         places = self._keys.searchsorted(keys).clip(max=len(self) - 1)
         found = places[self._keys[places] == keys]
-        return Pairs.of(self.ends[found], self.votes[found])
+        return self.ends[found], found
 
     def _draw(self, count: int, rng: Generator) -> list[Rows]:
         return [
@@ -138,7 +150,6 @@ def _all_pairs(rows: Rows) -> Rows:
     return rows[np.stack(np.triu_indices(len(rows), 1), 1)]
 
 
-def _by_label(ends: Rows, labels: Rows, patients: Rows) -> tuple[Rows, NDArray[np.float64]]:
+def _by_label(ends: Rows, labels: Rows, patients: Rows) -> tuple[Rows, Rows]:
     ends = ends[patients[ends[:, 0]] != patients[ends[:, 1]]]
-    same = labels[ends[:, 0]] == labels[ends[:, 1]]
-    return ends, np.stack([same, ~same, np.where(same, 2.0, -2.0)], 1)
+    return ends, (labels[ends[:, 0]] == labels[ends[:, 1]]).astype(np.int64)

@@ -81,8 +81,8 @@ def _listed_examples() -> Examples:
 
 
 def _nearest_examples() -> Examples:
-    rows, groups = _histograms(70, 21).repeat(2, 1), torch.arange(140) % 3
-    yield rows[:19], rows, 5, groups[:19], groups
+    rows, groups = _histograms(140, 21).repeat(2, 1), torch.arange(280) % 3
+    yield rows[:11], rows, 5, groups[:11], groups
     yield _histograms(1, 100), _histograms(150, 100), 10, None, None
     yield _histograms(6, 32), _histograms(40, 32), 3, None, None
     yield _histograms(2, 32), _histograms(5, 32), 5, groups[:2], groups[:5]

@@ -7,8 +7,10 @@ import pytest
 import torch
 from scipy.stats import spearmanr
 
+from pcle_torch.errors import InputError
 from pcle_torch.models.metric import LearnedWords, LinearMap, WeightedWords
 from pcle_torch.models.metric_batches import DescriptorFeed, FeatureFeed
+from pcle_torch.models.metric_samples import HeldSamples
 from pcle_torch.models.metric_selection import OUTCOMES, Learner, Outcome, held_out_gains
 from pcle_torch.models.pairs import Judgements
 from pcle_torch.models.settings import MetricSettings
@@ -148,6 +150,39 @@ def test_words_move_to_what_matters_on_any_scale(device):
     centres = moved_words(1, 0, device=device)
     assert (centres[0, 1] - centres[1, 1]).abs() > 0.5
     np.testing.assert_allclose(moved_words(256, -700, room=0), centres, atol=1e-2)
+
+
+@pytest.mark.parametrize("room", [0, 700, 2**20])
+def test_windows_wrap_round_whichever_samples_are_held(room, device):
+    def read(view, row):
+        return descriptors(row)[:, [0, 1, 0][: 2 + view]]
+
+    samples, rows, starts = HeldSamples(read, room, device), [0, 1, 30], [0.5, 0.0, 0.9]
+    samples.hold(2, rows)
+    for view in (0, 1):
+        windows, real = (x.cpu() for x in samples.windows(view, rows, 32, starts))
+        assert real.sum(1).tolist() == [20, 21, 32] and windows.isfinite().all()
+        for window, own, row, first in zip(windows, real, rows, (10, 0, 45), strict=True):
+            assert window[own > 0].equal(read(view, row).roll(-first, 0)[:32])
+
+
+def test_running_out_of_memory_halves_what_is_held_and_changes_nothing(monkeypatch):
+    expected, embed, calls = moved_words(1, 0), LearnedWords.embed, []
+
+    def failing(when):
+        def patched(*args):
+            calls.append(0)
+            if when(len(calls)):
+                raise torch.OutOfMemoryError
+            return embed(*args)
+
+        monkeypatch.setattr(LearnedWords, "embed", patched)
+
+    failing(lambda call: call in (1, 7, 8))
+    assert moved_words(1, 0, room=2**16).equal(expected)
+    failing(lambda call: True)
+    with pytest.raises(InputError, match="too little free memory"):
+        moved_words(1, 0)
 
 
 class Stopped(FeatureFeed):

@@ -4,14 +4,9 @@ import torch
 from torch.func import functional_call
 
 from pcle_torch.models import pairs as pairs_module
-from pcle_torch.models.metric import LearnedWords, LinearMap, WeightedWords
-from pcle_torch.models.pair_loss import calibrate, chi2_of_pairs, loss_weights, weighted_pair_loss
-from pcle_torch.models.pairs import Judgements, Pairs
-from tests.support import check_follows_device
-
-
-def pair_loss(distances, votes, threshold, scale, gamma):
-    return weighted_pair_loss(distances, *loss_weights(votes, gamma), threshold, scale)
+from pcle_torch.models.metric import LearnedWords, LinearMap, WeightedWords, reweighted
+from pcle_torch.models.pair_loss import calibrate, chi2_of_pairs, pair_loss
+from pcle_torch.models.pairs import Judgements
 
 
 def rated(*rows):
@@ -32,7 +27,7 @@ def test_the_worked_distance():
 
 def test_the_worked_loss_for_any_gamma():
     distances, gammas = torch.tensor([[0.1], [0.5]]).expand(2, 3), torch.tensor([0.5, 1, 10])
-    loss = pair_loss(distances, rated((0, 1, 2), (0, 2, 1)).votes, 0.3, 0.1, gammas)
+    loss = pair_loss(distances, rated((0, 1, 2), (0, 2, 1)).votes, gammas, 0.3, 0.1)
     assert loss.tolist() == pytest.approx([0.126928] * 3, abs=1e-6)
 
 
@@ -41,7 +36,7 @@ def test_every_repeat_of_a_rating_counts():
     similar = np.logaddexp(0, (np.array([d01, d23, d23]) - 0.25) / 0.2).mean()
     other = np.logaddexp(0, (0.25 - np.array([d01, d02, d13])) / 0.2).mean()
     gamma = torch.tensor([10.0], dtype=torch.float64)
-    loss = pair_loss(torch.tensor(distances)[:, None], PAIRS.votes, 0.25, 0.2, gamma)
+    loss = pair_loss(torch.tensor(distances)[:, None], PAIRS.votes, gamma, 0.25, 0.2)
     assert loss.item() == pytest.approx((similar + 10 * other) / 11, abs=1e-12)
 
 
@@ -100,7 +95,7 @@ def test_gradcheck_through_the_whole_chain(name, device):
         distances = functional_call(
             metric, dict(zip(parameters, values, strict=True)), (inputs, pairs)
         )
-        return pair_loss(distances, pairs.votes, 0.1, 0.1, gamma)
+        return pair_loss(distances, pairs.votes, gamma, 0.1, 0.1)
 
     values = [value.requires_grad_() for value in parameters.values()]
     assert torch.autograd.gradcheck(loss, values)
@@ -109,16 +104,17 @@ def test_gradcheck_through_the_whole_chain(name, device):
     )
 
 
-def test_the_loss_follows_the_device():
-    def run(device):
-        def zeros(*shape, dtype=torch.int64):
-            return torch.zeros(shape, dtype=dtype, device=device)
+def test_unmoved_words_give_the_reweighted_signatures(device):
+    metric, inputs, parameters = chain("words", device)
+    metric.theta.data = parameters["theta"]
+    counts = torch.cat([view(*x) for view, x in zip(metric.views, inputs, strict=True)], 1)
+    expected = reweighted(counts[:, None], metric.theta.exp(), metric.sizes)
+    torch.testing.assert_close(metric.embed(inputs), expected)
 
-        pairs = Pairs(None, zeros(3, 2), zeros(3, 3, dtype=torch.float32), zeros(6), zeros(4))
-        distances = chi2_of_pairs(zeros(4, 2, 5, dtype=torch.float32), pairs)
-        return pair_loss(distances, pairs.votes, 0.1, 0.1, torch.ones(2, device=device))
 
-    check_follows_device(run)
+def test_a_pair_that_is_not_among_the_rows_is_refused():
+    with pytest.raises(IndexError):
+        chi2_of_pairs(torch.ones(3, 1, 5), PAIRS)
 
 
 def test_equal_features_have_no_gradient():

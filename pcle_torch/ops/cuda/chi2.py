@@ -72,7 +72,7 @@ def _tile(n: int) -> dict[str, int]:
     """A few queries are bound by reading the gallery, and many by dividing."""
     if n < 4:
         return {"ROWS": 1, "COLUMNS": 64, "BINS": 32, "num_warps": 8}
-    return {"ROWS": 16, "COLUMNS": 32, "BINS": 8, "num_warps": 8}
+    return {"ROWS": 8, "COLUMNS": 128, "BINS": 4, "num_warps": 4}
 
 
 @triton.jit
