@@ -115,7 +115,9 @@ def test_bad_input():
 
 
 @pytest.mark.parametrize("distance", ["chi2", "euclidean", "cosine"])
-def test_follows_device(distance):
+def test_follows_device_and_waits_only_to_check_its_input(distance, monkeypatch):
+    monkeypatch.setattr("pcle_torch.models.chi2.require_histograms", lambda sound: None)
+    monkeypatch.setattr("pcle_torch.models.search._require_finite", lambda total: None)
     features, labels, patients = cohort(20, 3, 2)
     state = KernelSVM(distance).fit(features, labels, 3, patients).state()
 
