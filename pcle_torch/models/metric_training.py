@@ -27,6 +27,7 @@ from pcle_torch.models.metric_sharing import data_parallel
 from pcle_torch.models.pair_loss import pair_loss
 from pcle_torch.models.pairs import Judgements
 from pcle_torch.ops.devices import lightning_options
+from pcle_torch.ops.precision import full_precision
 from pcle_torch.team import by_first, current
 
 log = logging.getLogger(__name__)
@@ -127,7 +128,7 @@ def train(module: PairTraining, folder: Path | None = None) -> Tensor:
     saving = ModelCheckpoint(
         folder, CHECKPOINT, save_on_train_epoch_end=True, enable_version_counter=False
     )
-    with _quiet(), torch.enable_grad():
+    with _quiet(), torch.enable_grad(), full_precision():
         trainer = Trainer(
             **lightning_options(device),
             max_epochs=len(module.stops) - 1,

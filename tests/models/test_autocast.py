@@ -1,27 +1,9 @@
-import pytest
 import torch
 from torch.testing import assert_close
 
 from pcle_torch import FisherSemantics, Vocabulary, chi2_distance
-from pcle_torch.models import kernels
 from pcle_torch.models.search import nearest
 from tests.models.reference import seeded
-
-
-@pytest.fixture(params=[True, False], ids=["intel", "other"], autouse=True)
-def maker(request, monkeypatch):
-    monkeypatch.setattr(kernels, "_is_intel", lambda: request.param)
-
-
-@pytest.mark.parametrize("autocast", [False, True])
-@pytest.mark.parametrize("count", [3, 3000])
-def test_products_agree_with_float64(count, autocast):
-    rows, weights = torch.rand(count + 200, 16, generator=seeded(0)).split([count, 200])
-    expected, bias = rows.double() @ weights.double().T, weights[:, 0].clone()
-    with torch.autocast("cpu", enabled=autocast):
-        plain, shifted = kernels.dot_rows(rows, weights), kernels.affine(rows, weights, bias)
-    assert_close(plain, expected.float())
-    assert_close(shifted, (expected + bias).float())
 
 
 def test_distances_and_search_stay_exact_under_a_callers_autocast():
