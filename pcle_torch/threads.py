@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 import torch
@@ -36,3 +36,16 @@ def prefetch(items: Iterable[T], ahead: int) -> Iterator[T]:
             yield item
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def behind(work: Callable[[T], None], items: Iterable[T], most: int) -> Iterator[T]:
+    """The items, while a thread works on each, at most `most` behind. All is done at the end."""
+    waiting: deque[Future[None]] = deque()
+    with ThreadPoolExecutor(1) as pool:
+        for item in items:
+            waiting.append(pool.submit(work, item))
+            if len(waiting) > most:
+                waiting.popleft().result()
+            yield item
+    for each in waiting:
+        each.result()

@@ -21,6 +21,7 @@ from pcle_torch.ops.batching import upload
 from pcle_torch.progress import track
 from pcle_torch.settings import Settings, as_list
 from pcle_torch.team import current, spread
+from pcle_torch.threads import behind
 
 R = TypeVar("R")
 
@@ -244,12 +245,16 @@ class DescriptorStore:
             seed = int(self._identity(view, row)[:15], 16)
             return row, reservoir(chunks, bound, torch.Generator().manual_seed(seed))
 
-        for row, sample in on_host(starmap(draw, self.stream(view, rows))):
-            key, self._sizes[view, row] = self._key(view, row), len(sample["places"])
-            if (view, row) in self._held:
-                self._places[view, row] = sample["places"]
+        def store(drawn: tuple[int, dict[str, Tensor]]) -> None:
+            key, sample = self._key(view, drawn[0]), drawn[1]
             self.corpus.cache.put_tensors(key, sample)
             self.corpus.cache.put_record(key, len(sample["places"]))
+
+        # A thread writes, while the next cases are described.
+        for row, sample in behind(store, on_host(starmap(draw, self.stream(view, rows))), 16):
+            self._sizes[view, row] = len(sample["places"])
+            if (view, row) in self._held:
+                self._places[view, row] = sample["places"]
             yield sample
 
     def _describe(self, view: View, rows: list[int]) -> Iterator[tuple[int, Iterator[Tensor]]]:

@@ -79,8 +79,11 @@ def _on_grid(points: Tensor) -> Tensor:
 
 
 def _seed_centres(grid: Tensor, count: int, generator: torch.Generator) -> Tensor:
-    """Each centre costs a pass over the candidates, so these are a small random pool."""
-    order = torch.randperm(len(grid), generator=generator)[: max(4096, 8 * count)]
+    """Each centre costs a pass over the candidates, so these are a random pool.
+
+    With 8 a centre and not 24, 1,000 words of SIFT leave half a percent more inertia.
+    """
+    order = torch.randperm(len(grid), generator=generator)[: max(4096, 24 * count)]
     pool = grid.index_select(0, upload(order, grid.device))
     shape = count - 1, 2 + int(math.log(count))
     draws = torch.randint(2**ops.DRAW_BITS, shape, generator=generator)

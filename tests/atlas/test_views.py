@@ -58,3 +58,14 @@ def test_totals_do_not_depend_on_the_batches_or_on_free_memory(batch_bytes, monk
     sums, means = totals.case_totals(stream, [1, 4, 7], squares, means=True)
     torch.testing.assert_close(dict(sums), {row: x.square().sum(0) for row, x in cases.items()})
     torch.testing.assert_close(dict(means), {row: x.mean(0) for row, x in cases.items()})
+
+
+def test_a_sample_that_cannot_be_written_stops_the_run(textures, monkeypatch):
+    def full(*_):
+        raise OSError("no space left")
+
+    settings = quick_settings(cache=None)
+    store = DescriptorStore(Corpus(Cohort.read(textures).cases[:2], settings))
+    monkeypatch.setattr(store.corpus.cache, "put_tensors", full)
+    with pytest.raises(OSError, match="no space"):
+        store.sample_sizes(sift_views(settings)[0], range(2))

@@ -4,12 +4,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pcle_torch.ops.cpu.lanes import WIDTH
 from pcle_torch.ops.cpu.products import ROWS, as_table, first_smallest, products
 from pcle_torch.ops.cpu.running import Array, array, compiled, in_parts
 from pcle_torch.ops.kmeans import DRAW_BITS, check_seeding, check_step
 
 BLOCK = 8 * ROWS
 """So many points meet each group of centres while it is in the nearest cache."""
+PAGE = 16 * WIDTH
+"""Seeding weighs so many rows of its pool at a time."""
 
 
 def distances_from(points: Tensor, origin: Tensor) -> Tensor:
@@ -42,8 +45,22 @@ def reassign(points: Tensor, centres: Tensor, previous: Tensor) -> tuple[Tensor,
 
 def seed_rows(pool: Tensor, draws: Tensor) -> Tensor:
     check_seeding(pool, draws)
-    rows, chosen = array(pool), np.zeros(len(draws) + 1, np.int64)
-    _seed(rows, *_table(rows), array(draws) / 2**DRAW_BITS, chosen)
+    (size, length), count = pool.shape, draws.shape[1]
+    pages, most = -(-size // PAGE), count + -count % ROWS
+    rows = np.zeros((pages * PAGE, length + length % 2), np.int16)
+    rows[:size, :length] = array(pool)
+    table, norms = _table(rows)
+    # Each page has the squared distances that each trial would leave. The padding's stay 0.
+    outcomes = np.zeros((pages, most, PAGE), np.int32)
+    outcomes[:, 0] = np.where(np.arange(len(rows)) < size, 2**31 - 1, 0).reshape(pages, PAGE)
+    sums, trials = np.zeros((count, pages), np.int64), np.zeros(most, np.int64)
+    chosen, winner = np.zeros(len(draws) + 1, np.int64), 0
+    for step, shares in enumerate([*array(draws) / 2**DRAW_BITS, np.zeros(count)]):
+        tried = rows[trials].view(np.int32), norms[trials]
+        in_parts(_try, pages, *tried, table, norms, winner, outcomes, sums, least=16)
+        winner = int(sums.sum(1).argmin())
+        chosen[step] = trials[winner]
+        _draw(outcomes, sums[winner], winner, shares, size, trials)
     return torch.from_numpy(chosen)
 
 
@@ -125,37 +142,40 @@ def _move(
 
 
 @compiled
-def _seed(pool: Array, table: Array, norms: Array, draws: Array, chosen: Array) -> None:
-    size, most = len(pool), -(-draws.shape[1] // ROWS) * ROWS
-    block = np.zeros((most, 2 * table.shape[1]), np.int16)
-    pairs, outcomes = block.view(np.int32), np.empty((most, len(norms)), np.int32)
-    closest, mass = np.full(size, 2**31 - 1, np.int32), np.zeros(size, np.int64)
-    trials, count = np.zeros(most, np.int64), 1
-    for step in range(len(chosen)):
-        if step:
-            count = draws.shape[1]
-            for t in range(count):
-                mark = draws[step - 1, t] * mass[size - 1]
-                low, high = 0, size - 1
-                while low < high:
-                    middle = (low + high) // 2
-                    low, high = (middle + 1, high) if mass[middle] <= mark else (low, middle)
-                trials[t] = low
-        for t in range(count):
-            for d in range(pool.shape[1]):
-                block[t, d] = pool[trials[t], d]
-        products(pairs, table, norms, outcomes, count)
-        winner, least = 0, 2**62
-        for t in range(count):
-            left, norm = 0, norms[trials[t]]
-            for i in range(size):
-                outcome = min(np.int32(outcomes[t, i] + norm), closest[i])
-                outcomes[t, i] = outcome
-                left += outcome
-            if left < least:
-                winner, least = t, left
-        chosen[step], total = trials[winner], 0
-        for i in range(size):
-            closest[i] = outcomes[winner, i]
-            total += closest[i]
-            mass[i] = total
+def _try(
+    tried: Array,
+    own_norms: Array,
+    table: Array,
+    norms: Array,
+    winner: int,
+    outcomes: Array,
+    sums: Array,
+    start: int,
+    stop: int,
+) -> None:
+    closest, groups = np.empty(PAGE, np.int32), PAGE // WIDTH
+    for page in range(start, stop):
+        out, part = outcomes[page], table[page * groups : (page + 1) * groups]
+        for i in range(PAGE):
+            closest[i] = out[winner, i]
+        products(tried, part, norms[page * PAGE :], out, len(sums))
+        for t in range(len(sums)):
+            left, norm, row = 0, own_norms[t], out[t]
+            for i in range(PAGE):
+                row[i] = min(np.int32(row[i] + norm), closest[i])
+                left += row[i]
+            sums[t, page] = left
+
+
+@compiled
+def _draw(
+    outcomes: Array, sums: Array, winner: int, shares: Array, size: int, trials: Array
+) -> None:
+    """For each share, the first row at which the winner's running sum passes it."""
+    for t in range(len(shares)):
+        rest, page, i = np.int64(shares[t] * sums.sum()), 0, 0
+        while page < len(sums) - 1 and sums[page] <= rest:
+            rest, page = rest - sums[page], page + 1
+        while i < PAGE - 1 and outcomes[page, winner, i] <= rest:
+            rest, i = rest - outcomes[page, winner, i], i + 1
+        trials[t] = min(page * PAGE + i, size - 1)
