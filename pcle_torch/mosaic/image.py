@@ -28,7 +28,7 @@ def cut_out(image: Tensor, mask: Tensor) -> Mosaic:
     image, mask = image[box], mask[box].contiguous()
     # torch has few kernels for uint16; zeroing the same bits as int16 is equivalent.
     bits = image.view(torch.int16) if image.dtype == torch.uint16 else image
-    return Mosaic(torch.where(mask, bits, 0).view(image.dtype), mask)
+    return Mosaic((bits * mask).view(image.dtype), mask)
 
 
 def scaled_shape(shape: tuple[int, ...], factor: float) -> tuple[int, int]:
