@@ -3,6 +3,8 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
+from functools import partial
 from typing import TypeVar
 
 import torch
@@ -27,12 +29,13 @@ def in_threads(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
 
 def prefetch(items: Iterable[T], ahead: int) -> Iterator[T]:
     """The items in order, with at most `ahead` of them waiting. None of them may be None."""
-    source = iter(items)
+    # The thread shares the caller's context, where progress is reported.
+    fetch = partial(copy_context().run, partial(next, iter(items), None))
     pool = ThreadPoolExecutor(1)
     try:
-        waiting = deque(pool.submit(next, source, None) for _ in range(ahead))
+        waiting = deque(pool.submit(fetch) for _ in range(ahead))
         while (item := waiting.popleft().result()) is not None:
-            waiting.append(pool.submit(next, source, None))
+            waiting.append(pool.submit(fetch))
             yield item
     finally:
         pool.shutdown(cancel_futures=True)

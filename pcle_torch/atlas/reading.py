@@ -81,8 +81,8 @@ class Reading:
     def _moving(self, clip: Clip) -> Iterator[Stitched]:
         mask = read_mask(self.recording.mask, clip.shape) if self.recording.mask else None
         stitcher = Stitcher(self.settings, self.device, mask)
-        stored = track(prefetch(clip.frames(), FRAMES_AHEAD), self.path.name, clip.count)
-        for frame in distinct(stored):
+        stored = track(clip.frames(), self.path.name, clip.count)
+        for frame in prefetch(distinct(stored), FRAMES_AHEAD):
             self.numbers.append(frame.number)
             yield from stitcher.push(frame.pixels)
         yield from stitcher.finish()

@@ -6,6 +6,7 @@ be. Each frame's neighbourhood is matched with every such cadence, and the frame
 best one calls it a repeat and that cadence's repeats all change much less than the steps by them.
 """
 
+import statistics
 from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -14,6 +15,7 @@ import numpy as np
 
 from pcle_torch.data.clips import Frame
 from pcle_torch.data.image_formats import Array
+from pcle_torch.ops.frames import add_blocks
 
 REACH = 12  # frames looked at on either side
 BLOCK = 4  # pixels; sums over blocks keep motion and lose most of a codec's noise
@@ -38,7 +40,7 @@ def distinct(frames: Iterable[Frame]) -> Iterator[Frame]:
     before = None
     for frame in frames:
         pixels = frame.pixels.cpu().numpy()
-        blocks, is_exact = _block_sums(pixels), False
+        blocks, is_exact = add_blocks(frame.pixels.cpu(), min(BLOCK, *pixels.shape)).numpy(), False
         if before is not None:
             changes.append(float(np.abs(blocks - before[1]).mean()))
             is_exact = changes[-1] == 0 and np.array_equal(pixels, before[0])
@@ -48,15 +50,6 @@ def distinct(frames: Iterable[Frame]) -> Iterator[Frame]:
             yield from release()
     while waiting:
         yield from release()
-
-
-def _block_sums(pixels: Array) -> Array:
-    """(H, W) to (H // BLOCK, W // BLOCK) signed integers."""
-    size = min(BLOCK, *pixels.shape)
-    height, width = (side - side % size for side in pixels.shape)
-    total = np.int16 if pixels.itemsize == 1 else np.int32
-    rows = pixels[:height].reshape(height // size, size, -1).sum(axis=1, dtype=total)
-    return np.asarray(sum(rows[:, k:width:size] for k in range(size)))
 
 
 def _is_repeat(changes: Array, place: int) -> bool:
@@ -86,8 +79,13 @@ def _confirms(is_new: Array, changes: Array, place: int) -> bool:
         len(repeats) >= FEWEST_REPEATS
         and np.sort(dips)[int(0.8 * len(dips))] < enough
         and changes[place] < sides[:, repeats == place].max()  # not where an edit breaks the beat
-        and changes[place] < max(4 * np.median(changes[repeats]), DIP * np.median(changes[steps]))
+        and changes[place] < max(4 * _median(changes[repeats]), DIP * _median(changes[steps]))
     )
+
+
+def _median(values: Array) -> float:
+    """NumPy's own takes far longer over so few."""
+    return float(statistics.median(values.tolist()))
 
 
 @cache

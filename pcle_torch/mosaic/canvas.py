@@ -2,17 +2,18 @@
 
 import cmath
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pcle_torch.mosaic.image import Mosaic, cut_out
+from pcle_torch.mosaic.image import Mosaic
 from pcle_torch.mosaic.probe import Probe
-from pcle_torch.mosaic.registration import Pose, pose_grid
+from pcle_torch.ops.painting import blend, warp
+from pcle_torch.ops.poses import Pose
 
-FEATHER = 8.0  # the difference in priority over which detail passes from one frame to the next
 GROWTH = 256  # pixels
 
 
@@ -60,12 +61,20 @@ def to_pixels(image: Tensor, dtype: torch.dtype) -> Tensor:
     return image.round().clamp_(0, torch.iinfo(dtype).max).to(dtype)
 
 
-class Canvas:
-    """Each pixel takes its detail from the frame that saw it most centrally.
+def download(pictures: Sequence[Mosaic]) -> list[Mosaic]:
+    """The pictures on the CPU, for one wait on their device."""
+    if not pictures:
+        return []
+    parts = [plane.flatten().view(torch.uint8) for picture in pictures for plane in picture]
+    fetched = iter(torch.cat(parts).cpu().split([len(part) for part in parts]))
+    return [
+        Mosaic(*(next(fetched).clone().view(plane.dtype).view(plane.shape) for plane in picture))
+        for picture in pictures
+    ]
 
-    Brightness is blended over the whole overlap and detail over a narrow seam (Burt and Adelson,
-    with two bands), so that seams vanish and the texture stays that of single frames.
-    """
+
+class Canvas:
+    """Each pixel takes its detail from the frame that saw it most centrally."""
 
     def __init__(self, box: Box, device: torch.device, dtype: torch.dtype) -> None:
         self.box = self._held = box
@@ -77,34 +86,13 @@ class Canvas:
     def paint(self, probe: Probe, pixels: Tensor, pose: Pose) -> None:
         box = self.latest = footprint(probe, pose)
         self._cover(box)
-        new, priority = _warp(probe, pixels, pose, box)
-        old, best = self._planes[:, *box.within(self._held)]
-        total = (priority + best).clamp_min_(1e-6)
-        lead = priority - best
-        detail = (lead / total.clamp_max(FEATHER)).add_(0.5).clamp_(0, 1).mul_(priority.sign())
-        shared = torch.minimum(priority, best).sign_()
-        difference = new - old
-        if shared.any():
-            sums = F.avg_pool2d(torch.stack([difference * shared, shared])[None], 8, ceil_mode=True)
-            sums = F.avg_pool2d(F.pad(sums, (2, 2, 2, 2)), 5, 1)
-            offset = sums[:, :1] / sums[:, 1:].clamp_min(1e-6)
-            offset = F.interpolate(offset, old.shape, mode="bilinear")[0, 0]
-            old.addcmul_((priority / total).sub_(detail), offset)
-        old.addcmul_(detail, difference)
-        best.clamp_min_(priority)
-
-    def picture(self) -> tuple[Mosaic, complex]:
-        """The cropped mosaic on the CPU, and its corner in the first frame's pixels."""
-        image, best = self._planes[:, *self.box.within(self._held)]
-        mask = (best > 0).cpu()
-        left, top = (int(mask.view(torch.uint8).amax(dim).argmax()) for dim in (0, 1))
-        mosaic = cut_out(to_pixels(image, self._dtype).cpu(), mask)
-        return mosaic, complex(self.box.left + left, self.box.top + top)
+        old = self._planes[:, *box.within(self._held)]
+        old.copy_(blend(old, _layer(probe, pixels, pose, box)))
 
     def part(self, box: Box, every: int = 1) -> Mosaic:
-        """Every so many pixels of a part of `self.box`, on the CPU."""
+        """Every so many pixels of a part of `self.box`, on the device."""
         image, best = self._planes[:, *box.within(self._held)][:, ::every, ::every]
-        return Mosaic(to_pixels(image, self._dtype).cpu(), best.bool().cpu())
+        return Mosaic(to_pixels(image, self._dtype), best.bool())
 
     def _cover(self, box: Box) -> None:
         self.box, held = self.box.union(box), self._held
@@ -122,21 +110,12 @@ class Canvas:
             )
 
 
-def _warp(probe: Probe, pixels: Tensor, pose: Pose, box: Box) -> tuple[Tensor, Tensor]:
+def _layer(probe: Probe, pixels: Tensor, pose: Pose, box: Box) -> Tensor:
     """A frame and its priority, which is 0 outside the field of view, on the pixels of `box`."""
     image = probe.clean(pixels)
     if pose == Pose():
         own = slice(box.top, box.bottom), slice(box.left, box.right)
-        return image[own], probe.priority[own]
-    centre = centre_of(probe, pose)
-    x = torch.arange(box.left, box.right, device=image.device) - centre.real
-    y = torch.arange(box.top, box.bottom, device=image.device)[:, None] - centre.imag
-    grid = pose_grid(image.new_tensor([[0, 0, -pose.angle]]), x, y, image.shape)
-    rows = grid.transpose(0, 1)  # the CPU's threads share out a batch, but not one image
-
-    def resampled(plane: Tensor, mode: str, padding: str) -> Tensor:
-        planes = plane.expand(len(rows), 1, -1, -1)
-        return F.grid_sample(planes, rows, mode, padding, align_corners=False)[:, 0, 0]
-
-    # Bilinear interpolation would blur the texture.
-    return resampled(image, "bicubic", "border"), resampled(probe.priority, "nearest", "zeros")
+        return torch.stack([image[own], probe.priority[own]])
+    corner = complex(box.left, box.top) - centre_of(probe, pose)
+    shape = box.bottom - box.top, box.right - box.left
+    return warp(image, probe.priority, shape, corner.real, corner.imag, pose.angle)

@@ -1,19 +1,20 @@
 """Remember the tissue of earlier mosaics, so that each piece counts once."""
 
 from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pcle_torch.mosaic.pattern import FixedPattern
 from pcle_torch.mosaic.probe import Probe
-from pcle_torch.mosaic.registration import Pose, centred_axes, guess, pose_grid, sample, search
+from pcle_torch.mosaic.registration import Match, Pair, likeness, search
+from pcle_torch.ops.poses import Pose, centred_axes, pose_grid, sample
+from pcle_torch.ops.registration import KEYS
 
-KEYS = 96  # key frames remembered
+ALIKE = 0.25  # the rough correlation from which two key frames are matched
 SAME_TISSUE = 0.7  # the correlation at which tissue is taken to be seen again
 
 
@@ -21,7 +22,7 @@ SAME_TISSUE = 0.7  # the correlation at which tissue is taken to be seen again
 class Region:
     """The tissue of one mosaic. It is forgotten with the last of its key frames."""
 
-    links: "WeakKeyDictionary[Region, Pose]" = field(default_factory=WeakKeyDictionary)
+    links: "dict[Region, Pose]" = field(default_factory=dict)
     """The pose of this region in each earlier one that it is known to meet."""
     cover: Tensor | None = None
     """The finished mosaic's mask, in cells."""
@@ -59,43 +60,94 @@ class Region:
         return mask & ~stale[: mask.shape[0], : mask.shape[1]]
 
 
-class Key(NamedTuple):
+@dataclass(eq=False)
+class Key:
     """A band-passed frame (h,w) that later ones are registered to."""
 
     band: Tensor
     pose: Pose
     region: Region
 
+    @cached_property
+    def small(self) -> Tensor:
+        return _quarter(self.band)
+
 
 class Memory:
-    """The latest key frames of a video."""
+    """The latest key frames of a video.
 
-    def __init__(self, pattern: FixedPattern, *, linking: bool = True) -> None:
-        self.keys: deque[Key] = deque(maxlen=KEYS)
-        self._pattern, self._linking = pattern, linking
+    Keys are announced with `expect` before they are added, so that the comparisons of many go in
+    one batch. That only saves waits: each link is what it would be with keys given one by one.
+    """
 
-    def add(self, key: Key, probe: Probe) -> None:
-        """Keep a key frame, and link its region to an earlier one that shows the same tissue."""
-        region = key.region
-        others = [k for k in self.keys if k.region is not region and k.region not in region.links]
-        self.keys.append(key)
-        if not (others and self._linking):
-            return
-        bands = self._pattern.remove(torch.stack([other.band for other in others]))
-        band = self._pattern.remove(key.band)
-        score, best = _likeness(bands, band, probe.weight).max(0)
-        if score > 0.25:
-            match, other = search(bands[best], band, probe.weight), others[int(best)]
-            if match.score > SAME_TISSUE:
-                region.link(other.region, other.pose.after(match.pose).after(key.pose.inverse()))
+    def __init__(self) -> None:
+        self._keys: deque[Key] = deque()
+        self._coming: dict[Key, tuple[Tensor, Probe]] = {}
+        self._likeness: dict[tuple[Key, Key], float] = {}
+        self._matches: dict[tuple[Key, Key], Match] = {}
+
+    def expect(self, key: Key, pattern: Tensor, probe: Probe) -> None:
+        """Announce a key frame, with the fixed pattern (h,w) and the probe of its time."""
+        self._coming[key] = pattern, probe
+
+    def add(self, key: Key) -> None:
+        """Keep the next key frame, and link its region to an earlier one with the same tissue."""
+        others, (_, probe) = _unlinked(key, self._keys), self._coming[key]
+        if any((other, key) not in self._likeness for other in others):
+            self._compare_coming(probe)
+        other = self._likest(key, others)
+        if other and (other, key) not in self._matches:
+            self._match_coming(probe)
+        del self._coming[key]
+        if other and (match := self._matches[other, key]).score > SAME_TISSUE:
+            key.region.link(other.region, other.pose.after(match.pose).after(key.pose.inverse()))
+        self._keep([*self._keys, key][-KEYS:])
+        if not self._coming:
+            self._likeness, self._matches = {}, {}
 
     def forget(self, region: Region) -> None:
-        self.keys = deque((key for key in self.keys if key.region is not region), KEYS)
+        self._keep([key for key in self._keys if key.region is not region])
+
+    def _keep(self, keys: list[Key]) -> None:
+        """Regions that have lost their last key frame go with it."""
+        self._keys, regions = deque(keys), {key.region for key in keys}
+        for region in regions:
+            region.links = {each: pose for each, pose in region.links.items() if each in regions}
+
+    def _candidates(self, probe: Probe) -> Iterator[tuple[Key, list[Key]]]:
+        """A probe's coming keys, each with those that it meets if no link is added before."""
+        keys = deque(self._keys, KEYS)
+        for key, (_, own) in self._coming.items():
+            if own is probe:
+                yield key, _unlinked(key, keys)
+            keys.append(key)
+
+    def _likest(self, key: Key, others: list[Key]) -> Key | None:
+        best = max(others, key=lambda other: self._likeness.get((other, key), 0), default=None)
+        return best if best and self._likeness.get((best, key), 0) > ALIKE else None
+
+    def _compare_coming(self, probe: Probe) -> None:
+        pairs = {}
+        for key, others in self._candidates(probe):
+            if others := [other for other in others if (other, key) not in self._likeness]:
+                pattern = _quarter(self._coming[key][0])
+                pairs |= {(other, key): Pair(other.small, key.small, pattern) for other in others}
+        scores = likeness(list(pairs.values()), _quarter(probe.weight))
+        self._likeness.update(zip(pairs, scores, strict=True))
+
+    def _match_coming(self, probe: Probe) -> None:
+        pairs = {
+            (other, key): Pair(other.band, key.band, self._coming[key][0])
+            for key, others in self._candidates(probe)
+            if (other := self._likest(key, others)) and (other, key) not in self._matches
+        }
+        self._matches.update(zip(pairs, search(list(pairs.values()), probe.weight), strict=True))
 
 
-def _likeness(bands: Tensor, band: Tensor, weight: Tensor) -> Tensor:
-    """Best correlations (B,) at a quarter of the size, which is quick and tolerates a turn."""
-    bands, band, weight = (
-        F.avg_pool2d(images, 3, 2) for images in (bands, band[None], weight[None])
-    )
-    return guess(bands, band, weight[0])[1]
+def _unlinked(key: Key, keys: Iterable[Key]) -> list[Key]:
+    return [k for k in keys if k.region is not key.region and k.region not in key.region.links]
+
+
+def _quarter(image: Tensor) -> Tensor:
+    """(h,w) at a quarter of the size, where comparing is quick and tolerates a turn."""
+    return F.avg_pool2d(image[None], 3, 4)[0]

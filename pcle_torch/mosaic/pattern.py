@@ -1,64 +1,77 @@
 """What the probe adds to every frame: the honeycomb of fibre cores, scratches and shading."""
 
 import math
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from pcle_torch.mosaic.image import Mosaic
+from pcle_torch.ops.batching import upload
 
 PLACES = 48  # frames that the fixed pattern is learnt from
 WINDOW = 256  # pixels; the side of the square in which the honeycomb is sought
 
 
 class FixedPattern:
-    """The part of band-passed frames that stays while the tissue moves.
+    """The part of band-passed frames of an (h,w) `shape` that stays while the tissue moves.
 
     It is learnt only from frames unlike all that it holds, so a resting probe adds nothing.
     """
 
-    def __init__(self) -> None:
-        self._places: deque[Tensor] = deque(maxlen=PLACES)
-        self._estimate: Tensor | float = 0.0
+    def __init__(self, shape: tuple[int, int], device: torch.device) -> None:
+        self.estimate = torch.zeros(shape, device=device)
+        """Learning replaces it, so one that is held stays as it was."""
+        self._places = torch.zeros(0, *shape, device=device)
+        self._coarsen, self._enlarge = (
+            [upload(matrix, device) for matrix in pair]
+            for pair in zip(*map(_resizing, shape), strict=True)
+        )
 
     def __len__(self) -> int:
         return len(self._places)
 
-    def learn(self, bands: Tensor, noise: Sequence[float]) -> None:
-        """Consider (B,h,w) frames, given the share of each one's power that is noise."""
-        known = len(self._places)
-        frames = torch.stack([*self._places, *bands])
-        units = F.normalize((frames - self._estimate)[:, ::2, ::2].flatten(1))
-        likeness = (units @ units.T).tolist()
+    def likeness(self, bands: Tensor) -> Tensor:
+        """The correlations (B, len(self) + B) of (B,h,w) frames with those held, and each other."""
+        frames = torch.cat([self._places[:, ::2, ::2], bands[:, ::2, ::2]])
+        units = F.normalize(frames.sub_(self.estimate[::2, ::2]).flatten(1))
+        return units[len(self) :] @ units.T
+
+    def learn(
+        self, bands: Tensor, likeness: Sequence[Sequence[float]], noise: Mapping[int, float]
+    ) -> None:
+        """Consider the rows of (B,h,w) frames that `noise` gives the noisy share of the power of."""
+        known = len(self)
         kept = list(range(known))
-        for new in range(known, len(frames)):
-            if all(likeness[new][old] < 0.75 * (1 - noise[new - known]) for old in kept):
-                kept.append(new)
-                self._places.append(frames[new].clone())
-        count = len(self._places)
-        if len(kept) == known or count < 4:
-            return
-        places = frames[kept[-count:]]
-        mean = places.mean(0)
+        for new, share in noise.items():
+            if all(likeness[new][old] < 0.75 * (1 - share) for old in kept):
+                kept.append(known + new)
+        if len(kept) > known:
+            rows = (self._places[i] if i < known else bands[i - known] for i in kept[-PLACES:])
+            self._places = torch.stack(list(rows))
+            if len(self) >= 4:
+                self.estimate = self._estimated(self._places)
+
+    def _estimated(self, places: Tensor) -> Tensor:
+        count, mean, work = len(places), places.mean(0), torch.empty_like(places)
         # The pattern shows best where the tissue is plain, so weigh by the inverse local variance.
         for _ in range(2):
-            spread = F.avg_pool2d((places - mean)[None, :, ::2, ::2].square(), 2, ceil_mode=True)
-            spread = F.avg_pool2d(spread, 3, 1, 1)
-            trust = 1 / (spread + 0.1 * spread.mean(1, keepdim=True) + 1e-12)
-            trust = F.interpolate(trust / trust.sum(1, keepdim=True), mean.shape, mode="bilinear")[
-                0
-            ]
-            mean = (trust * places).sum(0)
+            spread = (places[:, ::2, ::2] - mean[::2, ::2]).square_()
+            spread = self._coarsen[0] @ (spread @ self._coarsen[1].T)
+            trust = (spread + (0.1 * spread.mean(0) + 1e-12)).reciprocal_()
+            trust = self._enlarge[0] @ (trust / trust.sum(0)) @ self._enlarge[1].T
+            mean = torch.mul(trust, places, out=work).sum(0)
         # Wiener's gain: the mean holds the pattern and what the tissue has left in it.
         power = mean.square().mean().clamp_min(1e-12)
-        tissue = (trust * (places - mean)).square().mean() * count**2 / (count - 1)
-        self._estimate = mean * (1 - tissue / power).clamp_min(0)
+        tissue = torch.sub(places, mean, out=work).mul_(trust).square_().mean()
+        return mean * (1 - tissue / power * (count**2 / (count - 1))).clamp_min(0)
 
-    def remove(self, bands: Tensor) -> Tensor:
-        return bands - self._estimate
+
+def _resizing(size: int) -> tuple[Tensor, Tensor]:
+    """Matrices along an axis: from every other cell to local means of a quarter, and back to all."""
+    coarsen = F.avg_pool1d(F.avg_pool1d(torch.eye((size + 1) // 2), 2, ceil_mode=True), 3, 1, 1)
+    return coarsen.T, F.interpolate(torch.eye(coarsen.shape[1])[None], size, mode="linear")[0].T
 
 
 def core_spacing(image: Tensor, mask: Tensor) -> float | None:

@@ -10,7 +10,9 @@ from torch import Tensor
 
 from pcle_torch.mosaic.field import tissue_mask
 from pcle_torch.mosaic.pattern import core_spacing, smooth
-from pcle_torch.mosaic.registration import centred_axes
+from pcle_torch.ops.batching import upload
+from pcle_torch.ops.frames import reduce_frames
+from pcle_torch.ops.poses import centred_axes
 
 CELLS = 144  # across a reduced frame, roughly
 FINE, COARSE = 1.0, 5.0  # the Gaussians of the band-pass, in cells
@@ -22,48 +24,45 @@ def cell_size(shape: tuple[int, ...]) -> int:
     return max(1, round(min(shape) / CELLS))
 
 
-def reduce(frame: Tensor) -> Tensor:
-    """The cells (h,w) of an (H,W) float frame, about the same centre."""
-    cell = cell_size(frame.shape)
-    height, width = (size // cell for size in frame.shape)
-    top, left = (size % cell // 2 for size in frame.shape)
-    crop = frame[None, None, top : top + height * cell, left : left + width * cell]
-    return F.interpolate(crop, (height, width), mode="bilinear", antialias=True)[0, 0]
-
-
-def _gaussian(size: int, sigma: float, device: torch.device) -> Tensor:
-    at = torch.arange(size, device=device)
+def _gaussian(size: int, sigma: float) -> Tensor:
+    at = torch.arange(size)
     distance = (at - at[:, None]).abs() / sigma
     return torch.exp(-0.5 * distance.clamp_max(5) ** 2) * (distance < 4)
 
 
 class Probe:
-    """All that follows from an (H,W) field of view. `spacing` is that of cores to smooth away."""
+    """All that follows from an (H,W) field of view. `spacing` is that of cores to smooth away.
 
-    def __init__(self, mask: Tensor, spacing: float | None = None) -> None:
-        self.mask, self.spacing = mask, spacing
+    The mask stays on the CPU. What frames are multiplied by is on the device.
+    """
+
+    def __init__(self, mask: Tensor, spacing: float | None, device: torch.device) -> None:
+        self.mask, self.spacing, self.device = mask, spacing, device
         self.cell = cell_size(mask.shape)
-        self.inside = reduce(mask.float()) > 0.9999
-        self.diameter = max(1.0, float(self.inside.sum()) * 4 / np.pi) ** 0.5  # in cells
+        inside = reduce_frames(mask[None].to(torch.uint8), self.cell)[0] > 0.9999
+        self.diameter = max(1.0, float(inside.sum()) * 4 / np.pi) ** 0.5  # in cells
         # The correlation that unrelated tissue does not reach, which is higher in a small field.
         self.chance = min(0.6, max(0.42, 52 / self.diameter))
-        self.weight = ((_depth(self.inside) - 1) / 4).clamp(0, 1)
+        weight = ((_depth(inside) - 1) / 4).clamp(0, 1)
+        self.is_empty = not weight.any()
+        self.inside, self.weight = upload(inside.float(), device), upload(weight, device)
+        self._shares = upload(weight.flatten() / weight.sum().clamp_min(1e-6), device)
         fine = max(FINE, 1.5 / self.cell)
         self._blurs = []
         for sigma in (fine, COARSE):
-            down, across = (_gaussian(size, sigma, mask.device) for size in self.inside.shape)
-            cover = (down @ self.inside.float() @ across).clamp_min(1e-6)
-            self._blurs.append((down, across, self.inside / cover))
+            down, across = (_gaussian(size, sigma) for size in inside.shape)
+            cover = (down @ inside.float() @ across).clamp_min(1e-6)
+            self._blurs.append([upload(x, device) for x in (down, across, inside / cover)])
         self.noise_gain = (1 / fine**2 + 1 / COARSE**2 - 4 / (fine**2 + COARSE**2)) / (4 * np.pi)
 
     def mean(self, cells: Tensor) -> Tensor:
         """The means (B,) of (B,h,w) over the field of view."""
-        return cells.flatten(1) @ self.weight.flatten() / self.weight.sum().clamp_min(1e-6)
+        return cells.flatten(1) @ self._shares
 
     def logarithm(self, cells: Tensor) -> Tensor:
         """Turn gain, shading and the fibres' transmission in (B,h,w) from factors into terms."""
         level = self.mean(cells).clamp_min(1e-3)[:, None, None]
-        return (cells / (level * PEDESTAL)).log1p() * (PEDESTAL + 1) * self.inside
+        return (cells / (level * PEDESTAL)).log1p_().mul_((PEDESTAL + 1) * self.inside)
 
     def band(self, logarithms: Tensor) -> Tensor:
         """Band-pass (B,h,w), taking nothing from outside the field of view."""
@@ -77,12 +76,13 @@ class Probe:
         x, y = centred_axes(depth.shape, depth)
         x, y = (axis - (axis * self.mask).sum() / self.mask.sum() for axis in (x, y))
         radius = torch.hypot(x, y)
-        return (depth * ((radius * self.mask).max() + 1 - radius).clamp_min(1)).sqrt()
+        nearness = ((radius * self.mask).max() + 1 - radius).clamp_min(1)
+        return upload((depth * nearness).sqrt(), self.device)
 
     @cached_property
     def outline(self) -> np.ndarray:
         """The ends of the mask's rows, as complex pixels from the image centre."""
-        mask = self.mask.cpu().numpy()
+        mask = self.mask.numpy()
         height, width = mask.shape
         rows = np.flatnonzero(mask.any(1))
         ends = np.stack([mask[rows].argmax(1), width - 1 - mask[rows, ::-1].argmax(1)])
@@ -90,56 +90,55 @@ class Probe:
         return points.ravel()
 
     def clean(self, pixels: Tensor) -> Tensor:
-        """An (H,W) float frame whose rim is continued outwards, so that it can be interpolated."""
-        image = pixels.float()
+        """An (H,W) frame as floats on the device, with its rim continued for interpolation."""
+        image = upload(pixels, self.device).float()
         if self.spacing is not None:
-            return smooth(image, self.mask, self.spacing / 2)
-        return image.flatten().index_select(0, self._nearest).view_as(image)
+            return smooth(image, upload(self.mask, self.device), self.spacing / 2)
+        (beyond, nearest), flat = self._rim, image.view(-1)
+        return flat.index_copy_(0, beyond, flat.index_select(0, nearest)).view_as(image)
 
     @cached_property
-    def _nearest(self) -> Tensor:
-        outside = ~self.mask.cpu().numpy()
-        rows, columns = ndimage.distance_transform_edt(outside, None, False, True)
-        return torch.from_numpy(rows * outside.shape[1] + columns).flatten().to(self.mask.device)
+    def _rim(self) -> Tensor:
+        """(2,N): the pixels just outside the mask, and the nearest one inside for each."""
+        mask = self.mask.numpy()
+        beyond = np.flatnonzero(ndimage.maximum_filter(mask, 5) & ~mask)
+        rows, columns = ndimage.distance_transform_edt(~mask, None, False, True).reshape(2, -1)
+        pixels = np.stack([beyond, rows[beyond] * mask.shape[1] + columns[beyond]])
+        return upload(torch.from_numpy(pixels), self.device)
 
 
 def _depth(mask: Tensor) -> Tensor:
-    depth = ndimage.distance_transform_edt(np.pad(mask.cpu().numpy(), 1))[1:-1, 1:-1]
-    return torch.from_numpy(depth.astype(np.float32)).to(mask.device)
+    depth = ndimage.distance_transform_edt(np.pad(mask.numpy(), 1))[1:-1, 1:-1]
+    return torch.from_numpy(depth.astype(np.float32))
+
+
+def evidence_of(cells: Tensor) -> Tensor:
+    """How much (B,h,w) frames count: the variance at their centre, so blank ones weigh little."""
+    height, width = (size // 4 for size in cells.shape[1:])
+    centres = F.avg_pool2d(cells[:, height:-height, width:-width], 4, ceil_mode=True)
+    return centres.var((1, 2), correction=0) + 1e-9
 
 
 class ProbeFinder:
-    """Finds the field of view in the mean frame, and again whenever the evidence has quadrupled.
-
-    A frame counts by the variance at its centre, so any number of blank ones weigh little.
-    """
+    """Finds the field of view in the mean frame, and again whenever the evidence has quadrupled."""
 
     def __init__(self, mask: Tensor | None, remove_fibres: bool) -> None:
         self.probe: Probe | None = None
         self._mask, self._remove_fibres = mask, remove_fibres
-        self._total: Tensor | None = None
+        self._total: Tensor | float = 0.0
         self._evidence = self._used = 0.0
 
-    def add(self, frame: Tensor) -> Tensor:
-        """Count an (H,W) float frame, and return its cells."""
-        cells = reduce(frame)
-        height, width = (size // 4 for size in cells.shape)
-        centre = cells[None, height:-height, width:-width]
-        weight = float(F.avg_pool2d(centre, 4, ceil_mode=True).var(correction=0)) + 1e-9
-        if self._total is None:
-            self._total = torch.zeros_like(frame)
-        self._evidence += weight
-        self._total.lerp_(frame, weight / self._evidence)
-        return cells
-
-    def update(self) -> Probe | None:
-        if self._total is not None and self._evidence > (4 if self.probe else 1.2) * self._used:
-            self._used = self._evidence
-            mask = tissue_mask(self._total) if self._mask is None else self._mask
-            spacing = core_spacing(self._total, mask) if self._remove_fibres else None
-            known = self.probe
-            if known and known.spacing == spacing and torch.equal(known.mask, mask):
-                return known
-            if (probe := Probe(mask, spacing)).weight.any():
-                self.probe = probe
-        return self.probe
+    def add(self, total: Tensor, evidence: float) -> None:
+        """Count frames by the (H,W) sum of each times its evidence, and the sum of that."""
+        self._total = total = self._total + total
+        self._evidence += evidence
+        if self._evidence <= (4 if self.probe else 1.2) * self._used:
+            return
+        self._used, mean = self._evidence, total.cpu() / self._evidence
+        mask = tissue_mask(mean) if self._mask is None else self._mask
+        spacing = core_spacing(mean, mask) if self._remove_fibres else None
+        known = self.probe
+        if known and known.spacing == spacing and torch.equal(known.mask, mask):
+            return
+        if not (probe := Probe(mask, spacing, total.device)).is_empty:
+            self.probe = probe

@@ -35,23 +35,25 @@ def clipped(cells: Tensor) -> Tensor:
     return cells > 0.98 * top
 
 
-def measure(probe: Probe, cells: Tensor, bands: Tensor, tissue: Tensor) -> list[Quality]:
-    """Measure (B,h,w) frames; `tissue` is their `bands` less the fixed pattern."""
-
-    def slopes(images: Tensor) -> tuple[Tensor, Tensor]:
-        return F.pad(images.diff(dim=2), (0, 1)), F.pad(images.diff(dim=1), (0, 0, 0, 1))
-
+def measure(
+    probe: Probe, cells: Tensor, logarithms: Tensor, bands: Tensor, pattern: Tensor
+) -> Tensor:
+    """The rows (B,5) that `quality_of` reads, for (B,h,w) frames and the (h,w) fixed pattern."""
+    tissue = bands - pattern
     # A frame of noise alone lacks the pattern, so taking it away would add structure.
     power = torch.minimum(probe.mean(bands.square()), probe.mean(tissue.square()))
-    twist = F.pad(probe.logarithm(cells).diff(dim=1).diff(dim=2), (0, 1, 0, 1))
+    twist = F.pad(logarithms.diff(dim=1).diff(dim=2), (0, 1, 0, 1))
     # Reducing a frame correlates neighbouring cells, which hides some of the noise from `twist`.
-    noise = probe.mean(twist.square()) / 4 * probe.noise_gain * (1 if probe.cell == 1 else 3)
-    x, y = slopes(tissue)
-    xx, yy, xy = probe.mean(x * x), probe.mean(y * y), probe.mean(x * y)
+    noise = probe.mean(twist.square_()) * (probe.noise_gain / 4 * (1 if probe.cell == 1 else 3))
+    x, y = F.pad(tissue.diff(dim=2), (0, 1)), F.pad(tissue.diff(dim=1), (0, 0, 0, 1))
+    xy, xx, yy = probe.mean(x * y), probe.mean(x.square_()), probe.mean(y.square_())
     least = (xx + yy) / 2 - torch.hypot((xx - yy) / 2, xy)
     full = probe.mean(clipped(cells * probe.inside).float())
-    rows = torch.stack([probe.mean(cells), power.sqrt(), power / (noise + 1e-12), least, full], 1)
-    return [Quality(a, b, c, d, share > 0.6) for a, b, c, d, share in rows.tolist()]
+    return torch.stack([probe.mean(cells), power.sqrt(), power / (noise + 1e-12), least, full], 1)
+
+
+def quality_of(row: Sequence[float]) -> Quality:
+    return Quality(row[0], row[1], row[2], row[3], row[4] > 0.6)
 
 
 def is_empty(quality: Quality) -> bool:

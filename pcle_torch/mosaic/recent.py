@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcle_torch.mosaic.canvas import Box, Canvas
+from pcle_torch.mosaic.canvas import Box, Canvas, download
 from pcle_torch.mosaic.image import Mosaic, cut_out
 from pcle_torch.mosaic.settings import MosaicSettings
 from pcle_torch.mosaic.stitch import Stitched, Stitcher
@@ -96,11 +96,13 @@ class RecentTissue:
             return
         self._drawn, whole, at = (canvas, paintings), canvas.box, canvas.latest
         box = whole.around(complex(at.left + at.right, at.top + at.bottom) / 2, self._side)
-        self._growing = (cut_out(*canvas.part(box)),)
+        every = math.ceil(whole.side / OVERVIEW)
+        near, reduced = download([canvas.part(box), canvas.part(whole, every)])
+        self._growing = (cut_out(*near),)
         rows, columns = box.within(whole)
         height, width = whole.bottom - whole.top, whole.right - whole.left
         self._overview = Overview(
-            canvas.part(whole, math.ceil(whole.side / OVERVIEW)),
+            reduced,
             (columns.start / width, rows.start / height, columns.stop / width, rows.stop / height),
         )
 

@@ -1,10 +1,6 @@
-"""Rigid registration of batches of band-passed images.
+"""Match pairs of band-passed frames, in batches: roughly by correlation, and then finely."""
 
-Points are complex numbers x + iy, measured from the image centre with y down. A pose carries a
-point z of the moving image to `shift + exp(i·angle)·z` in the fixed one.
-"""
-
-import cmath
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -12,27 +8,32 @@ import torch.nn.functional as F
 from scipy.fft import next_fast_len
 from torch import Tensor
 
-MIN_OVERLAP = 0.3  # of the field of view
-TINY = 1e-12
+from pcle_torch.ops.batching import batch_size, in_batches
+from pcle_torch.ops.poses import Pose, centred_axes, pose_grid, sample
+from pcle_torch.ops.registration import MIN_OVERLAP, TINY, refine
+
+TURNS = 7  # that a search tries, 5° apart
 
 
-class Pose(NamedTuple):
-    """A turn in radians, clockwise on screen, and then a shift."""
+class Pair(NamedTuple):
+    """Two (h,w) frames, and the fixed pattern that is taken from both."""
 
-    shift: complex = 0j
-    angle: float = 0.0
+    fixed: Tensor
+    moving: Tensor
+    pattern: Tensor
 
-    def after(self, inner: "Pose") -> "Pose":
-        return Pose(self.shift + cmath.rect(1, self.angle) * inner.shift, self.angle + inner.angle)
 
-    def inverse(self) -> "Pose":
-        return Pose(-cmath.rect(1, -self.angle) * self.shift, -self.angle)
+class Match(NamedTuple):
+    """The pose of one image in another, and their correlation there."""
+
+    pose: Pose
+    score: float
 
 
 def find_translations(
     fixed: Tensor, moving: Tensor, mask: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Cross-correlate (B,H,W) zero-mean images; either batch may be of one.
+    """Cross-correlate (…,H,W) zero-mean images, whose batches broadcast to B pairs.
 
     Returns sub-pixel shifts (B,2) as (x, y), with moving(p) ≈ fixed(p + shift), and the
     correlations (B,) there. Without a mask the images wrap around. With an (H,W) `mask` of
@@ -49,124 +50,84 @@ def find_translations(
         # The root equalises the spread of chance correlations over all shifts.
         surface *= (overlap > MIN_OVERLAP) * overlap.clamp_min(MIN_OVERLAP).rsqrt()
     height, width = size
-    flat = surface.flatten(1)
+    flat = surface.reshape(-1, height * width)
     peak, index = flat.max(1)
     row, column = index // width, index % width
 
-    def at(down: int, across: int) -> Tensor:
-        where = (row + down) % height * width + (column + across) % width
-        return torch.gather(flat, 1, where[:, None])[:, 0]
-
-    def vertex(whole: Tensor, side: int, before: Tensor, after: Tensor) -> Tensor:
+    def vertex(whole: Tensor, side: int, first: Tensor, stride: int) -> Tensor:
+        beside = torch.stack([whole - 1, whole + 1], 1) % side * stride + first[:, None]
+        before, after = flat.gather(1, beside).unbind(1)
         part = (after - before) / (2 * (2 * peak - before - after)).clamp_min(TINY)
         return torch.add(torch.remainder(whole + side // 2, side) - side // 2, part)
 
-    x, y = vertex(column, width, at(0, -1), at(0, 1)), vertex(row, height, at(-1, 0), at(1, 0))
-    norms = [torch.linalg.vector_norm(images, dim=(1, 2)) for images in (fixed, moving)]
-    return torch.stack([x, y], 1), peak / (norms[0] * norms[1]).clamp_min(TINY)
+    x, y = vertex(column, width, index - column, 1), vertex(row, height, column, width)
+    norms = [torch.linalg.vector_norm(images, dim=(-2, -1)) for images in (fixed, moving)]
+    return torch.stack([x, y], 1), peak / (norms[0] * norms[1]).clamp_min(TINY).flatten()
 
 
-def centred_axes(shape: tuple[int, ...], like: Tensor) -> tuple[Tensor, Tensor]:
-    """The x (W,) and y (H,1) of pixels from the centre of an image."""
-    y, x = (torch.arange(n, device=like.device, dtype=like.dtype) - (n - 1) / 2 for n in shape)
-    return x, y[:, None]
-
-
-def pose_grid(poses: Tensor, x: Tensor, y: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """The (B,H,W,2) sampling grid, into an image of `shape`, of points moved by (B,3) poses."""
-    across, down, angle = poses[:, :, None].unbind(1)
-    cos, sin = angle.cos(), angle.sin()
-    u, v = 2 / shape[1], 2 / shape[0]
-    first = torch.stack([(cos * x + across) * u, (sin * x + down) * v], -1).flatten(1)
-    slope = torch.cat([-sin * u, cos * v], 1).repeat(1, len(x))
-    return torch.unflatten(torch.addcmul(first[:, None], y, slope[:, None]), 2, (-1, 2))
-
-
-def sample(images: Tensor, grid: Tensor) -> Tensor:
-    return F.grid_sample(images, grid, align_corners=False)
-
-
-def refine(
-    fixed: Tensor, moving: Tensor, weight: Tensor, poses: Tensor, steps: int = 5
-) -> tuple[Tensor, Tensor]:
-    """Improve (B,3) poses (x, y, angle) of (B,H,W) images; `weight` (H,W) is the field of view.
-
-    Inverse compositional Gauss-Newton (Baker and Matthews), on every other pixel and with a free
-    gain. Returns the poses and the correlations (B,) before the last step, 0 for a small overlap.
-    """
-    shape = weight.shape
-    x, y = centred_axes(shape, moving)
-    x, y = x[1:-1:2], y[1:-1:2]
-    across = (moving[:, 1:-1:2, 2::2] - moving[:, 1:-1:2, :-2:2]) / 2
-    down = (moving[:, 2::2, 1:-1:2] - moving[:, :-2:2, 1:-1:2]) / 2
-    radius = min(shape) / 2  # measures turns in pixels at the rim
-    turn = (x * down - y * across) / radius
-    basis = torch.stack([across, down, turn, moving[:, 1:-1:2, 1:-1:2]], 1).flatten(2)
-    own = weight[1:-1:2, 1:-1:2].flatten()
-    source = torch.stack([fixed, weight.expand_as(fixed)], 1)
-    identity = torch.eye(3, device=moving.device, dtype=moving.dtype)
-    score = poses.new_zeros(len(poses))
-    for _ in range(steps):
-        seen, shared = sample(source, pose_grid(poses, x, y, shape)).flatten(2).unbind(1)
-        shared = shared * own
-        rows = torch.cat([basis, seen[:, None]], 1)
-        sums = (rows * shared[:, None]) @ rows.mT
-        energy, other = sums[:, 3, 3] + TINY, sums[:, 4, 4] + TINY
-        score = sums[:, 3, 4] / (energy * other).sqrt()
-        score = score * (shared.sum(1) > 0.8 * MIN_OVERLAP * own.square().sum())
-        # Noise inflates the curvature by about the inverse of the correlation.
-        agreement = score.clamp_min(0.6)[:, None]
-        slope = sums[:, :3, 3] - sums[:, :3, 4] * (energy / other).sqrt()[:, None] / agreement
-        curvature = sums[:, :3, :3] + 1e-4 * energy[:, None, None] * identity
-        step = torch.linalg.solve_ex(curvature, slope)[0].clamp(-2, 2)
-        cos, sin = poses[:, 2].cos(), poses[:, 2].sin()
-        dx, dy, turned = step.unbind(1)
-        poses = poses + torch.stack([cos * dx - sin * dy, sin * dx + cos * dy, turned / radius], 1)
-    return poses, score
-
-
-def guess(
-    fixed: Tensor, moving: Tensor, weight: Tensor, angles: Tensor | None = None
-) -> tuple[Tensor, Tensor]:
-    """Rough poses (B,3) and correlations (B,) at half size, with `moving` turned by (B,) angles."""
+def guess(fixed: Tensor, moving: Tensor, weight: Tensor) -> Tensor:
+    """Rough poses (B,3) of (B,h,w) images, with no turn, found at half size."""
     half = weight[::2, ::2]
-    if angles is None:
-        shifts, scores = find_translations(
-            fixed[:, ::2, ::2] * half, moving[:, ::2, ::2] * half, half
-        )
-        return F.pad(2 * shifts, (0, 1)), scores
-    x, y = centred_axes(weight.shape, moving)
+    shifts, _ = find_translations(fixed[:, ::2, ::2] * half, moving[:, ::2, ::2] * half, half)
+    return F.pad(2 * shifts, (0, 1))
+
+
+def guess_turned(fixed: Tensor, moving: Tensor, weight: Tensor) -> Tensor:
+    """The same, at the best of several turns."""
+    angles = ((torch.arange(TURNS, device=moving.device) - TURNS // 2) * 5.0).deg2rad()
+    (x, y), half = centred_axes(weight.shape, moving), weight[::2, ::2]
     grid = pose_grid(F.pad(-angles[:, None], (2, 0)), x[::2], y[::2], weight.shape)
-    turned = sample((moving * weight).expand(len(angles), -1, -1)[:, None], grid)[:, 0]
+    turned = sample((moving * weight).expand(TURNS, -1, -1, -1), grid)
     shifts, scores = find_translations(fixed[:, ::2, ::2] * half, turned, half)
-    return torch.cat([2 * shifts, angles[:, None]], 1), scores
+    best = scores.view(TURNS, -1).argmax(0)
+    shifts = shifts.view(TURNS, -1, 2).gather(0, best[None, :, None].expand(-1, -1, 2))[0]
+    return torch.cat([2 * shifts, angles[best, None]], 1)
 
 
-class Match(NamedTuple):
-    """The pose of one image in another, and their correlation there."""
-
-    pose: Pose
-    score: float
+def register(pairs: Sequence[Pair], weight: Tensor, steps: int = 6) -> list[Match]:
+    """Match frames that are turned by a few degrees at most; `weight` is the field of view."""
+    return _matches(guess, pairs, weight, steps, 1)
 
 
-def _matches(poses: Tensor, scores: Tensor) -> list[Match]:
-    rows = torch.cat([poses, scores[:, None]], 1).tolist()
-    return [Match(Pose(complex(x, y), angle), score) for x, y, angle, score in rows]
+def search(pairs: Sequence[Pair], weight: Tensor) -> list[Match]:
+    """Match frames that may be turned by up to about 18°."""
+    return _matches(guess_turned, pairs, weight, 6, TURNS)
 
 
-def register(fixed: Tensor, moving: Tensor, weight: Tensor, steps: int = 6) -> list[Match]:
-    """Match pairs of (B,H,W) images that are turned by a few degrees at most."""
-    return _matches(*refine(fixed, moving, weight, guess(fixed, moving, weight)[0], steps))
+def likeness(pairs: Sequence[Pair], weight: Tensor) -> list[float]:
+    """The best correlation of each pair over all shifts."""
+
+    def score(fixed: Tensor, moving: Tensor) -> Tensor:
+        return find_translations(fixed * weight, moving * weight, weight)[1][:, None]
+
+    return [row[0] for row in _compared(score, pairs, 1)]
 
 
-def polish(fixed: Tensor, moving: Tensor, weight: Tensor, pose: Pose) -> Match:
-    """Match two (H,W) images from a pose that is nearly right."""
-    start = moving.new_tensor([[pose.shift.real, pose.shift.imag, pose.angle]])
-    return _matches(*refine(fixed[None], moving[None], weight, start, 3))[0]
+def _matches(
+    rough: Callable[[Tensor, Tensor, Tensor], Tensor],
+    pairs: Sequence[Pair],
+    weight: Tensor,
+    steps: int,
+    turns: int,
+) -> list[Match]:
+    def match(fixed: Tensor, moving: Tensor) -> Tensor:
+        poses, scores = refine(fixed, moving, weight, rough(fixed, moving, weight), steps)
+        return torch.cat([poses, scores[:, None]], 1)
+
+    return [Match(Pose.of(row), row[-1]) for row in _compared(match, pairs, turns)]
 
 
-def search(fixed: Tensor, moving: Tensor, weight: Tensor) -> Match:
-    """Match two (H,W) images that may be turned by up to about 18°."""
-    angles = torch.arange(-15.0, 16, 5, device=moving.device).deg2rad()
-    poses, scores = guess(fixed[None], moving[None], weight, angles)
-    return _matches(*refine(fixed[None], moving[None], weight, poses[scores.argmax()][None], 6))[0]
+def _compared(
+    compare: Callable[[Tensor, Tensor], Tensor], pairs: Sequence[Pair], turns: int
+) -> list[list[float]]:
+    """A row of numbers for each pair, for one wait on the device."""
+    if not pairs:
+        return []
+
+    def work(part: slice) -> Tensor:
+        fixed, moving, pattern = map(torch.stack, zip(*pairs[part], strict=True))
+        return compare(fixed.sub_(pattern), moving.sub_(pattern))
+
+    cells = pairs[0].fixed.numel() * turns
+    size = batch_size(pairs[0].fixed.device, 64 * cells, on_cpu=2**19 // cells + 1, most=4096)
+    return torch.cat(list(in_batches(work, len(pairs), size, "register frames"))).tolist()

@@ -13,10 +13,14 @@ EXACT_PIXELS = 1 << 21
 
 
 def largest_rectangles(masks: Tensor) -> Tensor:
-    """(B, H, W) bool → (B, 4): top, bottom, left and right, as the bounds of slices."""
+    """(B, H, W) bool → (B, 4): top, bottom, left and right, as the bounds of slices.
+
+    It works on the CPU, where finished mosaics are kept and where slices are needed.
+    """
+    masks = masks.cpu()
     _, height, width = masks.shape
-    rows = torch.arange(1, height + 1, dtype=torch.int32, device=masks.device)[:, None]
-    columns = torch.arange(1, width + 1, dtype=torch.int32, device=masks.device)
+    rows = torch.arange(1, height + 1, dtype=torch.int32)[:, None]
+    columns = torch.arange(1, width + 1, dtype=torch.int32)
     # Each pixel is the foot of a column of tissue, which is widened as far as all its rows allow.
     top = _running_maximum(rows * ~masks, 1)
     base = top * (width + 1)  # restarts the running maximum below every hole
@@ -32,9 +36,8 @@ def largest_rectangles(masks: Tensor) -> Tensor:
 
 
 def _running_maximum(values: Tensor, dim: int) -> Tensor:
-    if values.device.type == "cpu":  # many times faster than torch's, which also finds indices
-        return torch.from_numpy(np.maximum.accumulate(values.numpy(), dim))
-    return values.cummax(dim).values
+    """NumPy's is many times faster than torch's, which also finds indices."""
+    return torch.from_numpy(np.maximum.accumulate(values.numpy(), dim))
 
 
 def rectangle_inside(mask: Tensor) -> tuple[slice, slice]:

@@ -6,11 +6,13 @@ from typing import NamedTuple
 from torch import Tensor
 
 from pcle_torch.mosaic.canvas import Canvas, centre_of, footprint, to_pixels
-from pcle_torch.mosaic.image import Mosaic, cut_out
+from pcle_torch.mosaic.image import Mosaic, bounding_box, cut_out
+from pcle_torch.mosaic.intake import Shot
 from pcle_torch.mosaic.memory import Region
+from pcle_torch.mosaic.pattern import smooth
 from pcle_torch.mosaic.probe import Probe
 from pcle_torch.mosaic.quality import Quality, is_dark
-from pcle_torch.mosaic.registration import Pose
+from pcle_torch.ops.poses import Pose
 
 STRIDE = 0.15  # of the field's diameter: a frame nearer than this to a painted one adds little
 CANDIDATES = 16  # frames kept, evenly spaced, to take the middle one from
@@ -32,15 +34,6 @@ class Stitched(NamedTuple):
     """(H,W) bool: the part of the mask that no earlier mosaic showed. None means all of it."""
 
 
-class Shot(NamedTuple):
-    """A frame with its band-passed cells."""
-
-    number: int
-    pixels: Tensor
-    band: Tensor
-    quality: Quality
-
-
 class Stretch:
     """Frames with their poses in the first one. Only those that add tissue are painted."""
 
@@ -50,11 +43,11 @@ class Stretch:
         self._brightest = shot.quality
         self.frames, self._poses = [shot.number], [self.pose]
         self._box = footprint(probe, self.pose)
-        self.canvas = Canvas(self._box, shot.pixels.device, shot.pixels.dtype)
+        self.canvas = Canvas(self._box, probe.device, shot.pixels.dtype)
         self._painted: list[Pose] = []
         self._paint(probe, shot, self.pose)
         self._furthest: tuple[float, Shot, Pose] | None = None
-        self._candidates, self._every = [shot.pixels], 1
+        self._candidates, self._every = [shot.pixels.clone()], 1
 
     @property
     def paintings(self) -> int:
@@ -72,7 +65,7 @@ class Stretch:
 
     def add(self, probe: Probe, shot: Shot, pose: Pose) -> None:
         if len(self.frames) % self._every == 0:
-            self._candidates.append(shot.pixels)
+            self._candidates.append(shot.pixels.clone())
             if len(self._candidates) > CANDIDATES:
                 self._candidates, self._every = self._candidates[::2], 2 * self._every
         self.last, self.pose = shot, pose
@@ -92,21 +85,44 @@ class Stretch:
             self._paint(probe, *self._furthest[1:])  # the probe has turned back
             self._furthest = None
 
-    def close(self, probe: Probe) -> Stitched:
+    def close(self, probe: Probe) -> "Closed":
         if self._furthest:
             self._paint(probe, *self._furthest[1:])
-        mosaic, corner = self.canvas.picture()
-        centres = [centre_of(probe, pose) - corner for pose in self._poses]
-        middle = self._candidates[len(self._candidates) // 2]
-        return Stitched(
-            mosaic,
-            self.frames,
-            [(centre.real, centre.imag) for centre in centres],
-            [math.degrees(pose.angle) for pose in self._poses],
-            cut_out(to_pixels(probe.clean(middle), middle.dtype).cpu(), probe.mask.cpu()),
-            self.region.close(mosaic.mask, corner - centre_of(probe, Pose()), probe.cell),
+        box, middle = self.canvas.box, self._candidates[len(self._candidates) // 2]
+        corner = complex(box.left, box.top)
+        return Closed(
+            self.canvas.part(box), corner, probe, self.region, self.frames, self._poses, middle
         )
 
     def _paint(self, probe: Probe, shot: Shot, pose: Pose) -> None:
         self.canvas.paint(probe, shot.pixels, pose)
         self._painted.append(pose)
+
+
+class Closed(NamedTuple):
+    """A finished stretch, whose picture is still on the device."""
+
+    picture: Mosaic
+    corner: complex
+    """The picture's first pixel, in those of the first frame."""
+    probe: Probe
+    region: Region
+    frames: list[int]
+    poses: list[Pose]
+    middle: Tensor
+
+    def stitched(self, picture: Mosaic) -> Stitched:
+        """The result, given the picture on the CPU. The region must have all its links."""
+        probe, middle, (rows, columns) = self.probe, self.middle, bounding_box(picture.mask)
+        mosaic, corner = cut_out(*picture), self.corner + complex(columns.start, rows.start)
+        centres = [centre_of(probe, pose) - corner for pose in self.poses]
+        if probe.spacing is not None:
+            middle = to_pixels(smooth(middle.float(), probe.mask, probe.spacing / 2), middle.dtype)
+        return Stitched(
+            mosaic,
+            self.frames,
+            [(centre.real, centre.imag) for centre in centres],
+            [math.degrees(pose.angle) for pose in self.poses],
+            cut_out(middle, probe.mask),
+            self.region.close(mosaic.mask, corner - centre_of(probe, Pose()), probe.cell),
+        )

@@ -46,8 +46,12 @@ def test_smooth_is_a_normalised_convolution(device):
 
 def test_pattern_is_learnt_from_motion_and_not_from_rest():
     fixed, *places = torch.randn(31, 64, 64, generator=torch.Generator().manual_seed(0))
-    frames, pattern = torch.stack(places) + fixed, FixedPattern()
-    pattern.learn(frames[:1].expand(40, -1, -1), [0] * 40)
-    assert torch.equal(pattern.remove(frames), frames)
-    pattern.learn(frames, [0] * 30)
-    assert pattern.remove(fixed).std() < 0.2
+    frames, pattern = torch.stack(places) + fixed, FixedPattern((64, 64), torch.device("cpu"))
+
+    def learn(bands):
+        pattern.learn(bands, pattern.likeness(bands).tolist(), dict.fromkeys(range(len(bands)), 0))
+
+    learn(frames[:1].expand(40, -1, -1))
+    assert not pattern.estimate.any()
+    learn(frames)
+    assert (fixed - pattern.estimate).std() < 0.2

@@ -3,7 +3,9 @@ import pytest
 import torch
 from scipy import ndimage
 
-from pcle_torch.mosaic.registration import Pose, find_translations, guess, refine, register
+from pcle_torch.mosaic.registration import Pair, find_translations, guess, register
+from pcle_torch.ops.poses import Pose
+from pcle_torch.ops.registration import refine
 from tests.mosaic.videos import disc, film, texture
 from tests.support import check_follows_device
 
@@ -46,13 +48,14 @@ def test_masked_translations_are_sub_pixel_and_reach_half_the_field(device):
 def test_register_finds_shift_and_turn(device):
     steps, angles = np.array([0, 3.3 - 8.6j, -20.2 + 1j]), [0, 3, -2]
     frames = views(150 + 150j + steps, angles).to(device)
-    matches = register(frames[[0, 0, 0]], frames, torch.from_numpy(disc(96)).float().to(device))
+    pairs = [Pair(frames[0] + frames[1], frame + frames[1], frames[1]) for frame in frames]
+    matches = register(pairs, torch.from_numpy(disc(96)).float().to(device))
     assert [m.pose.shift for m in matches] == pytest.approx(steps, abs=0.1)
     assert np.degrees([m.pose.angle for m in matches]) == pytest.approx(angles, abs=0.1)
 
 
 def test_flat_images_match_nothing():
-    (match,) = register(torch.zeros(1, 40, 40), torch.zeros(1, 40, 40), torch.ones(40, 40))
+    (match,) = register([Pair(*torch.zeros(3, 40, 40))], torch.ones(40, 40))
     assert match == (Pose(), 0)
 
 
@@ -65,6 +68,6 @@ def test_poses_compose_and_invert():
 def test_follows_device():
     def run(device):
         images, weight = torch.ones(2, 32, 32, device=device), torch.ones(32, 32, device=device)
-        return refine(images, images, weight, guess(images, images, weight)[0], 1)
+        return refine(images, images, weight, guess(images, images, weight), 1)
 
     check_follows_device(run)

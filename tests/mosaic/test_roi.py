@@ -3,7 +3,6 @@ import itertools
 import torch
 
 from pcle_torch.mosaic.roi import largest_rectangles, rectangle_inside
-from tests.support import check_follows_device
 
 
 def test_the_area_is_that_of_an_exhaustive_search(device):
@@ -21,7 +20,3 @@ def test_a_large_disc_gives_its_inscribed_square():
     disc = offsets**2 + offsets[:, None] ** 2 <= 1500**2
     inside = disc[rectangle_inside(disc)]
     assert inside.all() and inside.numel() > 0.995 * 2 * 1500**2
-
-
-def test_follows_the_device():
-    check_follows_device(lambda d: largest_rectangles(torch.ones(2, 5, 6, dtype=bool, device=d)))

@@ -6,6 +6,8 @@ import torch
 from scipy import ndimage
 
 from pcle_torch.errors import InputError
+from pcle_torch.mosaic import intake, registration
+from pcle_torch.mosaic import stitch as stitching
 from pcle_torch.mosaic.pattern import core_spacing
 from pcle_torch.mosaic.settings import MosaicSettings
 from pcle_torch.mosaic.stitch import Stitcher
@@ -155,7 +157,8 @@ def test_live_use_grows_one_mosaic(device):
     stitcher, areas = Stitcher(MosaicSettings(), device), []
     for frame in torch.from_numpy(film(TISSUE, path)):
         assert stitcher.push(frame) + stitcher.flush() == []
-        areas.append(int(stitcher.stretch.canvas.picture()[0].mask.sum()))
+        canvas = stitcher.stretch.canvas
+        areas.append(int(canvas.part(canvas.box).mask.sum()))
     (found,) = stitcher.finish()
     assert areas == sorted(areas)
     assert areas[-1] > 3 * areas[0]
@@ -212,3 +215,40 @@ def test_hurried_stitching_follows_a_known_path_frame_by_frame():
     assert found.frames == list(range(72))
     assert step < 1
     assert drift < 0.02
+
+
+@pytest.mark.parametrize("way", ["many rounds at once", "little memory", "plain torch"])
+def test_batches_and_kernels_change_no_result(way, monkeypatch):
+    there, other = film(TISSUE, LINE, size=96), film(OTHER, LINE[:20], size=96)
+    frames = np.concatenate([there // 4, other[:1], there[::-1], other, 0 * other[:3], there[:30]])
+    frames[50], frames[60] = 0, other[9]
+    expected, stitcher = stitch(frames, canvas=256)
+    assert any(m.fresh is not None for m in expected)
+    assert stitcher.left_out["smeared"]
+
+    def limit(module, name, batch, most):
+        real = getattr(module, name)
+
+        def limited(*args):
+            if len(args[batch]) > most:
+                raise torch.OutOfMemoryError
+            return real(*args)
+
+        monkeypatch.setattr(module, name, limited)
+
+    if way == "plain torch":
+        monkeypatch.setenv("PCLE_KERNELS", "off")
+    else:
+        for module in (intake, registration, stitching):
+            monkeypatch.setattr(module, "batch_size", lambda *_, on_cpu, most: most)
+    if way == "little memory":
+        limit(intake, "reduce_frames", 0, 5)
+        limit(registration, "refine", 0, 3)
+        limit(stitching, "follow", 1, 7)
+    found, again = stitch(frames, canvas=256)
+    assert again.left_out == stitcher.left_out
+    for ours, theirs in zip(found, expected, strict=True):
+        assert ours.frames == theirs.frames
+        assert np.allclose(ours.centres, theirs.centres, atol=0.01)
+        assert new_area([ours]) == pytest.approx(new_area([theirs]), abs=10)
+        assert (ours.mosaic.image.float() - theirs.mosaic.image).abs().mean() < 0.05

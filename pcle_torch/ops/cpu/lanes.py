@@ -220,3 +220,26 @@ transpose = intrinsic(_transpose)
 """`transpose(source, offset, stride, target, place)`: the columns of a 16×16 block, end to end."""
 prefetch = intrinsic(_prefetch)
 """`prefetch(array, offset)` asks for an element's cache line. The offset may be out of bounds."""
+
+
+def _gather(_: Any, array: Any, offsets: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, args[0]).data
+        long, flags = ir.IntType(64), ir.VectorType(ir.IntType(1), WIDTH)
+        steps = builder.sext(builder.fptosi(args[1], _INTS), ir.VectorType(long, WIDTH))
+        first = _repeated(builder, data)
+        places = builder.gep(first, [steps], source_etype=ir.FloatType())
+        places.type = first.type  # llvmlite does not know that a vector of pointers gives one
+        kind = ir.FunctionType(_REALS, [first.type, _INT, flags, _REALS])
+        name = f"llvm.masked.gather.v{WIDTH}f32.v{WIDTH}p0"
+        function = cgutils.get_or_insert_function(builder.module, kind, name)
+        every = ir.Constant(flags, [1] * WIDTH)
+        return builder.call(function, [places, _INT(4), every, ir.Constant(_REALS, None)])
+
+    if array.layout == "C" and array.dtype == types.float32 and offsets == _LANES:
+        return _LANES(array, offsets), emit
+    return None
+
+
+gather = intrinsic(_gather)
+"""`gather(array, offsets)`: the elements of a float32 array at sixteen whole offsets, up to 2²⁴."""

@@ -1,0 +1,148 @@
+"""Take in a video's frames: reduce them, find the probe, measure them and learn the pattern.
+
+All of that goes by rounds of 16 frames on every device. A GPU is given several rounds before it is
+waited for, which changes no result.
+"""
+
+from collections import Counter, deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pcle_torch.mosaic.pattern import FixedPattern
+from pcle_torch.mosaic.probe import Probe, ProbeFinder, cell_size, evidence_of
+from pcle_torch.mosaic.quality import Quality, clipped, measure, quality_of, shows_tissue
+from pcle_torch.ops.batching import batch_size, in_batches, staging, upload
+from pcle_torch.ops.frames import add_frames, reduce_frames
+
+ROUND = 16
+LOOK_AHEAD = 32  # frames seen, and learnt from, before one is placed
+HELD_BYTES = 2**27  # of frames that wait on the host for a GPU's next batch
+
+
+class Shot(NamedTuple):
+    """A frame (H,W) on the CPU, with its band-passed cells (h,w) on the device."""
+
+    number: int
+    pixels: Tensor
+    band: Tensor
+    quality: Quality
+
+
+class Due(NamedTuple):
+    """A frame to be placed, with what was known when its turn came."""
+
+    shot: Shot
+    pattern: Tensor
+    coming: list[Quality]
+
+
+class _Round(NamedTuple):
+    first: int
+    frames: Tensor
+    cells: Tensor
+    total: Tensor
+    evidence: Tensor
+
+
+class Intake:
+    """Holds frames of the shape and type of `like` until they are due."""
+
+    def __init__(
+        self,
+        like: Tensor,
+        device: torch.device,
+        finder: ProbeFinder,
+        left_out: Counter[str],
+        hurried: bool,
+    ) -> None:
+        self._shape, self._dtype, self._device = like.shape, like.dtype, device
+        self._finder, self._left_out, self._hurried = finder, left_out, hurried
+        self._cell = cell_size(like.shape)
+        height, width = (size // self._cell for size in like.shape)
+        self._pattern, self._unlearnt = FixedPattern((height, width), device), 0
+        most = min(16, HELD_BYTES // (ROUND * like.nbytes))
+        self._batch = batch_size(device, 16 * ROUND * like.numel(), on_cpu=1, most=most)
+        self._block, self._filled, self._count = like, 0, 0
+        self._rounds: list[_Round] = []
+        self._waiting: deque[Shot] = deque()
+
+    @property
+    def pattern(self) -> Tensor:
+        return self._pattern.estimate
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._rounds) >= self._batch
+
+    def add(self, pixels: Tensor) -> None:
+        if not self._filled:
+            self._block = staging((ROUND, *self._shape), self._dtype, self._device)
+        self._block[self._filled] = pixels
+        self._filled += 1
+        if self._filled == ROUND:
+            self._send()
+
+    def release(self, everything: bool) -> Iterator[tuple[Probe, list[Due]]]:
+        """The frames that are due, in a batch for each field of view that was found."""
+        if everything and self._filled:
+            self._send()
+        rounds, self._rounds = self._rounds, []
+        evidence = torch.stack([each.evidence for each in rounds]).tolist() if rounds else []
+        due: list[Due] = []
+        for each, amount in zip(rounds, evidence, strict=True):
+            probe = self._finder.probe
+            self._finder.add(each.total, amount)
+            if probe and due and probe is not self._finder.probe:
+                yield probe, due
+                due = []
+            self._admit(each)
+            if len(each.frames) == ROUND:
+                due += self._take(LOOK_AHEAD)
+        due += self._take(0) if everything else []
+        if due and self._finder.probe:
+            yield self._finder.probe, due
+
+    def _send(self) -> None:
+        """Start the device on a round, without waiting for it."""
+        frames, self._filled = self._block[: self._filled], 0
+
+        def work(part: slice) -> tuple[Tensor, Tensor, Tensor]:
+            pixels = upload(frames[part], self._device)
+            cells = reduce_frames(pixels, self._cell)
+            evidence = evidence_of(cells)
+            return cells, add_frames(pixels, evidence), evidence.sum()
+
+        parts = in_batches(work, len(frames), ROUND, "read a video's frames")
+        cells, total, evidence = next(parts)
+        for more in parts:
+            cells, total, evidence = torch.cat([cells, more[0]]), total + more[1], evidence + more[2]
+        self._rounds.append(_Round(self._count, frames, cells, total, evidence))
+        self._count += len(frames)
+
+    def _admit(self, arrived: _Round) -> None:
+        probe, cells, pattern = self._finder.probe, arrived.cells, self._pattern
+        if probe is None:
+            shares = clipped(cells).float().mean((1, 2)).tolist()
+            self._left_out.update("saturated" if share > 0.5 else "blank" for share in shares)
+            return
+        logarithms = probe.logarithm(cells)
+        bands = probe.band(logarithms)
+        measures = measure(probe, cells, logarithms, bands, pattern.estimate)
+        rows = torch.cat([measures, pattern.likeness(bands)], 1).tolist()
+        qualities = [quality_of(row) for row in rows]
+        noise = {i: 1 / each.structure for i, each in enumerate(qualities) if shows_tissue(each)}
+        self._unlearnt += len(noise)
+        # The more places the pattern rests on, the less one adds, and the more it costs.
+        if noise and (not self._hurried or self._unlearnt > len(pattern) // 2):
+            self._unlearnt = 0
+            pattern.learn(bands, [row[measures.shape[1] :] for row in rows], noise)
+        numbers = range(arrived.first, arrived.first + len(cells))
+        self._waiting.extend(map(Shot, numbers, arrived.frames, bands, qualities))
+
+    def _take(self, keep: int) -> Iterator[Due]:
+        while len(self._waiting) > keep:
+            shot = self._waiting.popleft()
+            yield Due(shot, self.pattern, [other.quality for other in self._waiting])

@@ -1,0 +1,118 @@
+"""See `ops/painting.py`. Each program takes a tile of 8 × 64 pixels, which is a row of blocks."""
+
+import math
+from typing import Any
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from pcle_torch.ops import painting as plain
+from pcle_torch.ops.cuda.launching import launch
+
+BLOCK, FEATHER, ACROSS = tl.constexpr(plain.BLOCK), tl.constexpr(plain.FEATHER), tl.constexpr(64)
+
+
+def _tiles(height: int, width: int) -> tuple[int, int]:
+    return triton.cdiv(height, BLOCK.value), triton.cdiv(width, ACROSS.value)
+
+
+def warp(
+    image: Tensor, priority: Tensor, shape: tuple[int, int], left: float, top: float, angle: float
+) -> Any:
+    if image.shape != priority.shape or max(image.numel(), math.prod(shape)) >= 2**30:
+        return NotImplemented
+    layer = image.new_empty(2, *shape)
+    place = float(left), float(top), math.cos(angle), math.sin(angle)
+    given = image.contiguous(), priority.contiguous()
+    launch(_warp, _tiles(*shape), *given, layer, *image.shape, *shape, *place)
+    return layer
+
+
+def blend(old: Tensor, new: Tensor) -> Any:
+    if old.shape != new.shape or len(old) != 2 or old.stride(2) != 1 or new.numel() >= 2**31:
+        return NotImplemented
+    _, height, width = old.shape
+    grid, layer = _tiles(height, width), old.new_empty(old.shape)
+    means = old.new_empty(2, grid[0], triton.cdiv(width, plain.BLOCK))
+    given = old[0], old[1], new.contiguous(), old.stride(1), height, width
+    launch(_block_means, grid, *given, means)
+    launch(_blend, grid, *given, plain.brightening(means, (height, width)), layer)
+    return layer
+
+
+@triton.jit
+def _tile(height, width):
+    row = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)[:, None]
+    column = tl.program_id(1) * ACROSS + tl.arange(0, ACROSS)[None, :]
+    return row, column, (row < height) & (column < width)
+
+
+@triton.jit
+def _cubic(distance):
+    """Keys's weight, with torch's a = −0.75."""
+    d = tl.abs(distance)
+    return tl.where(d <= 1, (1.25 * d - 2.25) * d * d + 1, -0.75 * (d - 1) * (d - 2) * (d - 2))
+
+
+@triton.jit
+def _inside(place, size):
+    return tl.minimum(tl.maximum(place.to(tl.int32), 0), size - 1)
+
+
+@triton.jit(do_not_specialize=["height", "width", "rows", "columns"])
+def _warp(image, priority, layer, height, width, rows, columns, left, top, cos, sin):
+    row, column, live = _tile(rows, columns)
+    x, y = column.to(tl.float32) + left, row.to(tl.float32) + top
+    u, v = x * cos + y * sin + (width - 1) * 0.5, y * cos - x * sin + (height - 1) * 0.5
+    near_u, near_v = tl.floor(u + 0.5).to(tl.int32), tl.floor(v + 0.5).to(tl.int32)
+    seen = live & (near_u >= 0) & (near_u < width) & (near_v >= 0) & (near_v < height)
+    rank = tl.load(priority + near_v * width + near_u, seen, 0.0)
+    value = tl.zeros_like(rank)
+    for i in tl.static_range(4):
+        down, line = tl.floor(v) + (i - 1), tl.zeros_like(rank)
+        for j in tl.static_range(4):
+            across = tl.floor(u) + (j - 1)
+            at = _inside(down, height) * width + _inside(across, width)
+            line += _cubic(u - across) * tl.load(image + at, rank > 0, 0.0)
+        value += _cubic(v - down) * line
+    tl.store(layer + row * columns + column, value, live)
+    tl.store(layer + (rows + row) * columns + column, rank, live)
+
+
+@triton.jit
+def _layers(images, ranks, new, stride, height, width):
+    row, column, live = _tile(height, width)
+    there, here = row.to(tl.int64) * stride + column, row * width + column
+    image, best = tl.load(images + there, live, 0.0), tl.load(ranks + there, live, 0.0)
+    difference = tl.load(new + here, live, 0.0) - image
+    return image, best, difference, tl.load(new + height * width + here, live, 0.0)
+
+
+@triton.jit
+def _block_sums(tile):
+    return tl.sum(tl.reshape(tl.sum(tile, 0), (ACROSS // BLOCK, BLOCK)), 1)
+
+
+@triton.jit(do_not_specialize=["stride", "height", "width"])
+def _block_means(images, ranks, new, stride, height, width, means):
+    _, best, difference, priority = _layers(images, ranks, new, stride, height, width)
+    shared = (tl.minimum(best, priority) > 0).to(tl.float32)
+    down, blocks = tl.program_id(0), tl.cdiv(width, BLOCK)
+    across = tl.program_id(1) * (ACROSS // BLOCK) + tl.arange(0, ACROSS // BLOCK)
+    area = tl.minimum(height - down * BLOCK, BLOCK) * tl.minimum(width - across * BLOCK, BLOCK)
+    area, at = tl.maximum(area, 1), means + down * blocks + across
+    tl.store(at, _block_sums(difference * shared) / area, across < blocks)
+    tl.store(at + tl.num_programs(0) * blocks, _block_sums(shared) / area, across < blocks)
+
+
+@triton.jit(do_not_specialize=["stride", "height", "width"])
+def _blend(images, ranks, new, stride, height, width, offsets, layer):
+    image, best, difference, priority = _layers(images, ranks, new, stride, height, width)
+    row, column, live = _tile(height, width)
+    here, total = row * width + column, tl.maximum(priority + best, 1e-6)
+    detail = (priority - best) / tl.minimum(total, FEATHER) + 0.5
+    detail = tl.where(priority > 0, tl.minimum(tl.maximum(detail, 0.0), 1.0), 0.0)
+    image += (priority / total - detail) * tl.load(offsets + here, live, 0.0)
+    tl.store(layer + here, image + detail * difference, live)
+    tl.store(layer + height * width + here, tl.maximum(best, priority), live)
