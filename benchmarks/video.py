@@ -1,8 +1,14 @@
-"""From a real video to its signature; registration beside scikit-image; growth with length."""
+"""A real video beside the first release; registration beside scikit-image; growth with length."""
 
+import os
+import subprocess
+import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -10,7 +16,7 @@ import torch
 from skimage.registration import phase_cross_correlation
 from torch import Tensor
 
-from benchmarks.harness import DATA, THREADS, Row, publish, race, speedup
+from benchmarks.harness import DATA, ROOT, THREADS, Row, publish, race, speedup
 from benchmarks.memory import measure
 from pcle_torch import Atlas, Cohort, Settings
 from pcle_torch.data.encoding import write_video
@@ -19,6 +25,15 @@ from pcle_torch.mosaic.registration import find_translations
 
 VIDEO = DATA / "pcle" / "colon.mpeg"
 RATE = 12
+RELEASE = "4e4d011"
+# Answers one query for each line that it reads. With no cache, each does all the work.
+ANSWERER = """
+import sys
+from pcle_torch import Atlas
+atlas = Atlas.load(sys.argv[1], "cpu")
+for _ in sys.stdin:
+    print(atlas.query(sys.argv[2]).neighbours[0].id, flush=True)
+"""
 
 
 def real_frames() -> Tensor:
@@ -56,6 +71,61 @@ def translation(frames: Tensor) -> Row:
     return speedup("translation, 576×576, against scikit-image", times["ours"], times["peer"], 1)
 
 
+def python_in(tree: Path, *words: object) -> "subprocess.Popen[str]":
+    """Python with the package of a checkout, and our number of threads."""
+    threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(THREADS))
+    return subprocess.Popen(
+        [sys.executable, *map(str, words)],
+        cwd=tree,
+        env=os.environ | threads | {"PYTHONPATH": str(tree)},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+
+
+def pcle_in(tree: Path, *words: object) -> None:
+    with python_in(tree, "-m", "pcle_torch", *words) as process:
+        process.communicate()
+    assert process.returncode == 0, f"pcle {words[0]} failed in {tree}"
+
+
+@contextmanager
+def answerer(tree: Path, atlas: Path) -> Iterator[Callable[[], None]]:
+    """A call that has a running process of a checkout answer the video."""
+    with python_in(tree, "-c", ANSWERER, atlas, VIDEO.resolve()) as process:
+
+        def ask() -> None:
+            assert process.stdin and process.stdout
+            print(file=process.stdin, flush=True)
+            assert process.stdout.readline(), f"the query failed in {tree}"
+
+        yield ask
+
+
+def beside_the_release(folder: Path, cohort: Path = DATA / "glas", rounds: int = 5) -> list[Row]:
+    """Both answer from one atlas, which the release trains, in processes that take turns."""
+    trees = {"ours": ROOT.resolve(), "peer": folder / "release"}
+    trees["peer"].mkdir()
+    archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
+    subprocess.run(["tar", "-x"], input=archive, cwd=trees["peer"], check=True)
+    output = folder / "released"
+    options = f"data.cohort={cohort.resolve()}", f"output={output}", "device=cpu", "cache=null"
+    pcle_in(trees["peer"], "train", *options)
+    with (
+        answerer(trees["ours"], output / "atlas") as ours,
+        answerer(trees["peer"], output / "atlas") as peer,
+    ):
+        loaded = race({"ours": ours, "peer": peer}, rounds)
+    words = "query", output, VIDEO.resolve(), "--device=cpu"
+    whole = race({name: partial(pcle_in, tree, *words) for name, tree in trees.items()}, rounds)
+    name = f"{VIDEO.name} to its answer, against {RELEASE}"
+    return [
+        speedup(f"{name}: atlas loaded", loaded["ours"], loaded["peer"], 2.5),
+        speedup(f"{name}: all of pcle query", whole["ours"], whole["peer"]),
+    ]
+
+
 def run() -> list[Row]:
     torch.set_num_threads(THREADS)
     frames = real_frames()
@@ -71,10 +141,12 @@ def run() -> list[Row]:
         atlas.query(long)
         longer = (time.perf_counter() - start) / times["short"].median
         peaks = [measure("-m", "pcle_torch", "query", folder, file)[1] for file in (short, long)]
+        released = beside_the_release(folder)
     seconds = times["real"].median
     detail = f"{len(frames)} frames in {seconds:.2f} s"
     return [
         Row("video to signature", len(frames) / RATE / seconds, "× real time", 3, detail=detail),
+        *released,
         translation(frames),
         Row("ten times the frames: time", longer, "×", detail="2,590 against 259 frames"),
         Row(

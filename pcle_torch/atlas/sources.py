@@ -18,7 +18,7 @@ from pcle_torch.mosaic.image import Mosaic, cut_out
 from pcle_torch.ops.devices import resolve_device
 from pcle_torch.settings import Settings
 
-VERSION = 4
+VERSION = 5
 """Part of every key. Raise it with any change to how mosaics are made."""
 
 LEAST_FRESH = 0.1

@@ -118,7 +118,11 @@ class Intake:
         parts = in_batches(work, len(frames), ROUND, "read a video's frames")
         cells, total, evidence = next(parts)
         for more in parts:
-            cells, total, evidence = torch.cat([cells, more[0]]), total + more[1], evidence + more[2]
+            cells, total, evidence = (
+                torch.cat([cells, more[0]]),
+                total + more[1],
+                evidence + more[2],
+            )
         self._rounds.append(_Round(self._count, frames, cells, total, evidence))
         self._count += len(frames)
 

@@ -41,7 +41,7 @@ class FixedPattern:
     def learn(
         self, bands: Tensor, likeness: Sequence[Sequence[float]], noise: Mapping[int, float]
     ) -> None:
-        """Consider the rows of (B,h,w) frames that `noise` gives the noisy share of the power of."""
+        """Consider some of (B,h,w) frames: `noise` has, by row, the noisy share of their power."""
         known = len(self)
         kept = list(range(known))
         for new, share in noise.items():
@@ -69,7 +69,7 @@ class FixedPattern:
 
 
 def _resizing(size: int) -> tuple[Tensor, Tensor]:
-    """Matrices along an axis: from every other cell to local means of a quarter, and back to all."""
+    """Matrices along an axis: from every other cell to coarse local means, and back to all."""
     coarsen = F.avg_pool1d(F.avg_pool1d(torch.eye((size + 1) // 2), 2, ceil_mode=True), 3, 1, 1)
     return coarsen.T, F.interpolate(torch.eye(coarsen.shape[1])[None], size, mode="linear")[0].T
 

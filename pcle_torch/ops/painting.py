@@ -34,7 +34,7 @@ def warp(
 ) -> Tensor:
     """The layer (2,*shape) of an (H,W) frame that is turned by `angle` about its centre.
 
-    Its first pixel is at (`left`, `top`) from that centre. Where the priority is 0, so is the image.
+    Its first pixel is at (`left`, `top`) from that centre. It is 0 wherever the priority is.
     """
     y, x = (torch.arange(n, device=image.device, dtype=image.dtype) for n in shape)
     grid = pose_grid(image.new_tensor([[0, 0, -angle]]), x + left, y[:, None] + top, image.shape)
@@ -66,7 +66,7 @@ def blend(old: Tensor, new: Tensor) -> Tensor:
 
 
 def brightening(means: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """The smooth difference of two layers, from (2,h,w) block means: of it, and of their overlap."""
+    """The smooth difference of two layers, from (2,h,w) block means of it and of the overlap."""
     difference, shared = F.avg_pool2d(means, 5, 1, 2)
     offset = difference / shared.clamp_min(1e-6)
     return F.interpolate(offset[None, None], shape, mode="bilinear")[0, 0]

@@ -34,6 +34,8 @@ def _pairs() -> Iterator[tuple[Any, ...]]:
     for shape, steps in (((27, 38), 3), ((50, 47), 1)):
         views, weight = _views(poses, shape)
         yield views[[0, 0, 0]], views[1:], weight, poses[1:] * 0.9, steps
+    turned = torch.tensor([[1.0, 0.5, 2.9], [0.3, -1.0, -8.0]])
+    yield views[[0, 0]], _views(turned, shape)[0], weight, turned + 0.02, 1
     yield views[:1] * 0, views[:1] * 0, weight, poses[:1], 2
     yield views[:0], views[:0], weight, poses[:0], 2
 
@@ -84,7 +86,9 @@ def _paths() -> Iterator[tuple[Any, ...]]:
     views, weight = _views(poses, (27, 30))
     views[6] = views[6].flip(0, 1) * -1
     actions = torch.tensor([ANCHOR, ANCHOR, ANCHOR, ANCHOR, ANCHOR, BEGIN, CHAIN])
-    steps = torch.cat([poses[1:].diff(dim=0) + torch.tensor([0.2, -0.1, 0.01]), actions[:, None]], 1)
+    steps = torch.cat(
+        [poses[1:].diff(dim=0) + torch.tensor([0.2, -0.1, 0.01]), actions[:, None]], 1
+    )
     patterns = 0.1 * torch.randn(7, 27, 30, generator=torch.Generator().manual_seed(1))
     yield views, patterns, weight, poses[[0, 1, 1]], steps, 1, 27.0, 0.6
     yield views[7:8], patterns[:1], weight, poses[:1], steps[5:6], 0, 27.0, 0.6

@@ -92,7 +92,14 @@ def _gather_points(image: Array, weight: Array, radius: float, points: Array) ->
 
 @compiled
 def _resample(
-    image: Array, weight: Array, points: Array, count: int, x: float, y: float, cos: float, sin: float
+    image: Array,
+    weight: Array,
+    points: Array,
+    count: int,
+    x: float,
+    y: float,
+    cos: float,
+    sin: float,
 ) -> Any:
     """Fill the rows `SEEN` and `SHARED`. Returns the overlap, as a share of the field of view."""
     height, width = weight.shape
