@@ -81,7 +81,7 @@ def refine(
 
 def _paths() -> Iterator[tuple[Any, ...]]:
     """Two keys. The probe stays, moves on, turns back, loses its hold, and starts afresh."""
-    places = [0, 9, 10, 19, 10, 1, 2, 60, 61]
+    places = [0, 9, 10, 19, 10, 0.5, 2, 60, 61]
     poses = torch.tensor([[x, 0.1 * x, 0.0] for x in places])
     views, weight = _views(poses, (27, 30))
     views[6] = views[6].flip(0, 1) * -1

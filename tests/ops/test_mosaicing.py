@@ -55,7 +55,7 @@ def test_a_step_of_refine_solves_the_weighted_normal_equations():
 def test_follow_corrects_drift_and_returns_to_known_key_frames():
     example = next(follow.examples())
     poses, keys = follow.plain(*example)
-    assert poses[:4, 0].tolist() == pytest.approx([10, 19, 10, 1], abs=0.15)
+    assert poses[:4, 0].tolist() == pytest.approx([10, 19, 10, 0.5], abs=0.15)
     assert poses[5:].tolist() == [[0, 0, 0], example[4][6, :3].tolist()]
     assert keys.tolist() == [1, 3, 1, 0, 6, 7, 7]
 
