@@ -6,6 +6,7 @@ import sys
 NAMES = (
     "job",
     "floors",
+    "launches",
     "sift",
     "chi2",
     "kmeans",

@@ -1,93 +1,178 @@
-"""The stages that benchmarks.cuda checks, with seeded, simulated inputs."""
+"""The stages that benchmarks.cuda checks and times, with seeded, simulated inputs."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from pcle_torch import MVMME, DenseSIFT, FisherSemantics, Vocabulary, chi2_distance
+from benchmarks.frames import moving_frames, still_frames
+from pcle_torch import DenseSIFT, FisherSemantics, Vocabulary, chi2_distance
 from pcle_torch.features.haralick import Haralick
+from pcle_torch.features.hh_sift import HarrisHessianSIFT
 from pcle_torch.features.hog import hog
 from pcle_torch.features.texton import Textons
-from pcle_torch.models.classifier import KernelSVM
+from pcle_torch.models.fusion import weigh_features, weigh_views
 from pcle_torch.models.kmeans import kmeans
 from pcle_torch.models.metric import LearnedWords
+from pcle_torch.models.mvmme import Choice, MVMMEProblem, Paired, solve
+from pcle_torch.models.novelty import Novelty
+from pcle_torch.models.pairs import Judgements
 from pcle_torch.models.search import nearest
-from pcle_torch.mosaic.registration import find_translations
-from pcle_torch.simulate.cohort import draw_cases
-from pcle_torch.simulate.tissue import render_tissue
+from pcle_torch.mosaic.settings import MosaicSettings
+from pcle_torch.mosaic.stitch import Stitcher
 
-SIDE = 576
+
+class Sizes(NamedTuple):
+    side: int
+    """Of a frame."""
+    frames: int
+    """Those that the CPU describes too."""
+    batch: int
+    """The frames behind the frame rate."""
+    video: int
+    points: int
+    cases: int
+    gallery: int
+
+
+FULL = Sizes(side=576, frames=16, batch=512, video=96, points=50_000, cases=2000, gallery=10**6)
+SMALL = Sizes(side=160, frames=2, batch=3, video=12, points=600, cases=40, gallery=500)
 
 
 class Stage(NamedTuple):
     name: str
-    run: Callable[..., Tensor]
+    run: Callable[..., Any]
     inputs: tuple[Tensor, ...]
     tolerance: float
-    """Convolutions may use TF32 on a GPU, which keeps 10 bits."""
+    large: bool = False
+    """Too large for the CPU, so plain torch on the device is the reference."""
+    speedup: float | None = None
+    """The target, as a multiple of plain torch's speed."""
+    rate: float | None = None
+    """The target, in frames a second."""
+
+    def on(self, device: torch.device) -> Callable[[], Any]:
+        return partial(self.run, *(tensor.to(device) for tensor in self.inputs))
 
 
-def simulated_frames(count: int) -> tuple[Tensor, Tensor]:
-    """Images and disc masks, (count, 1, 576, 576)."""
-    cases = draw_cases(count, np.random.default_rng(0))[:count]
-    pixels = [render_tissue((SIDE, SIDE), c.latent, c.traits, i) for i, c in enumerate(cases)]
-    images = torch.from_numpy(np.stack(pixels))[:, None]
-    offsets = torch.arange(SIDE) - (SIDE - 1) / 2
-    return images, (offsets**2 + offsets[:, None] ** 2 <= 280**2).expand_as(images).contiguous()
-
-
-def stages(images: Tensor, masks: Tensor) -> Iterator[Stage]:
-    for radius, step, oriented in ((60, 20, False), (60, 20, True), (16, 8, True)):
-        name = f"{'oriented' if oriented else 'upright'} SIFT, radius {radius}"
-        sift = DenseSIFT(radius, step, oriented)
-        # Where two directions all but tie, rounding may turn a descriptor the other way.
-        yield Stage(name, lambda *x, s=sift: s(*x)[0], (images, masks), 0.05 if oriented else 2e-3)
-
-    descriptors, valid, _ = DenseSIFT(16, 8)(images, masks)
-    points = descriptors[valid]
+def stages(sizes: Sizes) -> Iterator[Stage]:
+    """The first takes the frames."""
+    frames = _turned(still_frames(min(4, sizes.frames), sizes.side), sizes.frames)
+    yield from _descriptors(*frames)
+    descriptors, valid, _ = DenseSIFT(16, 8)(*frames)
+    points = descriptors[valid][: sizes.points]
+    words = Vocabulary(100, sample=5000, iterations=5).fit(points)
+    state = words.centres_, words.temperature_
 
     def inertia(rows: Tensor) -> Tensor:
-        return torch.cdist(rows, kmeans(rows, 100)).amin(1).square().sum()
+        return torch.cdist(rows.cpu(), kmeans(rows, 100).cpu()).amin(1).square().sum()
 
-    yield Stage("k-means inertia", inertia, (points,), 0.01)
-    words = Vocabulary(100).fit(points)
-    yield Stage("soft signatures", words.transform, (descriptors, valid), 1e-4)
+    def signatures(*given: Tensor) -> Tensor:
+        own = Vocabulary(100).load_state({"centres": given[2], "temperature": given[3]})
+        return own.transform(*given[:2])
 
-    signatures = words.transform(points[: len(points) // 20 * 20].view(-1, 20, 128))
-    yield Stage("all-pairs χ²", chi2_distance, (signatures, signatures), 1e-4)
-    yield Stage("χ² top-10", lambda p: nearest(p[:100], p[100:], 10)[0], (signatures,), 1e-4)
+    def whole(images: Tensor, masks: Tensor, *fitted: Tensor) -> Tensor:
+        return signatures(*DenseSIFT(60, 20)(images, masks)[:2], *fitted)
 
-    def diagnose(rows: Tensor, numbers: Tensor) -> Tensor:
-        return KernelSVM().fit(rows, numbers * 2 // len(rows), 2, numbers // 10).predict_proba(rows)
+    # k-means amplifies rounding, so its centres are compared by how well they serve.
+    yield Stage("k-means", inertia, (points,), 0.01)
+    yield Stage("word counts", signatures, (descriptors, valid, *state), 1e-4)
+    name, batch = f"8-bit {sizes.side}² frames to signatures", _turned(frames, sizes.batch)
+    yield Stage(name, whole, (*batch, *state), 0.01, large=True, rate=20_000)
+    yield Stage("mosaicing", _mosaic, (moving_frames(sizes.video, sizes.side),), 0.02)
 
-    yield Stage("χ² SVM", diagnose, (signatures, torch.arange(len(signatures))), 0.02)
+    generator = torch.Generator().manual_seed(0)
+    drawn = torch.randint(len(points), (min(128, sizes.cases), 256), generator=generator)
+    yield Stage("end-to-end gradient", _slopes, (*state, points[drawn]), 1e-3)
+    gallery = torch.rand(sizes.gallery, 100, generator=generator).pow_(4)
+    yield from _signatures(gallery.div_(gallery.sum(1, keepdim=True)), sizes.cases)
 
-    yield Stage("textons", lambda *x: Textons(8).to(x[0].device)(*x)[0], (images, masks), 0.01)
-    yield Stage("Haralick", lambda *x: Haralick().to(x[0].device)(*x)[0], (images, masks), 0.01)
-    yield Stage("HoG", hog, (images[:, 0, :128, :128],), 0.01)
-    centred = images[:, 0] - images.mean()
-    pair = centred[:, :512, :512], centred[:, 17:529, 30:542]
-    yield Stage("translation", lambda a, b: find_translations(a, b)[0], pair, 1e-3)
 
-    def slope(centres: Tensor, temperature: Tensor, rows: Tensor) -> Tensor:
-        metric = LearnedWords([(centres, temperature)])
-        own = metric.embed([(rows, torch.ones_like(rows[..., 0]))])[:, 0]
-        return torch.autograd.grad(chi2_distance(own[:8], own[8:]).sum(), [*metric.parameters()])[1]
+def _turned(frames: tuple[Tensor, ...], count: int) -> tuple[Tensor, ...]:
+    """So many, by quarter turns and repeats."""
+    turns = (torch.cat([own.rot90(turn, (2, 3)) for turn in range(4)]) for own in frames)
+    return tuple(own[torch.arange(count) % len(own)] for own in turns)
 
-    batch = words.centres_, words.temperature_, points[: 16 * 256].view(16, 256, 128)
-    yield Stage("end-to-end gradient", slope, batch, 1e-3)
-    image = torch.arange(len(signatures)) * len(images) // len(signatures)
+
+def _descriptors(frames: Tensor, masks: Tensor) -> Iterator[Stage]:
+    def described(module: Callable[[], Any], *given: Tensor) -> Any:
+        return module().to(given[0].device)(*given)[:2]
+
+    images = frames / 255
+    for radius, step, oriented in ((60, 20, False), (60, 20, True), (16, 8, True)):
+        sift = partial(described, partial(DenseSIFT, radius, step, oriented))
+        name = f"{'oriented' if oriented else 'upright'} SIFT, radius {radius}"
+        # Where two directions all but tie, rounding may turn a descriptor the other way.
+        tolerance = 0.02 if oriented else 1e-4
+        yield Stage(f"{name}, 8-bit", sift, (frames, masks), tolerance)
+        if radius == 60:
+            yield Stage(f"{name}, float", sift, (images, masks), tolerance)
+    yield Stage("textons", partial(described, Textons), (images, masks), 1e-3)
+    yield Stage("Haralick", partial(described, Haralick), (images, masks), 1e-3)
+    yield Stage(
+        "HoG", hog, (images[:, 0, :128, :128],), 0.01
+    )  # a direction may lie on a bin's edge
+    if find_spec("kornia"):
+
+        def mean(*given: Tensor) -> Any:  # rounding may move a point
+            descriptors, valid = described(HarrisHessianSIFT, *given)
+            return descriptors[valid].mean(0)
+
+        yield Stage("HH-SIFT", mean, (images[:4], masks[:4]), 0.01)
+
+
+def _mosaic(frames: Tensor) -> list[Tensor]:
+    """The frames' places, and a thumbnail of the first mosaic. Frames come from the host."""
+    stitcher = Stitcher(MosaicSettings(), frames.device)
+    mosaics = [own for frame in frames.cpu() for own in stitcher.push(frame)] + stitcher.finish()
+    places = torch.tensor([centre for own in mosaics for centre in own.centres])
+    return [places, F.adaptive_avg_pool2d(mosaics[0].mosaic.image.cpu().float()[None], 16)]
+
+
+def _slopes(centres: Tensor, temperature: Tensor, rows: Tensor) -> tuple[Tensor, ...]:
+    metric, cases = LearnedWords([(centres, temperature)]), np.arange(len(rows))
+    judgements = Judgements.from_labels(cases % 2, cases // 2, 0)
+    pairs = judgements.some_cases(len(rows), np.random.default_rng(0))
+    own = rows[pairs.rows.to(rows.device)]
+    distances = metric([(own, torch.ones_like(own[..., 0]))], pairs.to(rows.device))
+    return torch.autograd.grad(distances.sum(), [*metric.parameters()])
+
+
+def _signatures(gallery: Tensor, count: int) -> Iterator[Stage]:
+    rows, numbers = gallery[:count], torch.arange(count)
+
+    def search(queries: Tensor, among: Tensor) -> Tensor:
+        return nearest(queries, among, 10)[0]
+
+    def slopes(p: Tensor, q: Tensor) -> tuple[Tensor, ...]:
+        p, q = (x.detach().requires_grad_() for x in (p, q))
+        return torch.autograd.grad(chi2_distance(p, q).square().sum(), (p, q))
+
+    yield Stage("all-pairs χ²", chi2_distance, (rows, rows), 1e-4)
+    yield Stage("χ² gradient", slopes, rows.chunk(2), 1e-4)
+    yield Stage("χ² top-10", search, (rows[:10], gallery[10 : 10 * count]), 1e-4)
+    for queries in 1, 32:
+        name = f"χ² search, {queries} among {len(gallery):,}"
+        yield Stage(name, search, (rows[:queries].flip(1), gallery), 1e-4, large=True, speedup=10)
 
     def concepts(rows: Tensor, numbers: Tensor) -> Any:
-        return FisherSemantics().fit(rows, numbers % 2).transform(rows)
+        return FisherSemantics().fit(rows, numbers[:, None] % 2).transform(rows)
 
-    def embed(rows: Tensor, numbers: Tensor) -> Any:
-        return MVMME(3).fit_transform(
-            [rows[:, :60]], numbers % 2, fine_labels=numbers, histology=rows[:, 60:]
-        )
+    def embed(rows: Tensor, numbers: Tensor) -> Tensor:
+        data = Paired([rows[:, :60]], numbers % 4, rows[:, :0], rows[:, 60:], numbers)
+        return solve([(MVMMEProblem(data), Choice(3))])[0].mosaics(rows[:, :60])
 
-    yield Stage("Fisher weights", concepts, (signatures, image), 1e-5)
-    yield Stage("MVMME", embed, (signatures, image), 1e-5)
+    def fuse(rows: Tensor, numbers: Tensor) -> Tensor:
+        views, targets = rows.chunk(4, 1), numbers[:, None] % 2 - 0.5
+        return weigh_features(views, targets, weigh_views(views, targets, numbers // 2, 0))
+
+    def novelty(rows: Tensor, numbers: Tensor) -> Tensor:
+        return Novelty().fit(rows, numbers // 2).score(rows)
+
+    others = {"Fisher weights": concepts, "MVMME": embed, "fusion": fuse, "novelty": novelty}
+    yield from (Stage(name, run, (rows, numbers), 1e-4) for name, run in others.items())

@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import shutil
 import statistics
 import subprocess
 import time
@@ -77,14 +78,27 @@ def speedup(name: str, ours: Timing, peer: Timing, target: float | None = None) 
     return Row(name, peer.median / ours.median, "×", target, detail=detail)
 
 
-def publish(name: str, rows: list[Row]) -> None:
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+
+
+def _commit() -> str:
+    if shutil.which("git") is None:
+        return ""
+    found = subprocess.run(["git", "rev-parse", "HEAD"], cwd=ROOT, capture_output=True, text=True)
+    return found.stdout.strip()
+
+
+def publish(name: str, rows: list[Row], heading: str = "", folder: Path | None = None) -> None:
     """Print a Markdown table, and write it and its JSON to outputs/benchmarks."""
-    lines = ["| benchmark | measured | target | detail |", "|---|---|---|---|"]
-    lines += [f"| {r.name} | {r.value:.3g} {r.unit} | {r.verdict} | {r.detail} |" for r in rows]
+    lines = [heading, ""] if heading else []
+    lines += ["| benchmark | measured | target | detail |", "|---|---|---|---|"]
+    lines += [
+        f"| {r.name} | {_figure(r.value)} {r.unit} | {r.verdict} | {r.detail} |" for r in rows
+    ]
     table = "\n".join(lines) + "\n"
-    commit = subprocess.run(["git", "rev-parse", "HEAD"], cwd=ROOT, capture_output=True, text=True)
     record = {
-        "commit": commit.stdout.strip(),
+        "commit": _commit(),
         "machine": platform.platform(),
         "cpu": torch.backends.cpu.get_cpu_capability(),
         "gpu": torch.cuda.get_device_name() if torch.cuda.is_initialized() else None,
@@ -92,7 +106,7 @@ def publish(name: str, rows: list[Row]) -> None:
         "torch": torch.__version__,
         "rows": [asdict(row) for row in rows],
     }
-    folder = ROOT / "outputs" / "benchmarks"
+    folder = folder or ROOT / "outputs" / "benchmarks"
     folder.mkdir(parents=True, exist_ok=True)
     (folder / f"{name}.json").write_text(json.dumps(record, indent=2), encoding="utf-8")
     (folder / f"{name}.md").write_text(table, encoding="utf-8")

@@ -13,6 +13,7 @@ from pcle_torch.atlas.semantics import Concepts, Fisher
 from pcle_torch.features.tiling import Chunk, describe
 from pcle_torch.models.semantics import to_unit_range
 from pcle_torch.mosaic.image import Mosaic
+from pcle_torch.ops.precision import full_precision
 
 MAP_CELLS = 256  # along a heat map's longer side, at most
 PATCH_CASES = 48  # searched for typical patches
@@ -40,6 +41,7 @@ class Explainer:
             return None
         return cls(run, lexicons, run.state(fisher)["weights"].float(), **run.state(step))
 
+    @full_precision()
     def heat_maps(self, mosaic: Mosaic) -> Tensor:
         """(C,h,w) over the whole mosaic: what a case would score if it all looked like each place.
 
@@ -59,6 +61,7 @@ class Explainer:
             total += lexicon.share * near[..., :-1] / near[..., -1:]
         return to_unit_range(total, self.low, self.high).permute(2, 0, 1)
 
+    @full_precision()
     def typical_patches(
         self, lexicon: Lexicon, mosaics: Callable[[int], Iterator[Mosaic]], rows: list[int]
     ) -> list[list[Mosaic]]:

@@ -6,32 +6,36 @@ is too slow for full sizes, and values and gradients come from the op's CPU form
 """
 
 import inspect
+import os
 from functools import partial
+from importlib.util import find_spec
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map
 
 from pcle_torch.ops import dispatch
-from pcle_torch.ops.cuda import launching
 from tests.pretend import ledger
 from tests.pretend.tensor import NAME, Pretend, unwrap
 
 BUILD_OPTIONS = {"num_warps", "num_stages", "num_ctas", "maxnreg", "enable_fp_fusion"}
-_real_start, _real_kernel = launching.start, dispatch.Op.kernel
+_real_kernel = dispatch.Op.kernel
 
 
 def install():
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it as it is imported
+    from pcle_torch.ops.cuda import launching
+
     dispatch.TRITON_DEVICES.add(NAME)
     dispatch.TENSOR_TYPES.add(Pretend)
-    launching.start, dispatch.Op.kernel = _start, _kernel
+    launching.start, dispatch.Op.kernel = partial(_start, launching.start), _kernel
 
 
-def _start(kernel, grid, args, options):
+def _start(real_start, kernel, grid, args, options):
     name, interpreting = kernel.fn.__name__, dispatch.mode() == "interpret"
     there = [isinstance(x, Pretend) for x in tree_leaves((args, options)) if isinstance(x, Tensor)]
     if interpreting and not any(there):
-        return _real_start(kernel, grid, args, options)
+        return real_start(kernel, grid, args, options)
     if not all(there):
         raise dispatch.KernelError(f"{name} cannot reach a CPU tensor")
     if grid[0] >= 2**31 or max(grid[1:], default=0) > 65_535:
@@ -40,18 +44,18 @@ def _start(kernel, grid, args, options):
     inspect.signature(kernel.fn).bind(*args, **named)
     ledger.note("launches", name)
     if interpreting:
-        _real_start(kernel, grid, *tree_map(unwrap, (args, options)))
+        real_start(kernel, grid, *tree_map(unwrap, (args, options)))
 
 
 def _kernel(op, backend):
     kernel = _real_kernel(op, backend)
-    if backend == "cpu" or dispatch.mode() == "interpret":
-        return kernel
-    return partial(_stand_in, op, kernel)
+    return kernel if backend == "cpu" else partial(_stand_in, op, kernel)
 
 
 def _stand_in(op, wrapper, *args, **kwargs):
     """Run the wrapper for its cost, and give its outputs the CPU's values."""
+    if dispatch.mode() == "interpret":
+        return wrapper(*args, **kwargs)
     inputs = [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor) and x.requires_grad]
     inputs = list({id(x): x for x in inputs}.values()) if torch.is_grad_enabled() else []
     twins = {id(x): x.held.detach().requires_grad_() for x in inputs}
@@ -75,7 +79,8 @@ def _call(form, change, args, kwargs):
 
 
 def _on_cpu(op, *args, **kwargs):
-    result = _real_kernel(op, "cpu")(*args, **kwargs) if "cpu" in op.backends else NotImplemented
+    compiled = "cpu" in op.backends and find_spec("numba")
+    result = _real_kernel(op, "cpu")(*args, **kwargs) if compiled else NotImplemented
     return op.plain(*args, **kwargs) if result is NotImplemented else result
 
 
