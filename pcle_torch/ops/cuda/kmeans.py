@@ -34,7 +34,7 @@ def seed_rows(pool: Tensor, draws: Tensor) -> Tensor:
     for step in range(steps + 1):
         state = outcomes, sums, tried, left
         launch(_try, (blocks, trials), pool, draws, *state, step, size, length, trials, blocks)
-    return tried.gather(1, left.argmin(1, keepdim=True))[:, 0]
+    return torch.gather(tried, 1, left.argmin(1, keepdim=True))[:, 0]
 
 
 @triton.jit
