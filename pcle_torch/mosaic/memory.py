@@ -127,7 +127,7 @@ class Memory:
         return best if best and self._likeness.get((best, key), 0) > ALIKE else None
 
     def _compare_coming(self, probe: Probe) -> None:
-        pairs = {}
+        pairs: dict[tuple[Key, Key], Pair] = {}
         for key, others in self._candidates(probe):
             if others := [other for other in others if (other, key) not in self._likeness]:
                 pattern = _quarter(self._coming[key][0])

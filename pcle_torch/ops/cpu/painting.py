@@ -65,10 +65,13 @@ def _bicubic(image: Array, u: Any, v: Any, lanes: Any) -> Any:
             line = a * load(image, at) + b * load(image, at + 1) + c * load(image, at + 2)
             value += _cubic(v - row) * (line + d * load(image, at + 3) + e * load(image, at + 4))
         return value
-    for tap in range(16):
-        x, y = floor(u) + (tap % 4 - 1), floor(v) + (tap // 4 - 1)
-        pixels = gather(image, _inside(y, height) * width + _inside(x, width))
-        value += _cubic(u - x) * _cubic(v - y) * pixels
+    x, y = floor(u) - 1, floor(v) - 1
+    across = _cubic(u - x), _cubic(u - x - 1), _cubic(u - x - 2), _cubic(u - x - 3)
+    for down in range(4):
+        line, first = splat(0), _inside(y + down, height) * width
+        for tap in range(4):
+            line += across[tap] * gather(image, first + _inside(x + tap, width))
+        value += _cubic(v - y - down) * line
     return value
 
 
