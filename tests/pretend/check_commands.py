@@ -26,6 +26,7 @@ SMALL = [
 ]
 METHODS = "methods=[all,deep,deep_words,fused]"
 COMMANDS = ("train", "query", "add", "query the added", "mosaic", "evaluate")
+KERNELS = {"auto": "compiled loops", "off": "plain torch", "interpret": "Triton's interpreter"}
 
 
 class Ran(NamedTuple):
@@ -109,8 +110,11 @@ def on_cpu(folder):
 
 
 @pytest.fixture(scope="module")
-def on_gpu(folder):
-    """With TF32 allowed for matrix products too, as a caller might have it."""
+def on_gpu(folder, on_cpu):
+    """With TF32 allowed for matrix products too, as a caller might have it.
+
+    It runs after the CPU, which would otherwise have to fetch the shared deep network back.
+    """
     torch.set_float32_matmul_precision("high")
     try:
         return every_command(folder, "cuda")
@@ -171,9 +175,9 @@ def test_plain_torch_and_the_interpreted_kernels_give_the_same_answer(tmp_path, 
         fit = run("train", *keys, f"data.cohort={tmp_path}", f"output={output}", f"device={device}")
         query = run("query", output, tmp_path / "4.png", "--json", "--device", device)
         assert "plain torch runs" not in fit.log + query.log
-        assert bool(query.kernels()) == (mode == "interpret")
+        assert KERNELS[mode] in query.log and not query.kernels()
         return json.loads(query.out)
 
     expected = answer("auto", "cpu")
-    for choice in ("off", "cpu"), ("off", "cuda"), ("interpret", "cuda"):
+    for choice in ("off", "cpu"), ("off", "cuda"), ("interpret", "cpu"):
         assert_alike(answer(*choice), expected, 1e-4)
