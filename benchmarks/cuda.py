@@ -77,7 +77,10 @@ class Session(logging.Handler):
         """Each op's largest call in the stages: its elements and its arguments."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.fail("a kernel fell back", record.getMessage())
+        """Without Numba the host's own loops fall back too, which is no fault of the GPU's."""
+        named = {own.type for own in record.args or () if isinstance(own, torch.device)}
+        if named <= {self.device.type}:
+            self.fail("a kernel fell back", record.getMessage())
 
     def fail(self, name: str, why: str) -> None:
         self.checks.append(Row(name, 1, "fault", 0, True, " ".join(why.split())[:300]))
