@@ -107,11 +107,9 @@ class _Checked(nn.Module):
 
     def matches(self, digest: str | None) -> bool:
         """Whether this is the module that an atlas recorded."""
-        weights, extras = self._weights(), ([], *_OUR_FIRST_SOURCES)
-        sources = product(
-            *([sorted(own + extra) if extra else own for extra in extras] for own in self.source)
-        )
-        return any(fingerprint(source, weights) == digest for source in sources)
+        weights = self._weights()
+        forms = [[own, *(sorted(own + ours) for ours in _OUR_FIRST_SOURCES)] for own in self.source]
+        return any(fingerprint(source, weights) == digest for source in product(*forms))
 
     def _weights(self) -> str:
         weights = hashlib.sha256()

@@ -16,9 +16,9 @@ from pcle_torch.mosaic.pattern import remove_fibres
 from pcle_torch.mosaic.settings import MosaicSettings
 from pcle_torch.mosaic.stitch import Stitched, Stitcher
 from pcle_torch.progress import track
-from pcle_torch.threads import prefetch
+from pcle_torch.threads import prefetch, sharing_threads
 
-FRAMES_AHEAD = 16
+FRAMES_AHEAD = 32
 
 
 @dataclass
@@ -82,9 +82,10 @@ class Reading:
         mask = read_mask(self.recording.mask, clip.shape) if self.recording.mask else None
         stitcher = Stitcher(self.settings, self.device, mask)
         stored = track(clip.frames(), self.path.name, clip.count)
-        for frame in prefetch(distinct(stored), FRAMES_AHEAD):
-            self.numbers.append(frame.number)
-            yield from stitcher.push(frame.pixels)
+        with sharing_threads(2):  # with the thread that decodes
+            for frame in prefetch(distinct(stored), FRAMES_AHEAD):
+                self.numbers.append(frame.number)
+                yield from stitcher.push(frame.pixels)
         yield from stitcher.finish()
         self.outline = stitcher.field
         self.pixel_size_um, self.left_out = clip.pixel_size_um, dict(stitcher.left_out)

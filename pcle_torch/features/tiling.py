@@ -22,7 +22,7 @@ import torch
 from torch import Tensor
 
 from pcle_torch.errors import InputError
-from pcle_torch.ops.batching import batch_size, batches_ahead, in_batches, staging, upload
+from pcle_torch.ops.batching import batch_size, has_queue, in_batches, staging, upload
 from pcle_torch.threads import prefetch
 
 Describer = Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
@@ -49,6 +49,7 @@ class _Budget(NamedTuple):
 _TILE = _Budget(1 << 21, 1 << 15)
 _MOST_TILES = 32  # in a GPU's batch
 _BYTES_A_PIXEL = 128  # a generous guess at a descriptor's working memory
+_AHEAD = 2  # batches that a thread prepares for a GPU
 
 
 class _Span(NamedTuple):
@@ -190,8 +191,7 @@ def unit_range(image: Tensor) -> Tensor:
 def _run_all(module: Describer, batches: Iterable[_Batch], device: torch.device) -> Iterator[Chunk]:
     """After an out-of-memory error, batches go through in halves for the rest of the stream."""
     most = math.inf  # pixels
-    ahead = batches_ahead(device)
-    for batch in prefetch(batches, ahead) if ahead else batches:
+    for batch in prefetch(batches, _AHEAD) if has_queue(device) else batches:
         count, area = len(batch.tiles), batch.images[0].numel()
         size = max(1, int(min(count, most / area)))
         work = partial(_run, module, batch, device)

@@ -17,6 +17,9 @@ class HeldSamples:
     Which are kept changes no result.
     """
 
+    _buffer: Tensor | None
+    _used: int
+
     def __init__(self, read: Callable[[int, int], Tensor], room: int, device: torch.device) -> None:
         self.read, self.room, self.device = read, room, device
         self._empty()
@@ -80,6 +83,6 @@ class HeldSamples:
         return True
 
     def _empty(self) -> None:
-        self._buffer: Tensor | None = None
+        self._buffer = None
         self._places: dict[tuple[int, int], tuple[int, int, int]] = {}
         self._used, self._full = 0, False

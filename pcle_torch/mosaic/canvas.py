@@ -14,7 +14,8 @@ from pcle_torch.mosaic.probe import Probe
 from pcle_torch.ops.painting import blend, warp
 from pcle_torch.ops.poses import Pose
 
-GROWTH = 256  # pixels
+GROWTH = 128  # pixels
+WAITING = 16  # frames that are painted in one go, so that the canvas grows once for all
 
 
 class Box(NamedTuple):
@@ -79,23 +80,33 @@ class Canvas:
     def __init__(self, box: Box, device: torch.device, dtype: torch.dtype) -> None:
         self.box = self._held = box
         self._dtype = dtype
+        self._waiting: list[tuple[Probe, Tensor, Pose, Box]] = []
         self._planes = torch.zeros(2, box.bottom - box.top, box.right - box.left, device=device)
         self.latest = box
         """Where the last frame was painted."""
 
     def paint(self, probe: Probe, pixels: Tensor, pose: Pose) -> None:
         box = self.latest = footprint(probe, pose)
-        self._cover(box)
-        old = self._planes[:, *box.within(self._held)]
-        old.copy_(blend(old, _layer(probe, pixels, pose, box)))
+        self.box = self.box.union(box)
+        self._waiting.append((probe, pixels, pose, box))
+        if len(self._waiting) == WAITING:
+            self._catch_up()
 
     def part(self, box: Box, every: int = 1) -> Mosaic:
         """Every so many pixels of a part of `self.box`, on the device."""
+        self._catch_up()
         image, best = self._planes[:, *box.within(self._held)][:, ::every, ::every]
         return Mosaic(to_pixels(image, self._dtype), best.bool())
 
+    def _catch_up(self) -> None:
+        self._cover(self.box)
+        waiting, self._waiting = self._waiting, []
+        for probe, pixels, pose, box in waiting:
+            old = self._planes[:, *box.within(self._held)]
+            old.copy_(blend(old, _layer(probe, pixels, pose, box)))
+
     def _cover(self, box: Box) -> None:
-        self.box, held = self.box.union(box), self._held
+        held = self._held
         lacking = (
             held.left - box.left,
             box.right - held.right,

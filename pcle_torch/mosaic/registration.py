@@ -1,6 +1,8 @@
 """Match pairs of band-passed frames, in batches: roughly by correlation, and then finely."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import torch
@@ -8,11 +10,16 @@ import torch.nn.functional as F
 from scipy.fft import next_fast_len
 from torch import Tensor
 
-from pcle_torch.ops.batching import batch_size, in_batches
+from pcle_torch.ops.batching import batch_size, has_queue, in_batches
 from pcle_torch.ops.poses import Pose, centred_axes, pose_grid, sample
 from pcle_torch.ops.registration import MIN_OVERLAP, TINY, refine
+from pcle_torch.threads import Combiner
 
 TURNS = 7  # that a search tries, 5° apart
+
+Comparison = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""From fixed and moving frames (B,h,w) and their weight, (h,w) or (B,h,w), to a row for each."""
+Row = list[float]
 
 
 class Pair(NamedTuple):
@@ -36,8 +43,9 @@ def find_translations(
     """Cross-correlate (…,H,W) zero-mean images, whose batches broadcast to B pairs.
 
     Returns sub-pixel shifts (B,2) as (x, y), with moving(p) ≈ fixed(p + shift), and the
-    correlations (B,) there. Without a mask the images wrap around. With an (H,W) `mask` of
-    weights, outside which they are 0, they do not, and partial overlaps are compensated.
+    correlations (B,) there. Without a mask the images wrap around. With a `mask` of weights,
+    (H,W) or one for each `fixed`, outside which they are 0, they do not, and partial overlaps are
+    compensated.
     """
     size = list(fixed.shape[-2:])
     if mask is not None:
@@ -46,7 +54,7 @@ def find_translations(
     surface = torch.fft.irfft2(spectrum, size)
     if mask is not None:
         overlap = torch.fft.irfft2(torch.fft.rfft2(mask, size).abs().square(), size)
-        overlap = overlap / overlap[0, 0]
+        overlap = overlap / overlap[..., :1, :1]
         # The root equalises the spread of chance correlations over all shifts.
         surface *= (overlap > MIN_OVERLAP) * overlap.clamp_min(MIN_OVERLAP).rsqrt()
     height, width = size
@@ -67,7 +75,7 @@ def find_translations(
 
 def guess(fixed: Tensor, moving: Tensor, weight: Tensor) -> Tensor:
     """Rough poses (B,3) of (B,h,w) images, with no turn, found at half size."""
-    half = weight[::2, ::2]
+    half = weight[..., ::2, ::2]
     shifts, _ = find_translations(fixed[:, ::2, ::2] * half, moving[:, ::2, ::2] * half, half)
     return F.pad(2 * shifts, (0, 1))
 
@@ -75,8 +83,8 @@ def guess(fixed: Tensor, moving: Tensor, weight: Tensor) -> Tensor:
 def guess_turned(fixed: Tensor, moving: Tensor, weight: Tensor) -> Tensor:
     """The same, at the best of several turns."""
     angles = ((torch.arange(TURNS, device=moving.device) - TURNS // 2) * 5.0).deg2rad()
-    (x, y), half = centred_axes(weight.shape, moving), weight[::2, ::2]
-    grid = pose_grid(F.pad(-angles[:, None], (2, 0)), x[::2], y[::2], weight.shape)
+    (x, y), half = centred_axes(moving.shape[1:], moving), weight[..., ::2, ::2]
+    grid = pose_grid(F.pad(-angles[:, None], (2, 0)), x[::2], y[::2], moving.shape[1:])
     turned = sample((moving * weight).expand(TURNS, -1, -1, -1), grid)
     shifts, scores = find_translations(fixed[:, ::2, ::2] * half, turned, half)
     best = scores.view(TURNS, -1).argmax(0)
@@ -86,48 +94,67 @@ def guess_turned(fixed: Tensor, moving: Tensor, weight: Tensor) -> Tensor:
 
 def register(pairs: Sequence[Pair], weight: Tensor, steps: int = 6) -> list[Match]:
     """Match frames that are turned by a few degrees at most; `weight` is the field of view."""
-    return _matches(guess, pairs, weight, steps, 1)
+    return _matches(_compared(_Refined(guess, steps), 1, pairs, weight))
 
 
 def search(pairs: Sequence[Pair], weight: Tensor) -> list[Match]:
     """Match frames that may be turned by up to about 18°."""
-    return _matches(guess_turned, pairs, weight, 6, TURNS)
+    return _matches(_compared(_Refined(guess_turned, 6), TURNS, pairs, weight))
 
 
 def likeness(pairs: Sequence[Pair], weight: Tensor) -> list[float]:
     """The best correlation of each pair over all shifts."""
-
-    def score(fixed: Tensor, moving: Tensor) -> Tensor:
-        return find_translations(fixed * weight, moving * weight, weight)[1][:, None]
-
-    return [row[0] for row in _compared(score, pairs, 1)]
+    return [row[0] for row in _compared(_correlation, 1, pairs, weight)]
 
 
-def _matches(
-    rough: Callable[[Tensor, Tensor, Tensor], Tensor],
-    pairs: Sequence[Pair],
-    weight: Tensor,
-    steps: int,
-    turns: int,
-) -> list[Match]:
-    def match(fixed: Tensor, moving: Tensor) -> Tensor:
-        poses, scores = refine(fixed, moving, weight, rough(fixed, moving, weight), steps)
+@dataclass(frozen=True)
+class _Refined:
+    """A comparison that gives each pair's pose and correlation, (B,4)."""
+
+    rough: Comparison
+    steps: int
+
+    def __call__(self, fixed: Tensor, moving: Tensor, weight: Tensor) -> Tensor:
+        poses, scores = refine(fixed, moving, weight, self.rough(fixed, moving, weight), self.steps)
         return torch.cat([poses, scores[:, None]], 1)
 
-    return [Match(Pose.of(row), row[-1]) for row in _compared(match, pairs, turns)]
+
+def _correlation(fixed: Tensor, moving: Tensor, weight: Tensor) -> Tensor:
+    return find_translations(fixed * weight, moving * weight, weight)[1][:, None]
 
 
-def _compared(
-    compare: Callable[[Tensor, Tensor], Tensor], pairs: Sequence[Pair], turns: int
-) -> list[list[float]]:
-    """A row of numbers for each pair, for one wait on the device."""
-    if not pairs:
+def _matches(rows: list[Row]) -> list[Match]:
+    return [Match(Pose.of(row), row[-1]) for row in rows]
+
+
+def _compared(compare: Comparison, turns: int, pairs: Sequence[Pair], weight: Tensor) -> list[Row]:
+    """A row of numbers for each pair. On a GPU, recordings read side by side share a batch."""
+    items = [(pair, weight) for pair in pairs]
+    if not items:
         return []
+    if has_queue(weight.device):
+        return _combiner(compare, turns, weight.shape, weight.device)(items)
+    return _compare_all(compare, turns, items)
+
+
+@lru_cache(64)
+def _combiner(
+    compare: Comparison, turns: int, shape: torch.Size, device: torch.device
+) -> Combiner[tuple[Pair, Tensor], Row]:
+    """One for each kind of work that can go into one batch."""
+    return Combiner(partial(_compare_all, compare, turns))
+
+
+def _compare_all(compare: Comparison, turns: int, items: list[tuple[Pair, Tensor]]) -> list[Row]:
+    """Pairs with their fields of view, for one wait on the device."""
 
     def work(part: slice) -> Tensor:
-        fixed, moving, pattern = map(torch.stack, zip(*pairs[part], strict=True))
-        return compare(fixed.sub_(pattern), moving.sub_(pattern))
+        pairs, weights = zip(*items[part], strict=True)
+        fixed, moving, pattern = map(torch.stack, zip(*pairs, strict=True))
+        shared = all(weight is weights[0] for weight in weights)
+        weight = weights[0] if shared else torch.stack(weights)
+        return compare(fixed.sub_(pattern), moving.sub_(pattern), weight)
 
-    cells = pairs[0].fixed.numel() * turns
-    size = batch_size(pairs[0].fixed.device, 64 * cells, on_cpu=2**19 // cells + 1, most=4096)
-    return torch.cat(list(in_batches(work, len(pairs), size, "register frames"))).tolist()
+    cells, device = items[0][1].numel() * turns, items[0][1].device
+    size = batch_size(device, 64 * cells, on_cpu=2**19 // cells + 1, most=4096)
+    return torch.cat(list(in_batches(work, len(items), size, "register frames"))).tolist()

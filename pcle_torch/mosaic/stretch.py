@@ -90,9 +90,8 @@ class Stretch:
             self._paint(probe, *self._furthest[1:])
         box, middle = self.canvas.box, self._candidates[len(self._candidates) // 2]
         corner = complex(box.left, box.top)
-        return Closed(
-            self.canvas.part(box), corner, probe, self.region, self.frames, self._poses, middle
-        )
+        picture = self.canvas.part(box)
+        return Closed(picture, corner, probe, self.region, self.frames, self._poses, middle)
 
     def _paint(self, probe: Probe, shot: Shot, pose: Pose) -> None:
         self.canvas.paint(probe, shot.pixels, pose)

@@ -29,9 +29,9 @@ def batch_size(device: torch.device, bytes_each: int, *, on_cpu: int, most: int)
     return max(1, min(most, free_bytes(device) // 2 // max(1, bytes_each)))
 
 
-def batches_ahead(device: torch.device) -> int:
-    """How many batches a thread should prepare while the device works. A CPU has no core spare."""
-    return 0 if device.type == "cpu" else 2
+def has_queue(device: torch.device) -> bool:
+    """Whether the device works through a queue of its own, while the host's threads go on."""
+    return device.type != "cpu"
 
 
 def free_bytes(device: torch.device) -> int:

@@ -39,8 +39,8 @@ def _sum_examples() -> Iterator[tuple[Any, ...]]:
 
 def _whole_rows(count: int, length: int, generator: torch.Generator) -> Tensor:
     """Rows of the greatest length, with a copy among them and a pair of opposites."""
-    rows: Tensor = torch.randn(length, count, generator=generator).T
-    rows = (rows * ((2**GRID_BITS - 1) / rows.norm(dim=1, keepdim=True))).short()
+    reals = torch.randn(length, count, generator=generator).T
+    rows: Tensor = (reals * ((2**GRID_BITS - 1) / reals.norm(dim=1, keepdim=True))).short()
     rows[-1], rows[1] = rows[0], -rows[0]
     return rows
 

@@ -36,6 +36,7 @@ def _pairs() -> Iterator[tuple[Any, ...]]:
         yield views[[0, 0, 0]], views[1:], weight, poses[1:] * 0.9, steps
     turned = torch.tensor([[1.0, 0.5, 2.9], [0.3, -1.0, -8.0]])
     yield views[[0, 0]], _views(turned, shape)[0], weight, turned + 0.02, 1
+    yield views[[0, 0]], views[1:3], torch.stack([weight, weight.roll(9, 1)]), poses[1:3], 1
     yield views[:1] * 0, views[:1] * 0, weight, poses[:1], 2
     yield views[:0], views[:0], weight, poses[:0], 2
 
@@ -44,12 +45,12 @@ def _pairs() -> Iterator[tuple[Any, ...]]:
 def refine(
     fixed: Tensor, moving: Tensor, weight: Tensor, poses: Tensor, steps: int
 ) -> tuple[Tensor, Tensor]:
-    """Improve the (B,3) poses of (B,h,w) images; `weight` (h,w) is the field of view.
+    """Improve the (B,3) poses of (B,h,w) images; `weight`, (h,w) or (B,h,w), is their field.
 
     Inverse compositional Gauss-Newton (Baker and Matthews), on every other pixel and with a free
     gain. Returns the poses and the correlations (B,) before the last step, 0 for a small overlap.
     """
-    shape = weight.shape
+    shape = weight.shape[-2:]
     x, y = centred_axes(shape, moving)
     x, y = x[1:-1:2], y[1:-1:2]
     across = (moving[:, 1:-1:2, 2::2] - moving[:, 1:-1:2, :-2:2]) / 2
@@ -57,7 +58,7 @@ def refine(
     radius = min(shape) / 2  # measures turns in pixels at the rim
     slopes = [across, down, (x * down - y * across) / radius]  # one for each parameter of a pose
     basis, n = torch.stack([*slopes, moving[:, 1:-1:2, 1:-1:2]], 1).flatten(2), len(slopes)
-    own = weight[1:-1:2, 1:-1:2].flatten()
+    own = weight[..., 1:-1:2, 1:-1:2].flatten(-2)
     source = torch.stack([fixed, weight.expand_as(fixed)], 1)
     identity = torch.eye(n, device=moving.device, dtype=moving.dtype)
     score = poses.new_zeros(len(poses))
@@ -68,7 +69,7 @@ def refine(
         sums = (rows * shared[:, None]) @ rows.mT
         energy, other = sums[:, n, n] + TINY, sums[:, -1, -1] + TINY
         score = sums[:, n, -1] / (energy * other).sqrt()
-        score = score * (shared.sum(1) > 0.8 * MIN_OVERLAP * own.square().sum())
+        score = score * (shared.sum(1) > 0.8 * MIN_OVERLAP * own.square().sum(-1))
         # Noise inflates the curvature by about the inverse of the correlation.
         gain = (energy / other).sqrt() / score.clamp_min(0.6)
         slope = sums[:, :n, n] - sums[:, :n, -1] * gain[:, None]
@@ -150,5 +151,7 @@ def follow(
 
 def are_pairs(fixed: Tensor, moving: Tensor, weight: Tensor, poses: Tensor) -> bool:
     """Whether the shapes are those that the kernels of `refine` can index."""
-    alike = fixed.shape == moving.shape == (len(poses), *weight.shape)
-    return alike and poses.shape[1:] == (3,) and min(weight.shape) > 2 and weight.numel() <= 2**24
+    shape = weight.shape[-2:]
+    alike = fixed.shape == moving.shape == (len(poses), *shape)
+    alike &= weight.shape in (shape, fixed.shape)
+    return alike and poses.shape[1:] == (3,) and min(shape) > 2 and shape.numel() <= 2**24

@@ -1,11 +1,16 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
 from scipy import ndimage
 
+from pcle_torch.mosaic import registration
 from pcle_torch.mosaic.registration import Pair, find_translations, guess, register
 from pcle_torch.ops.poses import Pose
 from pcle_torch.ops.registration import refine
+from pcle_torch.threads import Combiner
 from tests.mosaic.videos import disc, film, texture
 from tests.support import check_follows_device
 
@@ -71,3 +76,31 @@ def test_follows_device():
         return refine(images, images, weight, guess(images, images, weight), 1)
 
     check_follows_device(run)
+
+
+@pytest.mark.parametrize(
+    "compare", [registration.register, registration.search, registration.likeness]
+)
+def test_recordings_read_side_by_side_share_a_batch(compare, device, monkeypatch):
+    frames = torch.rand(3, 70, 70, generator=torch.Generator().manual_seed(0)) - 0.5
+    frames = torch.nn.functional.avg_pool2d(frames, 5, 1).to(device)
+    x, y = torch.arange(60.0) - 29.5, torch.arange(60.0)[:, None] - 29.5
+    weights = [(radius - torch.hypot(x, y)).clamp(0, 1).to(device) for radius in (22, 26, 29)]
+    pairs = [
+        [registration.Pair(f[:60, :60], f[n:, 3:][:60, :60], 0 * f[:60, :60]) for n in (1, 4)]
+        for f in frames
+    ]
+    alone = list(map(compare, pairs, weights))
+
+    sizes, compare_all = [], registration._compare_all
+    combiner = Combiner(lambda items: sizes.append(len(items)) or compare_all(*how[:2], items))
+    how = []
+    monkeypatch.setattr(registration, "has_queue", lambda _: True)
+    monkeypatch.setattr(registration, "_combiner", lambda *key: how.extend(key) or combiner)
+    with ThreadPoolExecutor(3) as pool:
+        with combiner._turn:  # the device is busy until all three have brought their frames
+            together = pool.map(compare, pairs, weights)
+            while len(combiner._waiting) < 3:
+                time.sleep(0.01)
+        torch.testing.assert_close(list(together), alone, atol=1e-3, rtol=0)
+    assert sizes == [6]

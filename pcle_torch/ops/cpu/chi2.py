@@ -64,7 +64,7 @@ def chi2_nearest(
     def search(start: int, stop: int) -> None:
         heap = np.full((len(queries), k), EMPTY_KEY)
         heaps.append(torch.from_numpy(heap))
-        _nearest(scaled[0][0], scaled[1], rows, *codes, heap, unfit, start, stop)
+        _nearest(scaled[0][0], scaled[1], rows, codes[0], codes[1], heap, unfit, start, stop)
 
     in_parts(search, -(-len(rows) // WIDTH), least=1 + WORK // (WIDTH * queries.numel()))
     if unfit[0] and are_histograms(gallery):

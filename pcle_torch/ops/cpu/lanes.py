@@ -189,7 +189,10 @@ def _transpose(_: Any, source: Any, offset: Any, stride: Any, target: Any, place
             at = builder.add(start, builder.mul(step, step.type(row)))
             return builder.bitcast(builder.gep(data, [at]), _REALS.as_pointer())
 
-        rows = [builder.load(address(*args[:3], row), align=1, typ=_REALS) for row in range(WIDTH)]
+        rows = [
+            builder.load(address(args[0], args[1], args[2], row), align=1, typ=_REALS)
+            for row in range(WIDTH)
+        ]
         half = WIDTH // 2
         zips = [[start + i // 2 + i % 2 * WIDTH for i in range(WIDTH)] for start in (0, half)]
         for _ in range(4):  # each round zips the upper rows with the lower

@@ -30,7 +30,7 @@ def refine(fixed: Tensor, moving: Tensor, weight: Tensor, poses: Tensor, steps: 
     if not are_pairs(fixed, moving, weight, poses):
         return NotImplemented
     found, scores = poses.clone(memory_format=torch.contiguous_format), poses.new_zeros(len(poses))
-    images = array(fixed), array(moving), array(weight)
+    images = array(fixed), array(moving), array(weight.reshape(-1, *fixed.shape[1:]))
     in_parts(_refine, len(poses), *images, array(found), scores.numpy(), steps, least=2)
     return found, scores
 
@@ -39,18 +39,19 @@ def refine(fixed: Tensor, moving: Tensor, weight: Tensor, poses: Tensor, steps: 
 def _refine(
     fixed: Array,
     moving: Array,
-    weight: Array,
+    weights: Array,
     poses: Array,
     scores: Array,
     steps: int,
     start: int,
     stop: int,
 ) -> None:
-    height, width = weight.shape
+    _, height, width = weights.shape
     radius = min(height, width) / 2
     points = np.empty((Y + 1, (height // 2 * (width // 2) // WIDTH + 1) * WIDTH), np.float32)
     sums = np.empty((SEEN + 1, SEEN + 1))
     for pair in range(start, stop):
+        weight = weights[pair % len(weights)]
         count = _gather_points(moving[pair], weight, radius, points)
         x, y, angle = float(poses[pair, 0]), float(poses[pair, 1]), float(poses[pair, 2])
         for _ in range(steps):

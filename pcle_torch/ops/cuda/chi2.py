@@ -76,18 +76,27 @@ def _tile(n: int) -> dict[str, int]:
 
 
 @triton.jit
-def _terms(p, q):
+def _terms(p: tl.tensor, q: tl.tensor) -> tl.tensor:
     return (p - q) * ((p - q) / tl.maximum(p + q, TINY))
 
 
 @triton.jit
-def _slope(p, q):
+def _slope(p: tl.tensor, q: tl.tensor) -> tl.tensor:
     ratio = (p - q) / tl.maximum(p + q, FLOOR)
     return ratio - 0.5 * ratio * ratio
 
 
 @triton.jit
-def _distances(p, q, i, j, n, m, bins, BINS: tl.constexpr):
+def _distances(
+    p: tl.tensor,
+    q: tl.tensor,
+    i: tl.tensor,
+    j: tl.tensor,
+    n: tl.tensor,
+    m: tl.tensor,
+    bins: tl.tensor,
+    BINS: tl.constexpr,
+) -> tuple[tl.tensor, ...]:
     """The distances of rows i to rows j, and 1 in the lanes where a row j is no histogram."""
     i, j = i[:, None, None], j[None, :, None]
     lanes = tl.arange(0, BINS)[None, None, :]
@@ -104,7 +113,17 @@ def _distances(p, q, i, j, n, m, bins, BINS: tl.constexpr):
 
 
 @triton.jit(do_not_specialize=["n", "m"])
-def _all(p, q, out, n, m, bins, ROWS: tl.constexpr, COLUMNS: tl.constexpr, BINS: tl.constexpr):
+def _all(
+    p: tl.tensor,
+    q: tl.tensor,
+    out: tl.tensor,
+    n: tl.tensor,
+    m: tl.tensor,
+    bins: tl.tensor,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    BINS: tl.constexpr,
+) -> None:
     down, across = tl.cdiv(n, ROWS), tl.cdiv(m, COLUMNS)
     number = tl.program_id(0)
     batch = (number // down // across).to(tl.int64)
@@ -117,9 +136,23 @@ def _all(p, q, out, n, m, bins, ROWS: tl.constexpr, COLUMNS: tl.constexpr, BINS:
 
 @triton.jit(do_not_specialize=["grouped", "n", "m", "k", "span"])
 def _nearest(
-    p, q, own, groups, out, sound, grouped, n, m, bins, k, span,
-    SLOTS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, BINS: tl.constexpr,
-):  # fmt: skip
+    p: tl.tensor,
+    q: tl.tensor,
+    own: tl.tensor,
+    groups: tl.tensor,
+    out: tl.tensor,
+    sound: tl.tensor,
+    grouped: tl.tensor,
+    n: tl.tensor,
+    m: tl.tensor,
+    bins: tl.tensor,
+    k: tl.tensor,
+    span: tl.tensor,
+    SLOTS: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    BINS: tl.constexpr,
+) -> None:
     """Each program keeps the k least keys of its queries over one span of the gallery."""
     i, part = tl.program_id(0) * ROWS + tl.arange(0, ROWS), tl.program_id(1)
     slots = tl.arange(0, SLOTS)[None, :]
@@ -147,9 +180,21 @@ def _nearest(
 
 @triton.jit(do_not_specialize=["batches", "n", "m"])
 def _all_slopes(
-    p, q, upstream, out, batches, n, m, bins, by_batch, by_row, by_column,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, BINS: tl.constexpr,
-):  # fmt: skip
+    p: tl.tensor,
+    q: tl.tensor,
+    upstream: tl.tensor,
+    out: tl.tensor,
+    batches: tl.tensor,
+    n: tl.tensor,
+    m: tl.tensor,
+    bins: tl.tensor,
+    by_batch: tl.tensor,
+    by_row: tl.tensor,
+    by_column: tl.tensor,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    BINS: tl.constexpr,
+) -> None:
     down, across = tl.cdiv(n, ROWS), tl.cdiv(bins, BINS)
     number, part = tl.program_id(0).to(tl.int64), tl.program_id(1)
     batch = number // down // across
@@ -168,7 +213,16 @@ def _all_slopes(
 
 
 @triton.jit(do_not_specialize=["count", "candidates"])
-def _listed(rows, ends, out, count, candidates, bins, PAIRS: tl.constexpr, BINS: tl.constexpr):
+def _listed(
+    rows: tl.tensor,
+    ends: tl.tensor,
+    out: tl.tensor,
+    count: tl.tensor,
+    candidates: tl.tensor,
+    bins: tl.tensor,
+    PAIRS: tl.constexpr,
+    BINS: tl.constexpr,
+) -> None:
     item = tl.program_id(0).to(tl.int64) * PAIRS + tl.arange(0, PAIRS)
     pair, c, real = item // candidates, item % candidates, item < count
     a = (tl.load(ends + 2 * pair, real, other=0) * candidates + c) * bins
@@ -184,9 +238,19 @@ def _listed(rows, ends, out, count, candidates, bins, PAIRS: tl.constexpr, BINS:
 
 @triton.jit(do_not_specialize=["count", "n", "candidates"])
 def _listed_slopes(
-    rows, ends, incident, offsets, upstream, out, count, n, candidates, bins,
-    PAIRS: tl.constexpr, BINS: tl.constexpr,
-):  # fmt: skip
+    rows: tl.tensor,
+    ends: tl.tensor,
+    incident: tl.tensor,
+    offsets: tl.tensor,
+    upstream: tl.tensor,
+    out: tl.tensor,
+    count: tl.tensor,
+    n: tl.tensor,
+    candidates: tl.tensor,
+    bins: tl.tensor,
+    PAIRS: tl.constexpr,
+    BINS: tl.constexpr,
+) -> None:
     item = tl.program_id(0).to(tl.int64)
     row, c = item // candidates, item % candidates
     k = tl.program_id(1) * BINS + tl.arange(0, BINS)

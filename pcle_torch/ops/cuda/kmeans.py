@@ -38,14 +38,23 @@ def seed_rows(pool: Tensor, draws: Tensor) -> Tensor:
 
 
 @triton.jit
-def _bytes(values):
+def _bytes(values: tl.tensor) -> tuple[tl.tensor, ...]:
     """The int8 parts of 256·high + low, which tensor cores multiply exactly."""
     high = (values + 128) >> 8
     return high.to(tl.int8), (values - (high << 8)).to(tl.int8)
 
 
 @triton.jit(do_not_specialize=["size", "count"])
-def _reassign(points, centres, previous, labels, change, size, count, length):
+def _reassign(
+    points: tl.tensor,
+    centres: tl.tensor,
+    previous: tl.tensor,
+    labels: tl.tensor,
+    change: tl.tensor,
+    size: tl.tensor,
+    count: tl.tensor,
+    length: tl.tensor,
+) -> None:
     rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     real = rows < size
     least, nearest = tl.full((ROWS,), FARTHEST, tl.int32), tl.zeros((ROWS,), tl.int32)
@@ -88,7 +97,9 @@ def _reassign(points, centres, previous, labels, change, size, count, length):
 
 
 @triton.jit
-def _draw(closest, sums, mark, size, blocks):
+def _draw(
+    closest: tl.tensor, sums: tl.tensor, mark: tl.tensor, size: tl.tensor, blocks: tl.tensor
+) -> tl.tensor:
     """The first row at which the running sum of `closest` passes `mark`, or else the last."""
     block, below, total = 0, tl.zeros((), tl.int64), tl.zeros((), tl.int64)
     for start in range(0, blocks, SCAN):
@@ -104,7 +115,19 @@ def _draw(closest, sums, mark, size, blocks):
 
 
 @triton.jit(do_not_specialize=["step", "size", "trials", "blocks"])
-def _try(pool, draws, outcomes, sums, tried, left, step, size, length, trials, blocks):
+def _try(
+    pool: tl.tensor,
+    draws: tl.tensor,
+    outcomes: tl.tensor,
+    sums: tl.tensor,
+    tried: tl.tensor,
+    left: tl.tensor,
+    step: tl.tensor,
+    size: tl.tensor,
+    length: tl.tensor,
+    trials: tl.tensor,
+    blocks: tl.tensor,
+) -> None:
     block, trial = tl.program_id(0), tl.program_id(1)
     rows = block * ROWS + tl.arange(0, ROWS)
     row, closest = tl.zeros((), tl.int32), tl.full((ROWS,), FARTHEST, tl.int32)

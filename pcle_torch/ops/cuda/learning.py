@@ -66,7 +66,15 @@ def _by_rows(kernel: Any, products: Tensor, *args: Any) -> None:
 
 
 @triton.jit
-def _softmax(products, lengths, t, rows, count, ROWS: tl.constexpr, WORDS: tl.constexpr):
+def _softmax(
+    products: tl.tensor,
+    lengths: tl.tensor,
+    t: tl.tensor,
+    rows: tl.tensor,
+    count: tl.tensor,
+    ROWS: tl.constexpr,
+    WORDS: tl.constexpr,
+) -> tuple[tl.tensor, ...]:
     """A program's rows, its words, their logits less each row's largest, and their shares."""
     i = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     k = tl.arange(0, WORDS)[None, :]
@@ -80,16 +88,36 @@ def _softmax(products, lengths, t, rows, count, ROWS: tl.constexpr, WORDS: tl.co
 
 
 @triton.jit(do_not_specialize=["rows"])
-def _assign(products, lengths, t, out, rows, count, ROWS: tl.constexpr, WORDS: tl.constexpr):
+def _assign(
+    products: tl.tensor,
+    lengths: tl.tensor,
+    t: tl.tensor,
+    out: tl.tensor,
+    rows: tl.tensor,
+    count: tl.tensor,
+    ROWS: tl.constexpr,
+    WORDS: tl.constexpr,
+) -> None:
     i, k, _, shares = _softmax(products, lengths, t, rows, count, ROWS, WORDS)
     tl.store(out + i * count + k, shares, (i < rows) & (k < count))
 
 
 @triton.jit(do_not_specialize=["each", "rows"])
 def _slopes(
-    products, lengths, t, real, upstream, by_product, by_real, by_t, each, rows, count,
-    ROWS: tl.constexpr, WORDS: tl.constexpr,
-):  # fmt: skip
+    products: tl.tensor,
+    lengths: tl.tensor,
+    t: tl.tensor,
+    real: tl.tensor,
+    upstream: tl.tensor,
+    by_product: tl.tensor,
+    by_real: tl.tensor,
+    by_t: tl.tensor,
+    each: tl.tensor,
+    rows: tl.tensor,
+    count: tl.tensor,
+    ROWS: tl.constexpr,
+    WORDS: tl.constexpr,
+) -> None:
     i, k, logits, shares = _softmax(products, lengths, t, rows, count, ROWS, WORDS)
     inside = (i < rows) & (k < count)
     pull = tl.load(upstream + i // each * count + k, inside, other=0.0)
@@ -103,9 +131,18 @@ def _slopes(
 
 @triton.jit(do_not_specialize=["pairs", "candidates"])
 def _loss(
-    distances, votes, gammas, losses, slopes, pairs, candidates, columns, threshold, scale,
+    distances: tl.tensor,
+    votes: tl.tensor,
+    gammas: tl.tensor,
+    losses: tl.tensor,
+    slopes: tl.tensor,
+    pairs: tl.tensor,
+    candidates: tl.tensor,
+    columns: tl.tensor,
+    threshold: tl.tensor,
+    scale: tl.tensor,
     PAIRS: tl.constexpr,
-):  # fmt: skip
+) -> None:
     c, lanes = tl.program_id(0), tl.arange(0, PAIRS).to(tl.int64)
     all_similar, all_other = tl.zeros((PAIRS,), tl.float32), tl.zeros((PAIRS,), tl.float32)
     for first in range(0, pairs, PAIRS):

@@ -42,26 +42,38 @@ def blend(old: Tensor, new: Tensor) -> Any:
 
 
 @triton.jit
-def _tile(height, width):
+def _tile(height: tl.tensor, width: tl.tensor) -> tuple[tl.tensor, ...]:
     row = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)[:, None]
     column = tl.program_id(1) * ACROSS + tl.arange(0, ACROSS)[None, :]
     return row, column, (row < height) & (column < width)
 
 
 @triton.jit
-def _cubic(distance):
+def _cubic(distance: tl.tensor) -> tl.tensor:
     """Keys's weight, with torch's a = −0.75."""
     d = tl.abs(distance)
     return tl.where(d <= 1, (1.25 * d - 2.25) * d * d + 1, -0.75 * (d - 1) * (d - 2) * (d - 2))
 
 
 @triton.jit
-def _inside(place, size):
+def _inside(place: tl.tensor, size: tl.tensor) -> tl.tensor:
     return tl.minimum(tl.maximum(place.to(tl.int32), 0), size - 1)
 
 
 @triton.jit(do_not_specialize=["height", "width", "rows", "columns"])
-def _warp(image, priority, layer, height, width, rows, columns, left, top, cos, sin):
+def _warp(
+    image: tl.tensor,
+    priority: tl.tensor,
+    layer: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    left: tl.tensor,
+    top: tl.tensor,
+    cos: tl.tensor,
+    sin: tl.tensor,
+) -> None:
     row, column, live = _tile(rows, columns)
     x, y = column.to(tl.float32) + left, row.to(tl.float32) + top
     u, v = x * cos + y * sin + (width - 1) * 0.5, y * cos - x * sin + (height - 1) * 0.5
@@ -81,7 +93,14 @@ def _warp(image, priority, layer, height, width, rows, columns, left, top, cos, 
 
 
 @triton.jit
-def _layers(images, ranks, new, stride, height, width):
+def _layers(
+    images: tl.tensor,
+    ranks: tl.tensor,
+    new: tl.tensor,
+    stride: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+) -> tuple[tl.tensor, ...]:
     row, column, live = _tile(height, width)
     there, here = row.to(tl.int64) * stride + column, row * width + column
     image, best = tl.load(images + there, live, 0.0), tl.load(ranks + there, live, 0.0)
@@ -90,12 +109,20 @@ def _layers(images, ranks, new, stride, height, width):
 
 
 @triton.jit
-def _block_sums(tile):
+def _block_sums(tile: tl.tensor) -> tl.tensor:
     return tl.sum(tl.reshape(tl.sum(tile, 0), (ACROSS // BLOCK, BLOCK)), 1)
 
 
 @triton.jit(do_not_specialize=["stride", "height", "width"])
-def _block_means(images, ranks, new, stride, height, width, means):
+def _block_means(
+    images: tl.tensor,
+    ranks: tl.tensor,
+    new: tl.tensor,
+    stride: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    means: tl.tensor,
+) -> None:
     _, best, difference, priority = _layers(images, ranks, new, stride, height, width)
     shared = (tl.minimum(best, priority) > 0).to(tl.float32)
     down, blocks = tl.program_id(0), tl.cdiv(width, BLOCK)
@@ -107,7 +134,16 @@ def _block_means(images, ranks, new, stride, height, width, means):
 
 
 @triton.jit(do_not_specialize=["stride", "height", "width"])
-def _blend(images, ranks, new, stride, height, width, offsets, layer):
+def _blend(
+    images: tl.tensor,
+    ranks: tl.tensor,
+    new: tl.tensor,
+    stride: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    offsets: tl.tensor,
+    layer: tl.tensor,
+) -> None:
     image, best, difference, priority = _layers(images, ranks, new, stride, height, width)
     row, column, live = _tile(height, width)
     here, total = row * width + column, tl.maximum(priority + best, 1e-6)

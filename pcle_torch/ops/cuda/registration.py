@@ -23,7 +23,8 @@ def refine(fixed: Tensor, moving: Tensor, weight: Tensor, poses: Tensor, steps: 
         return NotImplemented
     found, scores = poses.new_empty(poses.shape), poses.new_empty(len(poses))
     given = (x.contiguous() for x in (fixed, moving, weight, poses))
-    launch(_refine, (len(poses),), *given, found, scores, *weight.shape, steps, num_warps=8)
+    sizes = *weight.shape[-2:], int(weight.ndim == 3), steps
+    launch(_refine, (len(poses),), *given, found, scores, *sizes, num_warps=8)
     return found, scores
 
 
@@ -49,7 +50,7 @@ def follow(
 
 
 @triton.jit
-def _cos_sin(angle):
+def _cos_sin(angle: tl.tensor) -> tuple[tl.tensor, ...]:
     """By the series of half the angle. Triton's own keep a table in local memory."""
     half = 0.5 * angle - tl.floor(angle / (2 * PI) + 0.5) * PI
     cos, sin = tl.full((), 1, tl.float32), tl.full((), 1, tl.float32)
@@ -61,7 +62,9 @@ def _cos_sin(angle):
 
 
 @triton.jit
-def _read(image, pattern, at, mask, LESS: tl.constexpr):
+def _read(
+    image: tl.tensor, pattern: tl.tensor, at: tl.tensor, mask: tl.tensor, LESS: tl.constexpr
+) -> tl.tensor:
     value = tl.load(image + at, mask, 0.0)
     if LESS:
         value -= tl.load(pattern + at, mask, 0.0)
@@ -69,7 +72,18 @@ def _read(image, pattern, at, mask, LESS: tl.constexpr):
 
 
 @triton.jit
-def _step(fixed, moving, pattern, weight, height, width, x, y, angle, LESS: tl.constexpr):
+def _step(
+    fixed: tl.tensor,
+    moving: tl.tensor,
+    pattern: tl.tensor,
+    weight: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    x: tl.tensor,
+    y: tl.tensor,
+    angle: tl.tensor,
+    LESS: tl.constexpr,
+) -> tuple[tl.tensor, ...]:
     """One step of Gauss-Newton: the new pose, and the correlation at the old one."""
     columns, radius = (width - 1) // 2, tl.minimum(height, width) * 0.5
     count = (height - 1) // 2 * columns
@@ -131,7 +145,17 @@ def _step(fixed, moving, pattern, weight, height, width, x, y, angle, LESS: tl.c
 
 
 @triton.jit
-def _solve(aa, ad, at, dd, dt, tt, a, d, t):
+def _solve(
+    aa: tl.tensor,
+    ad: tl.tensor,
+    at: tl.tensor,
+    dd: tl.tensor,
+    dt: tl.tensor,
+    tt: tl.tensor,
+    a: tl.tensor,
+    d: tl.tensor,
+    t: tl.tensor,
+) -> tuple[tl.tensor, ...]:
     """The solution of a symmetric, positive 3×3 system, with each part kept within ±2."""
     dd, dt, d = dd - ad / aa * ad, dt - ad / aa * at, d - ad / aa * a
     tt, t = tt - at / aa * at, t - at / aa * a
@@ -142,37 +166,51 @@ def _solve(aa, ad, at, dd, dt, tt, a, d, t):
 
 
 @triton.jit
-def _limited(step):
+def _limited(step: tl.tensor) -> tl.tensor:
     return tl.minimum(tl.maximum(step, -2.0), 2.0)
 
 
 @triton.jit
-def _pose(poses, at):
+def _pose(poses: tl.tensor, at: tl.tensor) -> tuple[tl.tensor, ...]:
     return tl.load(poses + at), tl.load(poses + at + 1), tl.load(poses + at + 2)
 
 
 @triton.jit
-def _store_pose(poses, at, x, y, angle):
+def _store_pose(
+    poses: tl.tensor, at: tl.tensor, x: tl.tensor, y: tl.tensor, angle: tl.tensor
+) -> None:
     tl.store(poses + at, x)
     tl.store(poses + at + 1, y)
     tl.store(poses + at + 2, angle)
 
 
 @triton.jit
-def _turned(x, y, angle):
+def _turned(x: tl.tensor, y: tl.tensor, angle: tl.tensor) -> tuple[tl.tensor, ...]:
     cos, sin = _cos_sin(angle)
     return cos * x - sin * y, sin * x + cos * y
 
 
 @triton.jit
-def _length(x, y):
+def _length(x: tl.tensor, y: tl.tensor) -> tl.tensor:
     return tl.sqrt(x * x + y * y)
 
 
-@triton.jit(do_not_specialize=["height", "width", "steps"])
-def _refine(fixed, moving, weight, poses, found, scores, height, width, steps):
+@triton.jit(do_not_specialize=["height", "width", "own_weight", "steps"])
+def _refine(
+    fixed: tl.tensor,
+    moving: tl.tensor,
+    weight: tl.tensor,
+    poses: tl.tensor,
+    found: tl.tensor,
+    scores: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    own_weight: tl.tensor,
+    steps: tl.tensor,
+) -> None:
     pair = tl.program_id(0).to(tl.int64)
     fixed, moving = fixed + pair * height * width, moving + pair * height * width
+    weight += pair * height * width * own_weight
     x, y, angle = _pose(poses, 3 * pair)
     score, done = tl.zeros((), tl.float32), 0
     while done < steps:
@@ -184,9 +222,21 @@ def _refine(fixed, moving, weight, poses, found, scores, height, width, steps):
 
 @triton.jit(do_not_specialize=["height", "width", "keys", "count", "key"])
 def _follow(
-    bands, patterns, weight, known, steps, poses, chosen, height, width, keys, count, key,
-    diameter, chance,
-):  # fmt: skip
+    bands: tl.tensor,
+    patterns: tl.tensor,
+    weight: tl.tensor,
+    known: tl.tensor,
+    steps: tl.tensor,
+    poses: tl.tensor,
+    chosen: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    keys: tl.tensor,
+    count: tl.tensor,
+    key: tl.tensor,
+    diameter: tl.tensor,
+    chance: tl.tensor,
+) -> None:
     # The key frames are a ring in registers: their poses, and their rows of `bands` or −1.
     slot = tl.arange(0, SLOTS)
     xs, ys, angles = _pose(known, 3 * tl.minimum(slot, keys))

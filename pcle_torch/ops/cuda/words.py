@@ -52,7 +52,18 @@ def count_runs(
 
 
 @triton.jit
-def _logits(x, rows, keep, origin, weights, bias, first, count, length, WORDS: tl.constexpr):
+def _logits(
+    x: tl.tensor,
+    rows: tl.tensor,
+    keep: tl.tensor,
+    origin: tl.tensor,
+    weights: tl.tensor,
+    bias: tl.tensor,
+    first: tl.tensor,
+    count: tl.tensor,
+    length: tl.tensor,
+    WORDS: tl.constexpr,
+) -> tl.tensor:
     """(ROWS, WORDS), with −∞ beyond the last word."""
     words = first + tl.arange(0, WORDS)
     sums = tl.zeros((ROWS, WORDS), tl.float32)
@@ -68,7 +79,9 @@ def _logits(x, rows, keep, origin, weights, bias, first, count, length, WORDS: t
 
 
 @triton.jit
-def _add(own, first, count, shares, keep):
+def _add(
+    own: tl.tensor, first: tl.tensor, count: tl.tensor, shares: tl.tensor, keep: tl.tensor
+) -> None:
     words = first + tl.arange(0, shares.shape[1])
     sums = tl.sum(tl.where(keep[:, None], shares, 0.0), 0)
     sums += tl.load(own + words, words < count, 0.0)
@@ -79,9 +92,19 @@ def _add(own, first, count, shares, keep):
 
 @triton.jit(do_not_specialize=["count"])
 def _count(
-    x, valid, ends, origin, weights, bias, partial, count, length,
-    SOFT: tl.constexpr, ONE_TILE: tl.constexpr, WORDS: tl.constexpr,
-):  # fmt: skip
+    x: tl.tensor,
+    valid: tl.tensor,
+    ends: tl.tensor,
+    origin: tl.tensor,
+    weights: tl.tensor,
+    bias: tl.tensor,
+    partial: tl.tensor,
+    count: tl.tensor,
+    length: tl.tensor,
+    SOFT: tl.constexpr,
+    ONE_TILE: tl.constexpr,
+    WORDS: tl.constexpr,
+) -> None:
     run, part, parts = tl.program_id(0), tl.program_id(1), tl.num_programs(1)
     own = partial + (run.to(tl.int64) * parts + part) * count
     start, end = tl.load(ends + run) + part * ROWS, tl.load(ends + run + 1)
