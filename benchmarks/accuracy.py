@@ -16,7 +16,7 @@ from PIL import Image
 from benchmarks.harness import DATA, Row, publish
 from pcle_torch import Cohort, evaluate
 from pcle_torch.cli.config import make_settings
-from pcle_torch.features.deep import IMAGENET_MEAN, IMAGENET_STD
+from pcle_torch.nn.deep import IMAGENET_MEAN, IMAGENET_STD
 
 PROTOCOLS = {"glas": ["protocol=lopo"], "rocks": ["protocol=kfold", "protocol.folds=3"]}
 # By cohort and measure: the least for `fused`, and for `fused_classical`.

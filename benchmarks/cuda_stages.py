@@ -12,19 +12,19 @@ from torch import Tensor
 
 from benchmarks.frames import moving_frames, still_frames
 from pcle_torch import DenseSIFT, FisherSemantics, Vocabulary, chi2_distance
-from pcle_torch.features.haralick import Haralick
-from pcle_torch.features.hh_sift import HarrisHessianSIFT
-from pcle_torch.features.hog import hog
-from pcle_torch.features.texton import Textons
 from pcle_torch.models.fusion import weigh_features, weigh_views
 from pcle_torch.models.kmeans import kmeans
-from pcle_torch.models.metric import LearnedWords
 from pcle_torch.models.mvmme import Choice, MVMMEProblem, Paired, solve
 from pcle_torch.models.novelty import Novelty
-from pcle_torch.models.pairs import Judgements
 from pcle_torch.models.search import nearest
-from pcle_torch.mosaic.settings import MosaicSettings
 from pcle_torch.mosaic.stitch import Stitcher
+from pcle_torch.nn.haralick import Haralick
+from pcle_torch.nn.hh_sift import HarrisHessianSIFT
+from pcle_torch.nn.hog import hog
+from pcle_torch.nn.metrics import LearnedWords
+from pcle_torch.nn.pairs import Judgements
+from pcle_torch.nn.texton import Textons
+from pcle_torch.settings.groups import MosaicSettings
 
 
 class Sizes(NamedTuple):

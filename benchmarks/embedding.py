@@ -43,7 +43,7 @@ def against_hog() -> Row:
     from skimage.feature import hog as peer
 
     from benchmarks.sift import load_frames
-    from pcle_torch.features.hog import hog
+    from pcle_torch.nn.hog import hog
 
     crops = load_frames()[0][:, 0, 160:416, 160:416].unfold(1, 128, 128).unfold(2, 128, 128)
     images, each = crops.reshape(-1, 128, 128), partial(peer, cells_per_block=(2, 2))

@@ -16,8 +16,8 @@ from scipy import fft, signal
 
 from benchmarks.harness import THREADS, Row, publish, race, speedup
 from benchmarks.sift import SIDE, load_frames
-from pcle_torch.features.settings import TextonSettings
-from pcle_torch.features.texton import RADIUS, Textons, leung_malik
+from pcle_torch.nn.texton import RADIUS, Textons, leung_malik
+from pcle_torch.settings.groups import TextonSettings
 
 Array = NDArray[np.float32]
 Peer = Callable[[Array], Array]

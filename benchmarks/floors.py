@@ -14,8 +14,8 @@ import torch.nn.functional as F
 from benchmarks.harness import THREADS, Row, publish, race
 from benchmarks.job import mosaics_of, paper_sized
 from pcle_torch import DenseSIFT, Vocabulary, chi2_distance
-from pcle_torch.features.tiling import describe
 from pcle_torch.models.search import nearest
+from pcle_torch.pipeline.views.tiling import describe
 
 # Differences, magnitude, a polynomial arctangent, and sharing between two bins.
 PER_PIXEL = 32

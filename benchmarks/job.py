@@ -14,10 +14,10 @@ from torch import Tensor
 from benchmarks import peer
 from benchmarks.harness import DATA, THREADS, Row, publish, race, speedup
 from pcle_torch import Cohort, DenseSIFT, Settings, Vocabulary, evaluate
-from pcle_torch.atlas.totals import case_totals
 from pcle_torch.evaluation.splits import make_folds
-from pcle_torch.features.tiling import describe
 from pcle_torch.mosaic.image import Mosaic
+from pcle_torch.pipeline.views.tiling import describe
+from pcle_torch.pipeline.views.totals import case_totals
 
 CASES = 118
 

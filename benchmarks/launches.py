@@ -42,9 +42,9 @@ def describe(device: torch.device) -> Cost:
     """From 64 frames of 576² and 8 bits on the host to each one's word counts, at radius 60."""
     from benchmarks.frames import still_frames
     from pcle_torch import DenseSIFT, Vocabulary
-    from pcle_torch.atlas.totals import case_totals
-    from pcle_torch.features import tiling
     from pcle_torch.models.vocabulary import check_finite
+    from pcle_torch.pipeline.views import tiling
+    from pcle_torch.pipeline.views.totals import case_totals
 
     images, masks = still_frames(2)
     sift = DenseSIFT(60, 20)
@@ -65,8 +65,8 @@ def describe(device: torch.device) -> Cost:
 def mosaic(device: torch.device) -> Cost:
     """From the frames of a simulated moving probe, on the host, to their mosaics."""
     from benchmarks.frames import moving_frames
-    from pcle_torch.mosaic.settings import MosaicSettings
     from pcle_torch.mosaic.stitch import Stitcher
+    from pcle_torch.settings.groups import MosaicSettings
 
     frames = moving_frames(128, 288)
 
@@ -92,11 +92,11 @@ def kmeans(device: torch.device) -> Cost:
 
 def update(device: torch.device) -> Cost:
     """An end-to-end update of 100 words, at the default 128 cases of 256 descriptors."""
-    from pcle_torch.models.metric import LearnedWords
-    from pcle_torch.models.metric_batches import DescriptorFeed
-    from pcle_torch.models.metric_selection import Learner
-    from pcle_torch.models.pairs import Judgements
-    from pcle_torch.models.settings import MetricSettings
+    from pcle_torch.nn.metrics import LearnedWords
+    from pcle_torch.nn.pairs import Judgements
+    from pcle_torch.settings.groups import MetricSettings
+    from pcle_torch.training.batches import DescriptorFeed
+    from pcle_torch.training.selection import Learner
 
     samples = torch.rand(400, 320, 128, generator=torch.Generator().manual_seed(0))
     cases = np.arange(len(samples))

@@ -7,11 +7,11 @@ from scipy.sparse import csr_array
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import THREADS, Row, publish, race, speedup
-from pcle_torch.models.metric import WeightedWords
-from pcle_torch.models.metric_batches import FeatureFeed
-from pcle_torch.models.metric_selection import Learner
-from pcle_torch.models.pairs import Judgements, Rows
-from pcle_torch.models.settings import MetricSettings
+from pcle_torch.nn.metrics import WeightedWords
+from pcle_torch.nn.pairs import Judgements, Rows
+from pcle_torch.settings.groups import MetricSettings
+from pcle_torch.training.batches import FeatureFeed
+from pcle_torch.training.selection import Learner
 
 Floats = NDArray[np.float64]
 Fold = tuple[Floats, Rows, Rows, Rows, Rows]

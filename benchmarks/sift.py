@@ -17,7 +17,7 @@ from torch import Tensor
 from benchmarks.harness import DATA, THREADS, Row, publish, race, speedup
 from benchmarks.kornia_sift import kornia_sift
 from benchmarks.vlfeat import VLFeatSIFT
-from pcle_torch.features.sift import DenseSIFT
+from pcle_torch.nn.sift import DenseSIFT
 
 SIDE = 576
 FIELD_RADIUS = 280

@@ -19,8 +19,8 @@ from torch import Tensor
 from benchmarks.harness import DATA, ROOT, THREADS, Row, publish, race, speedup
 from benchmarks.memory import measure
 from pcle_torch import Atlas, Cohort, Settings
-from pcle_torch.data.encoding import write_video
-from pcle_torch.data.recordings import distinct, open_clip
+from pcle_torch.io.encoding import write_video
+from pcle_torch.io.recordings.opening import distinct, open_clip
 from pcle_torch.mosaic.registration import find_translations
 
 VIDEO = DATA / "pcle" / "colon.mpeg"

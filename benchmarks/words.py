@@ -7,8 +7,8 @@ from PIL import Image
 from torch import Tensor
 
 from benchmarks.harness import DATA
-from pcle_torch.features.sift import DenseSIFT
 from pcle_torch.models.vocabulary import Vocabulary
+from pcle_torch.nn.sift import DenseSIFT
 
 
 def descriptor_grids() -> list[Tensor]:

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pcle_torch.atlas.atlas import Atlas
-    from pcle_torch.data.cohort import Cohort
+    from pcle_torch.cohort.cohort import Cohort
     from pcle_torch.errors import InputError
     from pcle_torch.evaluation.protocol import evaluate
-    from pcle_torch.features.sift import DenseSIFT
     from pcle_torch.models.chi2 import chi2_distance
     from pcle_torch.models.mvmme_estimator import MVMME
     from pcle_torch.models.semantics import FisherSemantics
     from pcle_torch.models.vocabulary import Vocabulary
+    from pcle_torch.nn.sift import DenseSIFT
     from pcle_torch.settings import Settings
 
 __all__ = [
@@ -34,8 +34,8 @@ __all__ = [
 
 _MODULES = {
     "Atlas": "atlas.atlas",
-    "Cohort": "data.cohort",
-    "DenseSIFT": "features.sift",
+    "Cohort": "cohort.cohort",
+    "DenseSIFT": "nn.sift",
     "FisherSemantics": "models.semantics",
     "InputError": "errors",
     "MVMME": "models.mvmme_estimator",

@@ -9,7 +9,7 @@ import torch
 
 from benchmarks import cuda
 from benchmarks.cuda_stages import Stage
-from pcle_torch.ops.discs import discs_inside
+from pcle_torch.ops.masks import discs_inside
 
 
 @pytest.fixture

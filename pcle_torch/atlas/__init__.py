@@ -1,1 +1,1 @@
-"""The graph of steps, search and the stored atlas."""
+"""The fitted product: its index, its store, its answers and its edits."""

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from pcle_torch.atlas import store
 from pcle_torch.atlas.atlas import Atlas
-from pcle_torch.atlas.corpus import Corpus
 from pcle_torch.atlas.index import Holding, Index
-from pcle_torch.data.cohort import Case, Cohort
+from pcle_torch.cohort.cohort import Case, Cohort
 from pcle_torch.errors import InputError, listing
+from pcle_torch.pipeline.corpus.corpus import Corpus
 from pcle_torch.settings import Settings
 
 

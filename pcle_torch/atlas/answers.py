@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from pcle_torch.atlas.graph import Run, label_codes
 from pcle_torch.atlas.results import SIMULATED, UNFAMILIAR, Neighbour, QueryResult
 from pcle_torch.errors import InputError
 from pcle_torch.models.classifier import neighbour_vote
 from pcle_torch.models.search import Distance, nearest
 from pcle_torch.models.tuning import cross_modal_distance
+from pcle_torch.pipeline.codes import label_codes
+from pcle_torch.pipeline.graph import Run
 
 if TYPE_CHECKING:
     from pcle_torch.atlas.atlas import Atlas

@@ -13,30 +13,32 @@ from torch import Tensor
 
 from pcle_torch.atlas import store
 from pcle_torch.atlas.answers import answer
-from pcle_torch.atlas.corpus import Corpus
-from pcle_torch.atlas.embedding import HISTOLOGY
-from pcle_torch.atlas.graph import Run, State, label_codes
 from pcle_torch.atlas.index import Index
-from pcle_torch.atlas.intake import take_in
-from pcle_torch.atlas.methods import Method, search_method
-from pcle_torch.atlas.modules import admit_modules
-from pcle_torch.atlas.own import needs_of, query_recordings, resolve_own
-from pcle_torch.atlas.pixel_sizes import check_pixel_size
 from pcle_torch.atlas.plan import Plan, resolve
-from pcle_torch.atlas.radii import with_chosen_radii
 from pcle_torch.atlas.results import QueryResult
-from pcle_torch.atlas.sources import HeldSource
-from pcle_torch.atlas.views import DescriptorStore
-from pcle_torch.cluster import leads
-from pcle_torch.data.cache import MemoryCache
-from pcle_torch.data.cells import folded
-from pcle_torch.data.cohort import Case, Cohort, match_label
-from pcle_torch.data.settings import DataSettings
+from pcle_torch.cohort.cells import folded
+from pcle_torch.cohort.cohort import Case, Cohort, match_label
 from pcle_torch.errors import InputError
-from pcle_torch.launch import together
 from pcle_torch.mosaic.image import Mosaic
 from pcle_torch.ops.devices import resolve_device
-from pcle_torch.settings import LOCAL, Settings, as_list, assign, portable
+from pcle_torch.pipeline.codes import label_codes
+from pcle_torch.pipeline.corpus.cache import MemoryCache
+from pcle_torch.pipeline.corpus.corpus import Corpus
+from pcle_torch.pipeline.corpus.pixel_sizes import check_pixel_size
+from pcle_torch.pipeline.corpus.sources import HeldSource
+from pcle_torch.pipeline.graph import Run, State
+from pcle_torch.pipeline.intake import take_in
+from pcle_torch.pipeline.launch import together
+from pcle_torch.pipeline.methods import Method, search_method
+from pcle_torch.pipeline.radii import with_chosen_radii
+from pcle_torch.pipeline.steps.embedding import HISTOLOGY
+from pcle_torch.pipeline.steps.own import needs_of, query_recordings, resolve_own
+from pcle_torch.pipeline.views.descriptor_store import DescriptorStore
+from pcle_torch.pipeline.views.own_modules import admit_modules
+from pcle_torch.settings import LOCAL, Settings, portable
+from pcle_torch.settings.groups import DataSettings
+from pcle_torch.settings.rules import as_list, assign
+from pcle_torch.team.cluster import leads
 
 log = logging.getLogger(__name__)
 

@@ -8,12 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pcle_torch.atlas.graph import Lexicon, Run
-from pcle_torch.atlas.semantics import Concepts, Fisher
-from pcle_torch.features.tiling import Chunk, describe
 from pcle_torch.models.semantics import to_unit_range
 from pcle_torch.mosaic.image import Mosaic
 from pcle_torch.ops.precision import full_precision
+from pcle_torch.pipeline.graph import Lexicon, Run
+from pcle_torch.pipeline.steps.concepts import Concepts, Fisher
+from pcle_torch.pipeline.views.tiling import Chunk, describe
 
 MAP_CELLS = 256  # along a heat map's longer side, at most
 PATCH_CASES = 48  # searched for typical patches

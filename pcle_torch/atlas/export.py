@@ -7,8 +7,8 @@ import numpy as np
 from torch import Tensor
 
 from pcle_torch.atlas.atlas import Atlas
-from pcle_torch.data.files import replacing, write_csv, write_json
 from pcle_torch.errors import InputError
+from pcle_torch.io.files import replacing, write_csv, write_json
 from pcle_torch.models.search import Distance, pairwise
 from pcle_torch.progress import track
 

@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 
 from pcle_torch.atlas import store
-from pcle_torch.atlas.embedding import HISTOLOGY, EmbeddedHistology
-from pcle_torch.atlas.graph import Run, Step
 from pcle_torch.atlas.playback import write_playback
-from pcle_torch.atlas.sources import Source
-from pcle_torch.data.cohort import Case
-from pcle_torch.data.files import replacing
-from pcle_torch.data.images import preview
+from pcle_torch.cohort.cohort import Case
+from pcle_torch.io.files import replacing
+from pcle_torch.io.images import preview
 from pcle_torch.mosaic.image import Mosaic
+from pcle_torch.pipeline.corpus.sources import Source
+from pcle_torch.pipeline.graph import Run, Step
+from pcle_torch.pipeline.steps.embedding import HISTOLOGY, EmbeddedHistology
 from pcle_torch.progress import track
 from pcle_torch.threads import in_threads
 

@@ -3,12 +3,12 @@
 import logging
 from dataclasses import dataclass
 
-from pcle_torch.atlas.graph import Step
-from pcle_torch.atlas.methods import Method, method_named, search_method
-from pcle_torch.atlas.novelty import Strangeness
-from pcle_torch.atlas.own import needs_of
-from pcle_torch.atlas.stages import chosen_stages, learns_embedding
-from pcle_torch.data.cohort import Cohort
+from pcle_torch.cohort.cohort import Cohort
+from pcle_torch.pipeline.graph import Step
+from pcle_torch.pipeline.methods import Method, method_named, search_method
+from pcle_torch.pipeline.stages import chosen_stages, learns_embedding
+from pcle_torch.pipeline.steps.own import needs_of
+from pcle_torch.pipeline.steps.strangeness import Strangeness
 from pcle_torch.settings import Settings
 
 log = logging.getLogger(__name__)

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from pcle_torch.atlas.sources import Source
-from pcle_torch.data.encoding import write_video
-from pcle_torch.data.live import USUAL_RATE
-from pcle_torch.data.recordings import open_clip
 from pcle_torch.errors import InputError
+from pcle_torch.io.encoding import write_video
+from pcle_torch.io.feeds import USUAL_RATE
+from pcle_torch.io.recordings.opening import open_clip
 from pcle_torch.mosaic.image import bounding_box
+from pcle_torch.pipeline.corpus.sources import Source
 from pcle_torch.progress import track
 
 QUALITY = 26

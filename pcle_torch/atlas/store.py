@@ -20,9 +20,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
-from pcle_torch.data.files import replacing, write_json
-from pcle_torch.data.images import read_image, read_mask, write_png
 from pcle_torch.errors import InputError
+from pcle_torch.io.files import replacing, write_json
+from pcle_torch.io.images import read_image, read_mask, write_png
 from pcle_torch.mosaic.image import Mosaic
 
 FORMAT = 1

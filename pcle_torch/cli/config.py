@@ -18,7 +18,8 @@ from yaml import YAMLError
 
 from pcle_torch.cli.opening import make_importable
 from pcle_torch.errors import InputError
-from pcle_torch.settings import Settings, leaves
+from pcle_torch.settings import Settings
+from pcle_torch.settings.rules import leaves
 
 # Paths and users' own words go round Hydra's grammar, which refuses commas, brackets and accents,
 # expands ${...} and reads 2024_01 as a number.

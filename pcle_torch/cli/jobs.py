@@ -6,17 +6,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pcle_torch.atlas.corpus import Corpus
+from pcle_torch.cli.commands.simulate import default_cohort
 from pcle_torch.cli.config import as_yaml, make_jobs
 from pcle_torch.cli.hardware import announce
-from pcle_torch.cli.simulate import default_cohort
 from pcle_torch.cli.terminal import say
-from pcle_torch.cluster import leads
-from pcle_torch.data.cohort import Cohort
-from pcle_torch.data.files import write_csv
+from pcle_torch.cohort.cohort import Cohort
 from pcle_torch.errors import InputError
-from pcle_torch.launch import joined
+from pcle_torch.io.files import write_csv
+from pcle_torch.pipeline.corpus.corpus import Corpus
+from pcle_torch.pipeline.launch import joined
 from pcle_torch.settings import Settings
+from pcle_torch.team.cluster import leads
 
 log = logging.getLogger(__name__)
 

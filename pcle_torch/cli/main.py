@@ -1,4 +1,4 @@
-"""The `pcle` command. Each subcommand is the module of its name, with a `run` function."""
+"""The `pcle` command. Each subcommand is the module of its name in `commands`."""
 
 import gc
 import logging
@@ -12,9 +12,9 @@ from rich.console import Console
 
 from pcle_torch.cli.arguments import parse
 from pcle_torch.cli.terminal import printable
-from pcle_torch.cluster import leads
 from pcle_torch.errors import InputError, TeamError
 from pcle_torch.progress import show_progress
+from pcle_torch.team.cluster import leads
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -51,10 +51,10 @@ def _load(command: str) -> ModuleType:
     Its passes over torch's objects, then and at exit, would take longer than loading the kernels.
     """
     if "torch" in sys.modules:  # called from a program, whose objects are its own affair
-        return import_module(f"pcle_torch.cli.{command}")
+        return import_module(f"pcle_torch.cli.commands.{command}")
     gc.disable()
     try:
-        return import_module(f"pcle_torch.cli.{command}")
+        return import_module(f"pcle_torch.cli.commands.{command}")
     finally:
         gc.freeze()
         gc.enable()

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pcle_torch.atlas.graph import concept_codes
-from pcle_torch.data.cohort import Cohort
+from pcle_torch.cohort.cohort import Cohort
 from pcle_torch.evaluation.measures import (
     Bools,
     Floats,
@@ -29,6 +28,7 @@ from pcle_torch.evaluation.significance import (
 )
 from pcle_torch.evaluation.splits import Fold
 from pcle_torch.evaluation.summary import Figure, Resampling, with_reason
+from pcle_torch.pipeline.codes import concept_codes
 
 FALSE_POSITIVE_RATES = np.arange(101) / 100
 HARD_CASES = 10

@@ -10,11 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pcle_torch.atlas import metric
-from pcle_torch.atlas.corpus import Corpus
-from pcle_torch.atlas.intake import ACCOUNT_HEADER, account
-from pcle_torch.data.cohort import Case, Cohort
-from pcle_torch.data.files import write_csv, write_json
+from pcle_torch.cohort.cohort import Case, Cohort
 from pcle_torch.evaluation.comparison import compare_methods
 from pcle_torch.evaluation.concepts import ConceptResults, estimates
 from pcle_torch.evaluation.measures import Floats
@@ -32,7 +28,11 @@ from pcle_torch.evaluation.summary import (
     held_out_rows,
 )
 from pcle_torch.evaluation.trust import reliability, trust_figures
+from pcle_torch.io.files import write_csv, write_json
 from pcle_torch.mosaic.image import Mosaic
+from pcle_torch.pipeline.corpus.corpus import Corpus
+from pcle_torch.pipeline.intake import ACCOUNT_HEADER, account
+from pcle_torch.pipeline.steps import learned_distance as metric
 from pcle_torch.settings import Settings
 
 

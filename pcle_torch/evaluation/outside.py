@@ -3,9 +3,7 @@
 import numpy as np
 
 from pcle_torch.atlas.atlas import Atlas
-from pcle_torch.atlas.corpus import Corpus
-from pcle_torch.atlas.graph import label_codes, patient_codes
-from pcle_torch.data.cohort import Cohort, match_label
+from pcle_torch.cohort.cohort import Cohort, match_label
 from pcle_torch.errors import InputError, listing
 from pcle_torch.evaluation.outcome import Evaluation, Gallery
 from pcle_torch.evaluation.per_case import score_histology
@@ -13,7 +11,10 @@ from pcle_torch.evaluation.scoring import score_held_out, score_retrieval
 from pcle_torch.evaluation.splits import Fold
 from pcle_torch.evaluation.summary import Truth
 from pcle_torch.evaluation.trust import score_unfamiliar
-from pcle_torch.settings import Settings, as_list
+from pcle_torch.pipeline.codes import label_codes, patient_codes
+from pcle_torch.pipeline.corpus.corpus import Corpus
+from pcle_torch.settings import Settings
+from pcle_torch.settings.rules import as_list
 
 
 def evaluate_atlas(cohort: Cohort, settings: Settings) -> Evaluation:

@@ -10,16 +10,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcle_torch.atlas.graph import Run, fine_codes, fine_matrix, label_codes
-from pcle_torch.atlas.methods import Method
-from pcle_torch.atlas.steps import Classifier
-from pcle_torch.data.cohort import Case
+from pcle_torch.cohort.cohort import Case
 from pcle_torch.evaluation.measures import Floats, weighted_mean
 from pcle_torch.evaluation.scoring import Scores
 from pcle_torch.evaluation.splits import Fold
 from pcle_torch.evaluation.summary import Figure, Resampling, pooled
 from pcle_torch.models.search import pairwise
 from pcle_torch.models.tuning import cross_modal_distance
+from pcle_torch.pipeline.codes import fine_codes, fine_matrix, label_codes
+from pcle_torch.pipeline.graph import Run
+from pcle_torch.pipeline.methods import Method
+from pcle_torch.pipeline.steps.classifier import Classifier
 
 
 def _measure(name: str, values: Tensor, chance: Tensor, known: Tensor) -> Scores:

@@ -6,17 +6,7 @@ from copy import deepcopy
 from functools import partial
 from pathlib import Path
 
-from pcle_torch.atlas.catalogue import all_methods
-from pcle_torch.atlas.graph import Run, label_codes, patient_codes
-from pcle_torch.atlas.intake import take_in
-from pcle_torch.atlas.methods import Method, scored_methods
-from pcle_torch.atlas.novelty import Strangeness
-from pcle_torch.atlas.own import resolve_own
-from pcle_torch.atlas.radii import with_chosen_radii
-from pcle_torch.atlas.stages import chosen_stages, lacking
-from pcle_torch.atlas.views import DescriptorStore
-from pcle_torch.cluster import leads
-from pcle_torch.data.cohort import Cohort, match_label
+from pcle_torch.cohort.cohort import Cohort, match_label
 from pcle_torch.errors import InputError
 from pcle_torch.evaluation.outcome import Evaluation, Gallery
 from pcle_torch.evaluation.outside import evaluate_atlas
@@ -26,10 +16,21 @@ from pcle_torch.evaluation.scoring import Scores, score_held_out, score_retrieva
 from pcle_torch.evaluation.splits import Fold, make_folds, protocol_name
 from pcle_torch.evaluation.summary import Truth
 from pcle_torch.evaluation.trust import score_unfamiliar
-from pcle_torch.launch import together
+from pcle_torch.pipeline.catalogue import all_methods
+from pcle_torch.pipeline.codes import label_codes, patient_codes
+from pcle_torch.pipeline.graph import Run
+from pcle_torch.pipeline.intake import take_in
+from pcle_torch.pipeline.launch import together
+from pcle_torch.pipeline.methods import Method, scored_methods
+from pcle_torch.pipeline.radii import with_chosen_radii
+from pcle_torch.pipeline.stages import chosen_stages, lacking
+from pcle_torch.pipeline.steps.own import resolve_own
+from pcle_torch.pipeline.steps.strangeness import Strangeness
+from pcle_torch.pipeline.views.descriptor_store import DescriptorStore
 from pcle_torch.progress import track
 from pcle_torch.settings import Settings
-from pcle_torch.team import current, spread
+from pcle_torch.team.cluster import leads
+from pcle_torch.team.sharing import current, spread
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from scipy.stats import kendalltau, rankdata
 
-from pcle_torch.data.cohort import Ratings
-from pcle_torch.data.ratings import SCORES
+from pcle_torch.cohort.cohort import Ratings
+from pcle_torch.cohort.ratings import SCORES
 from pcle_torch.evaluation.correlation import CORRELATIONS, Agreement
 from pcle_torch.evaluation.measures import Floats, Ints, bhattacharyya, defined_median
 from pcle_torch.evaluation.recall import chance_recall, sparse_recall

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from pcle_torch.data.files import fingerprint, replacing
 from pcle_torch.evaluation.scoring import Scores
 from pcle_torch.evaluation.splits import Fold
+from pcle_torch.io.files import fingerprint, replacing
 
 VERSION = 2
 """Raise it whenever the same cohort and settings would give other scores."""

@@ -7,12 +7,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pcle_torch.atlas.graph import Run
-from pcle_torch.atlas.methods import Method
-from pcle_torch.data.cohort import Ratings
+from pcle_torch.cohort.cohort import Ratings
 from pcle_torch.evaluation.measures import Ints, average_precision, chance_average_precision
 from pcle_torch.models.classifier import neighbour_vote
 from pcle_torch.models.search import Distance, nearest, pairwise
+from pcle_torch.pipeline.graph import Run
+from pcle_torch.pipeline.methods import Method
 
 Scores = dict[str, NDArray[Any]]
 """A fold's raw results by name: arrays, so that they can be stored and resumed from."""

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.model_selection import StratifiedGroupKFold
 
-from pcle_torch.atlas.graph import label_codes, patient_codes
-from pcle_torch.data.cohort import Cohort
+from pcle_torch.cohort.cohort import Cohort
 from pcle_torch.errors import InputError, listing
-from pcle_torch.settings import ProtocolSettings
+from pcle_torch.pipeline.codes import label_codes, patient_codes
+from pcle_torch.settings.groups import ProtocolSettings
 
 Rows = NDArray[np.int64]
 

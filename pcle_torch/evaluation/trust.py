@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from pcle_torch.atlas.graph import Run
-from pcle_torch.atlas.novelty import Strangeness
 from pcle_torch.evaluation.measures import Bools, Floats, Ints, ratio, weighted_mean
 from pcle_torch.evaluation.scoring import Scores
 from pcle_torch.evaluation.splits import Fold
 from pcle_torch.evaluation.summary import Figure, Resampling, Truth, pooled
 from pcle_torch.models.novelty import LEAST_CASES, LEAST_PATIENTS, RATE
+from pcle_torch.pipeline.graph import Run
+from pcle_torch.pipeline.steps.strangeness import Strangeness
 
 BINS = 10
 LEAST_PROBABILITY = 1e-6  # a class unseen in training gets 0, whose logarithm is infinite

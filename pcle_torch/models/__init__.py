@@ -1,1 +1,1 @@
-"""Distances and things that are fitted. Tensors in, tensors out."""
+"""Estimators with `fit` and `transform`, on arrays or tensors."""

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcle_torch.models.pairs import Judgements
+from pcle_torch.nn.pairs import Judgements
 
 MOST_CASES = 600
 

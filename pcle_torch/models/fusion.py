@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcle_torch.models.pairs import Judgements
+from pcle_torch.nn.pairs import Judgements
 from pcle_torch.ops.batching import batch_size, in_batches
 
 MOST_CASES = 500  # that the views' weights are learned on

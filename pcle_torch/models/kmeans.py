@@ -14,7 +14,7 @@ from pcle_torch.errors import InputError
 from pcle_torch.ops import kmeans as ops
 from pcle_torch.ops.batching import in_batches, upload
 from pcle_torch.ops.precision import floating
-from pcle_torch.team import current, gather
+from pcle_torch.team.sharing import current, gather
 
 LOOK_EVERY = 8
 """Iterations between two looks for empty clusters and for an end. A look waits for a GPU."""

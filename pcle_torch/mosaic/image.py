@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pcle_torch.ops.masks import rectangle_inside
+
 
 class Mosaic(NamedTuple):
     """`image` (H,W) is uint8 or uint16, and 0 wherever `mask` (H,W) is false."""
@@ -48,3 +50,9 @@ def rescale(mosaic: Mosaic, factor: float) -> Mosaic:
     if mosaic.image.dtype == torch.uint8:
         return cut_out(resize(mosaic.image), mask)
     return cut_out(resize(mosaic.image.float()).round_().to(torch.uint16), mask)
+
+
+def region_of_interest(mosaic: Mosaic) -> Mosaic:
+    """That of Gu et al. 2016: the largest upright rectangle inside the mask."""
+    box = rectangle_inside(mosaic.mask)
+    return Mosaic(mosaic.image[box].contiguous(), mosaic.mask[box].contiguous())

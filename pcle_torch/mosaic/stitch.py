@@ -13,12 +13,12 @@ from pcle_torch.mosaic.chain import Chain, Move
 from pcle_torch.mosaic.intake import Intake
 from pcle_torch.mosaic.memory import Key, Memory
 from pcle_torch.mosaic.probe import Probe, ProbeFinder
-from pcle_torch.mosaic.settings import MosaicSettings
 from pcle_torch.mosaic.stretch import Closed, Stitched, Stretch
 from pcle_torch.ops.batching import batch_size, in_batches, upload
 from pcle_torch.ops.poses import Pose
 from pcle_torch.ops.precision import full_precision
 from pcle_torch.ops.registration import ANCHOR, BEGIN, CHAIN, KEYS, follow
+from pcle_torch.settings.groups import MosaicSettings
 
 __all__ = ["Stitched", "Stitcher"]
 

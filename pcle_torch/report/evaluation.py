@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from pcle_torch.atlas.graph import Run
-from pcle_torch.atlas.views import DescriptorStore
-from pcle_torch.data.files import write_text
 from pcle_torch.evaluation.outcome import Evaluation
+from pcle_torch.io.files import write_text
+from pcle_torch.pipeline.graph import Run
+from pcle_torch.pipeline.views.descriptor_store import DescriptorStore
 from pcle_torch.report.andre import concept_exhibits, rating_exhibits
 from pcle_torch.report.comparisons import all_figures, comparisons
 from pcle_torch.report.exhibits import Plot, Section, Table
@@ -15,7 +15,7 @@ from pcle_torch.report.gu import embedding_tables, maps
 from pcle_torch.report.pages import render, write_page
 from pcle_torch.report.trust import trust_exhibits
 from pcle_torch.report.wording import by_patient
-from pcle_torch.settings import leaves
+from pcle_torch.settings.rules import leaves
 
 PROTOCOLS = {
     "kfold": "Cross-validation with folds by patient, stratified by class.",

@@ -8,10 +8,10 @@ from itertools import chain, zip_longest
 import numpy as np
 
 from pcle_torch.atlas.explain import Explainer
-from pcle_torch.atlas.graph import Run
-from pcle_torch.atlas.methods import method_named
-from pcle_torch.atlas.radii import with_chosen_radii
 from pcle_torch.evaluation.outcome import Evaluation
+from pcle_torch.pipeline.graph import Run
+from pcle_torch.pipeline.methods import method_named
+from pcle_torch.pipeline.radii import with_chosen_radii
 from pcle_torch.report.pages import Card
 from pcle_torch.report.pictures import largest, thumbnail
 from pcle_torch.report.stars import Ray, star

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from pcle_torch.atlas.catalogue import DIMENSIONS
-from pcle_torch.atlas.graph import Run
-from pcle_torch.atlas.methods import GU_METHODS, method_named
-from pcle_torch.atlas.radii import with_chosen_radii
 from pcle_torch.evaluation.outcome import Evaluation
 from pcle_torch.models.search import pairwise
+from pcle_torch.pipeline.catalogue import DIMENSIONS
+from pcle_torch.pipeline.graph import Run
+from pcle_torch.pipeline.methods import GU_METHODS, method_named
+from pcle_torch.pipeline.radii import with_chosen_radii
 from pcle_torch.report.exhibits import COLOURS, Plot, Table, panels
 from pcle_torch.report.wording import title
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from pcle_torch.data.files import write_text
+from pcle_torch.io.files import write_text
 from pcle_torch.report import wording
 from pcle_torch.report.stars import Ray
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pcle_torch.atlas.atlas import Atlas
 from pcle_torch.atlas.explain import Explainer
-from pcle_torch.atlas.graph import Run
 from pcle_torch.atlas.results import SIMULATED, Neighbour, QueryResult
+from pcle_torch.pipeline.graph import Run
 from pcle_torch.report.pages import Card, write_page
 from pcle_torch.report.pictures import jpeg_url, largest, thumbnail
 from pcle_torch.report.stars import star

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from pcle_torch.data.encoding import write_video
 from pcle_torch.errors import InputError
+from pcle_torch.io.encoding import write_video
 from pcle_torch.simulate.latent import CONCEPTS, LABELS, Latent, Traits, draw_latent, draw_traits
 from pcle_torch.simulate.probe import draw_path, record
 from pcle_torch.simulate.ratings import rate

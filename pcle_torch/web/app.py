@@ -10,8 +10,8 @@ from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from pcle_torch.data.rating_store import RatingStore, store_beside
 from pcle_torch.errors import InputError
+from pcle_torch.rating.store import RatingStore, store_beside
 from pcle_torch.web import browse, raters, rating, search
 from pcle_torch.web.guard import Access, Guard
 from pcle_torch.web.pages import refusal

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, HTTPException, Query, Response
 
 from pcle_torch.atlas import store
-from pcle_torch.data.cells import folded
+from pcle_torch.cohort.cells import folded
 from pcle_torch.web.pages import jpeg
 from pcle_torch.web.site import GONE, CurrentSite, Edition
 

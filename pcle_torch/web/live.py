@@ -4,8 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 
-from pcle_torch.atlas.live import Update
-from pcle_torch.mosaic.recent import Overview
+from pcle_torch.live.recent import Overview
+from pcle_torch.live.watcher import Update
 from pcle_torch.report.pictures import data_url, picture
 from pcle_torch.web.pages import render
 from pcle_torch.web.search import shown

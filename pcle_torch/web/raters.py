@@ -10,11 +10,11 @@ from urllib.parse import parse_qsl
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 
-from pcle_torch.data.files import as_cell
-from pcle_torch.data.rating_export import HEADER, exported
-from pcle_torch.data.rating_store import RatingStore
+from pcle_torch.cohort.rated_tissue import HEADER, exported
 from pcle_torch.errors import InputError
-from pcle_torch.evaluation.agreement import agreements
+from pcle_torch.io.files import as_cell
+from pcle_torch.rating.agreement import agreements
+from pcle_torch.rating.store import RatingStore
 from pcle_torch.web.guard import is_loopback
 from pcle_torch.web.rating import Store, rounds_of
 from pcle_torch.web.site import CurrentSite, Site

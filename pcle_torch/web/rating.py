@@ -8,12 +8,12 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, HTTPException, Path, Request, Response
 from fastapi.responses import HTMLResponse
 
-from pcle_torch.atlas.drawing import CANDIDATES
-from pcle_torch.atlas.rounds import Rounds
 from pcle_torch.atlas.store import mosaic_files
-from pcle_torch.data.rating_store import Rater, RatingStore
-from pcle_torch.data.ratings import SCORES
+from pcle_torch.cohort.ratings import SCORES
 from pcle_torch.errors import InputError
+from pcle_torch.rating.drawing import CANDIDATES
+from pcle_torch.rating.rounds import Rounds
+from pcle_torch.rating.store import Rater, RatingStore
 from pcle_torch.report.pictures import jpeg_bytes, picture
 from pcle_torch.web.pages import jpeg, render
 from pcle_torch.web.site import CurrentSite, Edition, video_response

@@ -8,9 +8,9 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
-from pcle_torch.atlas.corpus import HOW_TO_GIVE_SIZE
 from pcle_torch.atlas.results import SIMULATED, Neighbour, QueryResult
 from pcle_torch.errors import InputError
+from pcle_torch.pipeline.corpus.corpus import HOW_TO_GIVE_SIZE
 from pcle_torch.report.pages import Card
 from pcle_torch.report.pictures import jpeg_bytes, picture
 from pcle_torch.report.stars import star

@@ -13,8 +13,8 @@ from fastapi.responses import FileResponse, HTMLResponse
 
 from pcle_torch.atlas import store
 from pcle_torch.atlas.atlas import Atlas
-from pcle_torch.data.files import fingerprint
 from pcle_torch.errors import InputError
+from pcle_torch.io.files import fingerprint
 from pcle_torch.report.pages import Card
 from pcle_torch.report.pictures import jpeg_bytes, largest, picture
 from pcle_torch.report.stars import star

@@ -10,12 +10,12 @@ from fastapi import HTTPException
 from torch import Tensor
 
 from pcle_torch.atlas.explain import Explainer
-from pcle_torch.atlas.graph import Run
 from pcle_torch.atlas.results import QueryResult
-from pcle_torch.atlas.views import TooSmallError
-from pcle_torch.data.cohort import Case
+from pcle_torch.cohort.cohort import Case
 from pcle_torch.errors import InputError
 from pcle_torch.mosaic.image import Mosaic, cut_out
+from pcle_torch.pipeline.graph import Run
+from pcle_torch.pipeline.views.view import TooSmallError
 from pcle_torch.web.site import GONE, Edition
 
 NEIGHBOURS = 5

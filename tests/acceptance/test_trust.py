@@ -3,8 +3,8 @@
 import pytest
 
 from pcle_torch import Atlas, Cohort, Settings
-from pcle_torch.atlas.views import TooSmallError
 from pcle_torch.evaluation.protocol import evaluate
+from pcle_torch.pipeline.views.view import TooSmallError
 
 pytestmark = [pytest.mark.acceptance, pytest.mark.parametrize("sift", [(60, 20), (30, 10)])]
 

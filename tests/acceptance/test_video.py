@@ -1,8 +1,8 @@
 import pytest
 
 from pcle_torch import Atlas, Cohort, Settings
-from pcle_torch.data.encoding import write_video
-from pcle_torch.data.recordings import open_clip
+from pcle_torch.io.encoding import write_video
+from pcle_torch.io.recordings.opening import open_clip
 from tests.cohorts import write_rows
 
 pytestmark = pytest.mark.acceptance

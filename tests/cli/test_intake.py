@@ -10,10 +10,11 @@ import pytest
 from PIL import Image
 
 from pcle_torch import Atlas, Cohort, Settings
-from pcle_torch.atlas import reading, store
+from pcle_torch.atlas import store
 from pcle_torch.atlas.adding import add_cases
-from pcle_torch.atlas.corpus import Corpus
-from pcle_torch.data.encoding import write_video
+from pcle_torch.io.encoding import write_video
+from pcle_torch.pipeline.corpus import reading
+from pcle_torch.pipeline.corpus.corpus import Corpus
 from pcle_torch.simulate.cohort import write_cohort
 from tests.cohorts import QUICK, quick_settings, texture, texture_cohort, write_rows
 

@@ -1,6 +1,6 @@
 import json
 
-from pcle_torch.cli import simulate
+from pcle_torch.cli.commands import simulate
 from pcle_torch.simulate.cohort import write_cohort
 from tests.cohorts import QUICK
 

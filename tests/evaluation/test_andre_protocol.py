@@ -9,9 +9,9 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from pcle_torch import Atlas, Cohort, evaluate
-from pcle_torch.atlas.metric import OUTCOMES
 from pcle_torch.evaluation import protocol, resume
 from pcle_torch.evaluation.scoring import rated_within
+from pcle_torch.pipeline.steps.learned_distance import OUTCOMES
 from tests.cohorts import quick_settings, texture, texture_cohort, write_rows
 
 METHODS = ["dense_sift", "semantic"]

@@ -8,10 +8,10 @@ from PIL import Image
 from sklearn.metrics import balanced_accuracy_score, recall_score, roc_auc_score
 
 from pcle_torch import Cohort, InputError, evaluate
-from pcle_torch.atlas.corpus import Corpus
-from pcle_torch.atlas.graph import Run
-from pcle_torch.atlas.methods import method_named
-from pcle_torch.atlas.views import DescriptorStore
+from pcle_torch.pipeline.corpus.corpus import Corpus
+from pcle_torch.pipeline.graph import Run
+from pcle_torch.pipeline.methods import method_named
+from pcle_torch.pipeline.views.descriptor_store import DescriptorStore
 from tests.cohorts import quick_settings, texture, texture_cohort, write_rows
 
 

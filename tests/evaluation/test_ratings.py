@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy import stats
 
-from pcle_torch.data.cohort import Ratings
+from pcle_torch.cohort.cohort import Ratings
 from pcle_torch.evaluation import scoring
 from pcle_torch.evaluation.correlation import Agreement
 from pcle_torch.evaluation.measures import bhattacharyya

@@ -8,10 +8,10 @@ from sklearn.metrics import brier_score_loss, log_loss
 
 from pcle_torch import Atlas, Cohort
 from pcle_torch.atlas.adding import add_cases
-from pcle_torch.atlas.methods import method_named
-from pcle_torch.atlas.novelty import Appearance, Residual
 from pcle_torch.evaluation.protocol import evaluate
 from pcle_torch.evaluation.trust import calibration, sampling_error
+from pcle_torch.pipeline.methods import method_named
+from pcle_torch.pipeline.steps.strangeness import Appearance, Residual
 from pcle_torch.report.evaluation import write_report
 from tests.cohorts import SIGMAS, quick_settings, texture, texture_cohort
 

@@ -23,8 +23,8 @@ def check(device):
     from pcle_torch import InputError, chi2_distance
     from pcle_torch.models.search import nearest
     from tests.models.reference import histograms
-    from tests.models.test_metric_learning import moved_words
     from tests.pretend import ledger
+    from tests.training.test_learning import moved_words
 
     rows, groups = histograms(300, 20), torch.arange(300) % 7
     there = rows.to(device)

@@ -11,7 +11,7 @@ from pcle_torch.models.fusion import (
     weigh_features,
     weigh_views,
 )
-from pcle_torch.models.pairs import Judgements
+from pcle_torch.nn.pairs import Judgements
 from tests.support import check_follows_device
 
 

@@ -6,8 +6,8 @@ import torch
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from pcle_torch.data.images import read_image
 from pcle_torch.errors import InputError
+from pcle_torch.io.images import read_image
 from pcle_torch.mosaic.field import tissue_mask
 
 

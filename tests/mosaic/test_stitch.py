@@ -9,8 +9,8 @@ from pcle_torch.errors import InputError
 from pcle_torch.mosaic import intake, registration
 from pcle_torch.mosaic import stitch as stitching
 from pcle_torch.mosaic.pattern import core_spacing
-from pcle_torch.mosaic.settings import MosaicSettings
 from pcle_torch.mosaic.stitch import Stitcher
+from pcle_torch.settings.groups import MosaicSettings
 from tests.mosaic.videos import disc, errors, film, stitch, texture, wander
 
 TISSUE, OTHER = texture(0), texture(1)

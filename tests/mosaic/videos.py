@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from scipy import ndimage
 
-from pcle_torch.mosaic.settings import MosaicSettings
 from pcle_torch.mosaic.stitch import Stitcher
+from pcle_torch.settings.groups import MosaicSettings
 
 
 def texture(seed, shape=(700, 900)):

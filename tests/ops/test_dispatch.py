@@ -103,10 +103,10 @@ def test_a_cached_loop_is_not_built_again_and_needs_no_compiler(tmp_path):
     code = """
 import sys, torch
 from pcle_torch import DenseSIFT
-from pcle_torch.ops.discs import discs_inside
+from pcle_torch.ops.masks import discs_inside
 assert not {"numba", "triton"} & set(sys.modules)
 assert discs_inside(torch.ones(1, 9, 9, dtype=torch.bool), 4, 1).tolist() == [[True]]
-from pcle_torch.ops.cpu.discs import _strike_out
+from pcle_torch.ops.cpu.masks import _strike_out
 print(sum(_strike_out.stats.cache_misses.values()), sum(_strike_out.stats.cache_hits.values()))
 """
     bare = os.environ | {"PATH": str(tmp_path), "NUMBA_CACHE_DIR": str(tmp_path)}

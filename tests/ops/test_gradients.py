@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from pcle_torch.ops.gradients import block_histograms
-from tests.features import reference
-from tests.features.images import ragged_mask, texture
+from tests.nn import reference
+from tests.nn.images import ragged_mask, texture
 
 
 @pytest.mark.parametrize(("block", "bins"), [(1, 8), (3, 16), (6, 8)])

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import backends
 
-from pcle_torch.features.texton import Textons
+from pcle_torch.nn.texton import Textons
 from pcle_torch.ops.precision import full_precision
 
 SWITCHES = backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv

@@ -13,7 +13,7 @@ from PIL import Image
 
 from benchmarks.frames import moving_frames
 from pcle_torch.cli.main import main
-from pcle_torch.data.encoding import write_video
+from pcle_torch.io.encoding import write_video
 from tests.cohorts import SIGMAS, texture, texture_cohort, write_rows
 from tests.networks import tiny_dino
 from tests.pretend import ledger

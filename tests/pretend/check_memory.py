@@ -5,18 +5,17 @@ import torch
 
 from benchmarks.frames import moving_frames
 from pcle_torch import DenseSIFT, Vocabulary
-from pcle_torch.atlas.deep import deep_view
-from pcle_torch.features.haralick import Haralick
-from pcle_torch.features.hh_sift import HarrisHessianSIFT
-from pcle_torch.features.settings import DeepSettings
-from pcle_torch.features.texton import Textons
-from pcle_torch.features.tiling import describe
 from pcle_torch.models.fusion import Weights, weigh_features
 from pcle_torch.models.mvmme import Choice, MVMMEProblem, Paired, solve
 from pcle_torch.models.novelty import Novelty
 from pcle_torch.models.search import nearest
-from pcle_torch.mosaic.settings import MosaicSettings
 from pcle_torch.mosaic.stitch import Stitcher
+from pcle_torch.nn.haralick import Haralick
+from pcle_torch.nn.hh_sift import HarrisHessianSIFT
+from pcle_torch.nn.texton import Textons
+from pcle_torch.pipeline.views.deep_views import deep_view
+from pcle_torch.pipeline.views.tiling import describe
+from pcle_torch.settings.groups import DeepSettings, MosaicSettings
 from tests.cohorts import QUICK, texture
 from tests.networks import tiny_dino
 from tests.pretend import ledger

@@ -8,7 +8,7 @@ import pcle_torch
 from pcle_torch.atlas.results import Neighbour, QueryResult
 from pcle_torch.cli.arguments import make_parser
 from pcle_torch.evaluation.outcome import Evaluation
-from pcle_torch.settings import leaves
+from pcle_torch.settings.rules import leaves
 
 METHODS = {
     "Atlas": "fit load query save",

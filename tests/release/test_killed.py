@@ -10,7 +10,7 @@ import pytest
 
 from pcle_torch import Atlas, Cohort
 from pcle_torch.atlas import store
-from pcle_torch.data.files import write_text
+from pcle_torch.io.files import write_text
 from tests.cohorts import QUICK, quick_settings, texture_cohort
 from tests.release.killing import run
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from pcle_torch.data.encoding import write_video
+from pcle_torch.io.encoding import write_video
 from tests.cohorts import texture, write_rows
 
 SIGMAS = {"fine": 2.0, "coarse": 4.0}

@@ -9,7 +9,7 @@ import pytest
 import tifffile
 
 from pcle_torch import Atlas, Cohort
-from pcle_torch.data.recordings import open_clip
+from pcle_torch.io.recordings.opening import open_clip
 from pcle_torch.web.site import case_key
 from tests.cohorts import quick_settings, texture_rows, write_rows
 from tests.web.serving import probe_video

@@ -14,10 +14,10 @@ import torch
 from playwright.sync_api import expect
 
 from pcle_torch import Atlas
-from pcle_torch.data.live import KEPT, Reader
-from pcle_torch.data.recordings import open_clip
-from pcle_torch.mosaic.recent import RecentTissue
-from pcle_torch.mosaic.settings import MosaicSettings
+from pcle_torch.io.feeds import KEPT, Reader
+from pcle_torch.io.recordings.opening import open_clip
+from pcle_torch.live.recent import RecentTissue
+from pcle_torch.settings.groups import MosaicSettings
 from tests.web.serving import probe_video
 
 

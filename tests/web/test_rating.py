@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pcle_torch import Atlas, Cohort
-from pcle_torch.atlas import rounds
 from pcle_torch.cli.main import main
-from pcle_torch.data.rating_store import store_beside
-from pcle_torch.data.settings import DataSettings
+from pcle_torch.rating import rounds
+from pcle_torch.rating.store import store_beside
+from pcle_torch.settings.groups import DataSettings
 from pcle_torch.web.guard import Access
 from pcle_torch.web.site import case_key
 from tests.cohorts import quick_settings

@@ -2,7 +2,7 @@ from playwright.sync_api import expect
 
 from pcle_torch import Atlas
 from pcle_torch.cli.main import main
-from pcle_torch.data.rating_store import RatingStore
+from pcle_torch.rating.store import RatingStore
 from tests.cohorts import QUICK
 from tests.web.serving import serving
 

@@ -1,0 +1,39 @@
+"""`pcle train`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from pcle_torch.atlas.atlas import Atlas
+from pcle_torch.atlas.store import check_target
+from pcle_torch.cli.jobs import Row, run_jobs, show_skipped
+from pcle_torch.cli.terminal import say
+from pcle_torch.cohort.cohort import Cohort
+from pcle_torch.errors import InputError
+from pcle_torch.io.files import write_csv
+from pcle_torch.pipeline.intake import ACCOUNT_HEADER, account
+from pcle_torch.report.query import write_words_page
+from pcle_torch.settings import Settings
+from pcle_torch.team.cluster import leads
+
+
+def run(arguments: Namespace) -> None:
+    run_jobs(arguments, _train)
+
+
+def _train(cohort: Cohort, settings: Settings, output: Path) -> list[Row]:
+    if settings.atlas:
+        raise InputError("atlas= is a key of `pcle evaluate`. Training writes to output=DIR.")
+    check_target(output / "atlas")
+    atlas = Atlas.fit(cohort, settings)
+    if not leads():
+        return []
+    path = atlas.save(output / "atlas")
+    assert atlas.corpus is not None
+    write_csv(output / "recordings.csv", ACCOUNT_HEADER, account(atlas.corpus))
+    show_skipped(atlas.corpus)
+    kind = "simulated cases" if atlas.simulated else "cases"
+    say(f"Stages: {', '.join(atlas.settings.stages)}. Searches with {atlas.method.name}.")
+    say(f"Atlas of {len(atlas)} {kind}: {path}")
+    if page := write_words_page(output / "words.html", atlas):
+        say(f"Its words: {page}")
+    return [{"atlas": str(path)}]

@@ -1,0 +1,1 @@
+"""From tables to cases, and to the ratings among them."""

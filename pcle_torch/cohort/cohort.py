@@ -1,0 +1,114 @@
+"""A cohort: cases, and ratings of how alike they look. See docs/cohort.md for the tables."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import SupportsIndex
+
+import numpy as np
+
+from pcle_torch.cohort.cases import Cases, read_cases
+from pcle_torch.cohort.cells import folded
+from pcle_torch.cohort.paths import setting_path, table_in
+from pcle_torch.cohort.problems import Findings, Problem, TableError, listed, quoted, summary
+from pcle_torch.cohort.ratings import read_ratings
+from pcle_torch.cohort.records import Case, Ratings, Recording
+from pcle_torch.errors import InputError
+from pcle_torch.settings.groups import DataSettings
+
+__all__ = ["Case", "Cohort", "Problem", "Ratings", "Recording", "inspect_cohort", "match_label"]
+
+SIMULATED_MARKER = "SIMULATED.txt"
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """The content of a cohort's tables. Recordings are not opened, and need not exist."""
+
+    cases: tuple[Case, ...]
+    ratings: Ratings
+    concepts: tuple[str, ...]
+    table: Path
+    simulated: bool = False
+    warnings: tuple[str, ...] = ()
+    """Doubtful cells, and how each was read. Show them to the user."""
+
+    @classmethod
+    def read(cls, path: str | Path, settings: DataSettings | None = None) -> "Cohort":
+        """Read a cohort's folder or cases table. One `InputError` lists what is wrong."""
+        cohort, problems = inspect_cohort(path, settings)
+        if problems:
+            raise InputError(summary(problems))
+        return cohort
+
+    def __len__(self) -> int:
+        return len(self.cases)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The labels in use, sorted."""
+        return tuple(sorted({case.label for case in self.cases if case.label is not None}))
+
+    def subset(self, rows: Iterable[SupportsIndex]) -> "Cohort":
+        """The cases at the distinct indices `rows`, in that order, with the ratings among them."""
+        chosen = np.asarray(list(rows))
+        if chosen.size and chosen.dtype.kind not in "iu":
+            raise InputError(f"subset takes the indices of cases, not {chosen.dtype} values.")
+        chosen = chosen.astype(np.int64)
+        position = np.full(len(self), -1, dtype=np.int64)
+        position[chosen] = np.arange(len(chosen))
+        if np.count_nonzero(position >= 0) != len(chosen):
+            raise InputError("subset was given a case twice. Give each index once.")
+        cases = tuple(self.cases[index] for index in chosen.tolist())
+        return replace(self, cases=cases, ratings=self.ratings.renumbered(position))
+
+
+def inspect_cohort(
+    path: str | Path, settings: DataSettings | None = None
+) -> tuple[Cohort, tuple[Problem, ...]]:
+    """As much of a cohort as can be read, and all of its problems, by file and row."""
+    settings = settings or DataSettings()
+    table = Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
+    cases, ratings = Cases(), Ratings()
+    files = [Findings(table)]
+    try:
+        table = files[0].file = _cases_table(table)
+        cases = read_cases(settings, files[0])
+        if settings.ratings:
+            rated: Path | None = setting_path("data.ratings", settings.ratings, table)
+        else:
+            rated = table_in(table.parent, "ratings")
+        if rated:
+            files.append(Findings(rated))
+            ratings = read_ratings(cases, settings, files[-1])
+    except TableError as error:
+        files[-1].problems.append(error.problem)
+
+    def by_row(problem: Problem) -> int:
+        return problem.row or 0
+
+    warnings = tuple(str(each) for file in files for each in sorted(file.warnings, key=by_row))
+    problems = tuple(each for file in files for each in sorted(file.problems, key=by_row))
+    simulated = os.path.isfile(table.parent / SIMULATED_MARKER)  # noqa: PTH113
+    return Cohort(cases.cases, ratings, cases.concepts, table, simulated, warnings), problems
+
+
+def _cases_table(path: Path) -> Path:
+    if os.path.isfile(path):  # noqa: PTH113
+        return path.parent.resolve() / path.name
+    if not os.path.isdir(path):  # noqa: PTH112
+        raise TableError(path, None, "it does not exist", "Give a cohort's folder or its table")
+    if table := table_in(path.resolve(), "cases"):
+        return table
+    remedy = "Add one with the columns path and patient, or give your table's own path"
+    raise TableError(path, None, "it holds no cases.csv or cases.xlsx", remedy)
+
+
+def match_label(name: str, classes: Sequence[str]) -> str:
+    """The class that `data.positive` names, regardless of case and stray spaces."""
+    for label in classes:
+        if folded(label) == folded(name):
+            return label
+    remedy = f"Choose one of {listed(classes)}" if classes else "Add a label column"
+    raise InputError(f"data.positive={quoted(name)} is not a class of the cohort. {remedy}.")

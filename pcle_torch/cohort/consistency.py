@@ -1,0 +1,147 @@
+"""Joins the rows of a case, and finds where rows contradict each other."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from pcle_torch.cohort.cells import folded
+from pcle_torch.cohort.problems import Findings, quoted
+from pcle_torch.cohort.records import Case, Recording
+
+
+def join_rows(rows: Sequence[Case], findings: Findings) -> list[Case]:
+    """One case an id, in order of first appearance. A blank cell contradicts nothing."""
+    groups: dict[str, list[Case]] = {}
+    for row in rows:
+        groups.setdefault(row.id, []).append(row)
+    repeats: list[int] = []
+    cases = [
+        _joined(group, repeats, findings) if len(group) > 1 else group[0]
+        for group in groups.values()
+    ]
+    cause = "it repeats a recording of its case, which is used once"
+    findings.warn(sorted(repeats), cause, "Delete the row")
+    return cases
+
+
+def _joined(rows: list[Case], repeats: list[int], findings: Findings) -> Case:
+    settled: dict[str, tuple[str, int]] = {}
+    for row in rows:
+        for column, value in _claims(row):
+            first, place = settled.setdefault(column, (value, _row(row)))
+            if value != first:
+                cause = (
+                    f"case {quoted(row.id)} has {column} {quoted(value)} here "
+                    f"and {quoted(first)} in row {place}"
+                )
+                findings.refuse(_row(row), cause, "Make them agree, or give each case its own id")
+
+    recordings: dict[tuple[object, ...], Recording] = {}
+    for recording in (row.recordings[0] for row in rows):
+        key = (replace(recording, row=0), *recording.features.items())
+        if recordings.setdefault(key, recording) is not recording:
+            repeats.append(recording.row)
+    return replace(
+        rows[0],
+        recordings=tuple(recordings.values()),
+        label=next((row.label for row in rows if row.label), None),
+        fine_labels=tuple(dict.fromkeys(name for row in rows for name in row.fine_labels)),
+        concepts={name: value for row in rows[::-1] for name, value in row.concepts.items()},
+        histology=tuple(dict.fromkeys(path for row in rows for path in row.histology)),
+        fold=next((row.fold for row in rows if row.fold), None),
+        extra={
+            name: " | ".join(dict.fromkeys(row.extra[name] for row in rows if name in row.extra))
+            for name in dict.fromkeys(name for row in rows for name in row.extra)
+        },
+    )
+
+
+def _claims(row: Case) -> Iterator[tuple[str, str]]:
+    """What a row says about its whole case."""
+    for column, value in (("patient", row.patient), ("label", row.label), ("fold", row.fold)):
+        if value is not None:
+            yield column, value
+    for name, present in row.concepts.items():
+        yield f"concept:{name}", "present" if present else "absent"
+
+
+def _row(case: Case) -> int:
+    return case.recordings[0].row
+
+
+def check_cases(cases: Sequence[Case], findings: Findings) -> None:
+    """Find whatever could put one patient on both sides of a split."""
+    _check_files(cases, findings)
+    _check_folds(cases, findings)
+    patients = [(case.patient, _row(case)) for case in cases]
+    for name, row, other in _lookalikes(patients):
+        cause = f"patient {quoted(name)} is much like {other}"
+        remedy = "Spell one patient one way, and give different patients clearly different names"
+        findings.refuse(row, cause, remedy)
+    distinct = {folded(name): row for name, row in patients[::-1]}
+    bare: dict[str, str] = {}
+    for name, row in sorted(distinct.items(), key=lambda item: item[1]):
+        other = bare.setdefault(re.sub(r"(?<!\d)0+(?=\d)|\.0$|[ _-](?=\d)(?<!\d.)", "", name), name)
+        if other != name:
+            cause = (
+                f"patients {quoted(name)} and {quoted(other)} (row {distinct[other]}) "
+                "are taken as different people"
+            )
+            findings.warn(row, cause, "If they are one person, spell them alike")
+    for name, row, other in _lookalikes((case.id, _row(case)) for case in cases):
+        cause = f"id {quoted(name)} is taken as another case than {other}"
+        findings.warn(row, cause, "If they are one case, spell them alike")
+    rounded = [row for name, row in patients if re.fullmatch(r"\d([.,]\d+)?E\+\d\d", name)]
+    cause = "patient is a long number that a spreadsheet has rounded, which can merge patients"
+    findings.warn(rounded, cause, "Format the column as text, and enter the numbers again")
+
+
+def _lookalikes(names: Iterable[tuple[str, int]]) -> Iterator[tuple[str, int, str]]:
+    """Each spelling that differs from an earlier one only in case: it, its row, and the other."""
+    first: dict[str, tuple[str, int]] = {}
+    seen = set()
+    for name, row in names:
+        other, place = first.setdefault(folded(name), (name, row))
+        if other != name and name not in seen:
+            seen.add(name)
+            yield name, row, f"{quoted(other)} in row {place}"
+
+
+def _check_files(cases: Sequence[Case], findings: Findings) -> None:
+    owners: dict[str, tuple[Case, int]] = {}
+    clips: dict[tuple[object, ...], Case] = {}
+    slides: dict[object, str] = {}
+    copies, shared_slides = [], []
+    for case in cases:
+        for recording in case.recordings:
+            for file in filter(None, (recording.path, *recording.features.values())):
+                owner, row = owners.setdefault(os.path.realpath(file), (case, recording.row))
+                if folded(owner.patient) != folded(case.patient):
+                    cause = (
+                        f"the file {quoted(file.name)} is under patient {quoted(case.patient)} "
+                        f"here and {quoted(owner.patient)} in row {row}"
+                    )
+                    findings.refuse(recording.row, cause, "Correct the path or the patient")
+            clip = (case.patient, recording.path, recording.mask, recording.start, recording.end)
+            if recording.path and clips.setdefault(clip, case) is not case:
+                copies.append(recording.row)
+        if any(slides.setdefault(file, case.patient) != case.patient for file in case.histology):
+            shared_slides.append(_row(case))
+    cause = "its recording is also that of an earlier case, so it counts twice"
+    findings.warn(copies, cause, "Delete the row, or give each case its start and end")
+    cause = "its histology image is also under another patient"
+    findings.warn(shared_slides, cause, "Check the path")
+
+
+def _check_folds(cases: Sequence[Case], findings: Findings) -> None:
+    first: dict[str, tuple[str, int]] = {}
+    for case in cases:
+        if case.fold is not None:
+            fold, row = first.setdefault(case.patient, (case.fold, _row(case)))
+            if fold != case.fold:
+                cause = (
+                    f"patient {quoted(case.patient)} is in fold {quoted(case.fold)} here "
+                    f"and {quoted(fold)} in row {row}"
+                )
+                findings.refuse(_row(case), cause, "Put all of a patient's cases in one fold")

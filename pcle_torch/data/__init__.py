@@ -1,1 +1,0 @@
-"""Cohort tables, image files and the cache."""

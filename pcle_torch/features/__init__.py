@@ -1,1 +1,0 @@
-"""Descriptors: modules from images and masks to dense descriptors."""

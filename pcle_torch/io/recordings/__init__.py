@@ -1,0 +1,1 @@
+"""Videos, stacks and folders of frames, each read as a stream of grey frames."""

@@ -1,0 +1,68 @@
+"""Open a video, a stack, a DICOM or .mkt file, or a folder of frames, as a stream of frames."""
+
+from pathlib import Path
+
+from pcle_torch.errors import InputError
+from pcle_torch.io.image_formats import PILLOW_READERS
+from pcle_torch.io.recordings import containers, dicom, folders, mkt, stacks
+from pcle_torch.io.recordings.clips import (
+    MAX_FRAME_PIXELS,
+    MAX_FRAMES,
+    Clip,
+    Frame,
+    Source,
+    reading,
+)
+from pcle_torch.io.recordings.folders import frame_files
+from pcle_torch.io.recordings.repeats import distinct
+
+__all__ = [
+    "MAX_FRAMES",
+    "MAX_FRAME_PIXELS",
+    "Clip",
+    "Frame",
+    "distinct",
+    "frame_files",
+    "open_clip",
+]
+
+HEADER_BYTES = 1024
+
+
+def open_clip(path: Path, start: float | None = None, end: float | None = None) -> Clip | None:
+    """Open a recording by its content, from `start` up to `end` seconds.
+
+    Returns None for a still image, which `read_image` reads.
+    """
+    with reading(path):
+        source = _source(path)
+    return None if source is None else Clip(path, source, start, end)
+
+
+def _source(path: Path) -> Source | None:
+    if path.is_dir():
+        return folders.open_folder(path)
+    if path.exists() and not path.is_file():
+        raise InputError("this is a pipe or a device. Save the recording as a file.")
+    with path.open("rb") as file:
+        header = file.read(HEADER_BYTES)
+        if not header:
+            raise InputError("the file is empty. Copy or export it again.")
+        if header.startswith(mkt.OPENING):
+            return mkt.open_mkt(path)
+        if dicom.is_dicom(header):  # before TIFF, whose header a DICOM preamble may hold
+            return dicom.open_dicom(path)
+        demuxer = containers.demuxer_of(header, file)
+        if demuxer is not None:
+            from pcle_torch.io.recordings.video import open_video
+
+            containers.check_whole(demuxer, file)
+            return open_video(path, demuxer)
+    if header.startswith((b"II", b"MM")):
+        return stacks.open_stack(path)
+    if header[:2] in PILLOW_READERS:
+        return None
+    raise InputError(
+        "this is not a PNG, JPEG, TIFF or BMP image, nor an mpg, mp4, avi, mov, mkv, wmv, gif, "
+        "DICOM or .mkt recording. Export it in one of these formats."
+    )

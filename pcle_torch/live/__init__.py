@@ -1,0 +1,1 @@
+"""Following a probe as it moves."""

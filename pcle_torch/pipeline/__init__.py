@@ -1,0 +1,1 @@
+"""The graph of steps that serves training, each fold and a query."""

@@ -1,0 +1,226 @@
+"""Every method: the steps that are scored, or searched with, under each name."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from pcle_torch.errors import InputError
+from pcle_torch.models.search import Distance
+from pcle_torch.pipeline.corpus.corpus import Form
+from pcle_torch.pipeline.graph import Step
+from pcle_torch.pipeline.steps.classifier import Classifier, Level
+from pcle_torch.pipeline.steps.concepts import Concepts, ConceptSVMs, Fisher
+from pcle_torch.pipeline.steps.embedding import (
+    HOG,
+    HOG_COMPONENTS,
+    PCA,
+    Balanced,
+    Embed,
+    EmbeddedHistology,
+    HistologyWords,
+)
+from pcle_torch.pipeline.steps.fused import Fused, FusedConcepts, joined_views
+from pcle_torch.pipeline.steps.learned_distance import EndToEnd, LinearMetric, WordWeights
+from pcle_torch.pipeline.steps.own import needs_of, own_views
+from pcle_torch.pipeline.steps.pooled import Pooled, Standardised
+from pcle_torch.pipeline.steps.words import Joined, Within, Words
+from pcle_torch.pipeline.views.classical import (
+    haralick_view,
+    hh_sift_view,
+    sift_view,
+    sift_views,
+    texton_view,
+)
+from pcle_torch.pipeline.views.deep_views import deep_view
+from pcle_torch.pipeline.views.view import View
+from pcle_torch.settings import Settings
+
+DIMENSIONS = (4, 8, 12, 16, 24, 32)
+"""Those that Gu et al. compare."""
+RESERVED = ("all", "andre2012", "gu2016")
+"""The names of groups of methods."""
+FUSED_SIFT = {8: 8, 16: 10, 32: 16}
+"""The radii that `fused` combines, each with its step."""
+
+
+@dataclass(frozen=True)
+class Method:
+    """The steps whose output is scored under one name."""
+
+    name: str
+    signature: Step
+    distance: Distance
+    stages: tuple[str, ...] = ()
+    """Those that it needs beside `words`."""
+    detector: Step | None = None
+    """Its own concept scores. Without any, it uses the Fisher weights of its signature."""
+    columns: tuple[str, ...] = ()
+    """Those that it needs beside its stages'."""
+    level: Level = "coarse"
+    variant: bool = False
+    """A control, a setting of another method, or costly: `all` leaves it out."""
+    words: Step | None = None
+    """The histograms that heat maps are drawn from, if the signature is not made of counts."""
+    labelled: Step | None = None
+    """What the SVM sees, if that is not the signature."""
+
+    @property
+    def classifier(self) -> Step:
+        return Classifier(self.labelled or self.signature, self.distance, self.level)
+
+    @property
+    def concepts(self) -> Concepts:
+        return Concepts(self.detector or Fisher(self.signature))
+
+    @property
+    def explained(self) -> Concepts:
+        return Concepts(Fisher(self.words)) if self.words else self.concepts
+
+    @property
+    def histology(self) -> Step | None:
+        """Histology in the space of the signature, if the method has one for both."""
+        return EmbeddedHistology(self.signature) if isinstance(self.signature, Embed) else None
+
+
+def all_methods(settings: Settings) -> dict[str, Method]:
+    visual = {method.name: method for method in _andre(settings)}
+    views = {"sift": visual["dense_sift"], "texton": visual["texton"], "hog": visual["hog"]}
+    key_frames = Form(key_frames=True)
+    cut = {name: replace(m, signature=Within(m.signature, key_frames)) for name, m in views.items()}
+    methods = [*visual.values(), *_gu(settings, views)]
+    methods += _beyond(settings, visual["texton"].signature)
+    for method in (*cut.values(), *_gu(settings, cut)):
+        methods.append(replace(method, name=f"{method.name}_key_frames", variant=True))
+    named = {method.name: method for method in methods}
+    own = own_views(settings)
+    for view in own:
+        family = list(_family(view.name, view.signature, view.distance, settings))
+        if any(method.name in named or method.name in RESERVED for method in family):
+            raise InputError(
+                f"The name {view.name!r} of your features or view is taken by another method. "
+                f"Rename it, for example to my_{view.name}."
+            )
+        named |= {method.name: method for method in family}
+    if settings.images:
+        return named
+    named |= {m.name: m for m in _embedded("mvmme", [view.signature for view in own], settings)}
+    return {name: m for name, m in named.items() if not needs_of([m.signature]).images}
+
+
+def _andre(settings: Settings) -> list[Method]:
+    words = [Words(view, settings.words.count) for view in sift_views(settings)]
+    plain, learned = Joined(words), EndToEnd(words)
+    fisher, both = Fisher(plain), ("metric", "semantics")
+
+    def semantic(name: str, scores: Step, stages: tuple[str, ...] = ("semantics",)) -> Method:
+        return Method(name, scores, "euclidean", stages, scores)
+
+    return [
+        Method("dense_sift", plain, "chi2"),
+        Method("dense_sift_weights", WordWeights(words), "chi2", ("metric",)),
+        Method("dense_sift_end_to_end", learned, "chi2", ("metric",)),
+        semantic("semantic", fisher),
+        Method("semantic_learned", LinearMetric(fisher), "euclidean", both, fisher),
+        semantic("semantic_end_to_end", Fisher(learned), both),
+        semantic("semantic_linear_svm", ConceptSVMs(plain, "linear")),
+        semantic("semantic_rbf_svm", ConceptSVMs(plain, "rbf")),
+        Method("texton", Words(texton_view(settings), settings.texton.words), "chi2"),
+        Method("hh_sift", Words(hh_sift_view(settings), settings.words.count), "chi2"),
+        Method("haralick", Standardised(Pooled(haralick_view(settings))), "euclidean"),
+        Method("hog", PCA(Pooled(HOG), HOG_COMPONENTS), "euclidean"),
+    ]
+
+
+def _gu(settings: Settings, alone: dict[str, Method]) -> Iterator[Method]:
+    own, histology = settings.embedding, HistologyWords(settings)
+    views = {name: method.signature for name, method in alone.items()}
+    if own.roi:  # HoG crops to that region by itself
+        views |= {name: Within(views[name], Form(roi=True)) for name in ("sift", "texton")}
+    every, stages, paired = list(views.values()), ("embedding",), ("histology",)
+
+    def mvmme(name: str, steps: list[Step], **changes: Any) -> Iterator[Method]:
+        how = replace(own, **changes)
+        yield Method(
+            name, Embed("mvmme", steps, histology, how), "euclidean", stages, variant=bool(changes)
+        )
+        control = Embed("mvmme", steps, histology, how, shuffled=True)
+        yield Method(f"{name}_shuffled", control, "euclidean", stages, columns=paired, variant=True)
+
+    for name, steps in (
+        *((f"cca_{name}", [step]) for name, step in views.items()),
+        ("mvcca", every),
+    ):
+        yield Method(name, Embed("cca", steps, histology, own), "euclidean", stages, columns=paired)
+    for name, step in views.items():
+        yield from mvmme(f"mvmme_{name}", [step])
+    yield from mvmme("mvmme", every)
+    yield from (replace(m, columns=paired) for m in mvmme("mvmme_paired", every, pairing="auto"))
+    for count in DIMENSIONS:
+        yield from mvmme(f"mvmme_{count}d", every, components=count)
+    joined = Method("joined_svm", Balanced(every), "euclidean", ("classifier",))
+    yield joined
+    yield replace(joined, name="fine_svm", columns=("fine_labels",), level="through_fine")
+
+
+def _family(name: str, step: Step, distance: Distance, settings: Settings) -> Iterator[Method]:
+    """A view alone, and in every stage."""
+    fisher, histology, embedded = Fisher(step), HistologyWords(settings), ("embedding",)
+    yield Method(name, step, distance)
+    if isinstance(step, Words):
+        yield Method(f"{name}_weights", WordWeights([step]), "chi2", ("metric",))
+        yield Method(f"{name}_end_to_end", EndToEnd([step]), "chi2", ("metric",))
+    else:
+        learned = Fused(joined_views([(step, distance)]))
+        yield Method(f"{name}_weights", learned, "euclidean", ("metric",))
+    yield Method(f"semantic_{name}", fisher, "euclidean", ("semantics",), fisher)
+    yield from _embedded(f"mvmme_{name}", [step], settings)
+    cca = Embed("cca", [step], histology, settings.embedding)
+    yield Method(f"cca_{name}", cca, "euclidean", embedded, columns=("histology",))
+
+
+def _embedded(name: str, views: list[Step], settings: Settings) -> Iterator[Method]:
+    """MVMME of some views, and its control."""
+    embed = partial(Embed, "mvmme", views, HistologyWords(settings), settings.embedding)
+    method = partial(Method, distance="euclidean", stages=("embedding",))
+    yield method(name, embed())
+    yield method(f"{name}_shuffled", embed(shuffled=True), columns=("histology",), variant=True)
+
+
+def _fused_sift(radius: int, step: int, oriented: bool) -> View:
+    too_small = (
+        f"the tissue is less than {2 * radius} px across. Leave it out, or use another method."
+    )
+    return replace(
+        sift_view(radius, step, oriented), name=f"sift{radius}s{step}", too_small=too_small
+    )
+
+
+def _beyond(settings: Settings, textons: Step) -> Iterator[Method]:
+    """The deep view, researchers' own views, and their fusion with the classical ones."""
+    pooled = Pooled(deep_view(settings.deep, tokens_only=False))
+    tokens = Words(deep_view(settings.deep, tokens_only=True), settings.deep.words)
+    for method in _family("deep", pooled, "cosine", settings):
+        yield replace(method, variant=True, words=tokens)
+    yield from (replace(m, variant=True) for m in _family("deep_words", tokens, "chi2", settings))
+    own = [(view.signature, view.distance) for view in own_views(settings)]
+
+    oriented, count, images = settings.sift.oriented, settings.words.count, settings.images
+    words = [Words(_fused_sift(*size, oriented), count) for size in FUSED_SIFT.items()]
+    histograms = [*words, textons] * images
+    classical: list[tuple[Step, Distance]] = [(step, "chi2") for step in histograms]
+    deep: list[tuple[Step, Distance]] = [(pooled, "cosine")] * images
+    for name, views, explaining in (
+        ("fused", classical + deep, histograms + [tokens] * images),
+        ("fused_classical", classical, histograms),
+    ):
+        joined = joined_views(views + own)
+        yield Method(
+            name,
+            Fused(joined),
+            "euclidean",
+            detector=FusedConcepts(joined),
+            variant=True,
+            words=Joined(explaining) if explaining else None,
+            labelled=Fused(joined, by_labels=True),
+        )

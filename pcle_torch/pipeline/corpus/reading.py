@@ -1,0 +1,109 @@
+"""One pass over a recording on disk, still or moving, that yields its mosaics."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+
+from pcle_torch.cohort.cohort import Recording
+from pcle_torch.errors import InputError
+from pcle_torch.io.images import read_image, read_mask
+from pcle_torch.io.recordings.opening import Clip, distinct, open_clip
+from pcle_torch.mosaic.field import tissue_mask
+from pcle_torch.mosaic.image import Mosaic, bounding_box, cut_out
+from pcle_torch.mosaic.pattern import remove_fibres
+from pcle_torch.mosaic.stitch import Stitched, Stitcher
+from pcle_torch.progress import track
+from pcle_torch.settings.groups import MosaicSettings
+from pcle_torch.threads import prefetch, sharing_threads
+
+FRAMES_AHEAD = 32
+
+
+@dataclass
+class Reading:
+    """Iterate over it once for the mosaics. The other fields are complete when that ends."""
+
+    path: Path
+    recording: Recording
+    settings: MosaicSettings
+    device: torch.device
+    pixel_size_um: float | None = None
+    """As the file states it."""
+    numbers: list[int] = field(default_factory=list)
+    """Each distinct frame's place among the stored ones."""
+    left_out: dict[str, int] = field(default_factory=dict)
+    """How many of the distinct frames were unusable, by cause."""
+    warnings: list[str] = field(default_factory=list)
+    outline: torch.Tensor | None = None
+    """A video's field of view, (H,W)."""
+
+    def __iter__(self) -> Iterator[Stitched]:
+        span = self.recording.start, self.recording.end
+        clip = None if self.recording.histology else open_clip(self.path, *span)
+        found = False
+        for stitched in [self._still()] if clip is None else self._moving(clip):
+            if not _is_blank(stitched.mosaic):
+                found = True
+                yield stitched
+        if not found:
+            counts = ", ".join(
+                f"{count} {cause}" for cause, count in self.left_out.items() if count
+            )
+            what = "the image is blank" if clip is None else "no frame is usable"
+            raise InputError(
+                f"{self.path}: {what} ({counts or 'no tissue was found'}). "
+                "Leave it out, or give its outline in the `mask` column."
+            )
+
+    def _still(self) -> Stitched:
+        if self.recording.start or self.recording.end is not None:
+            self.warnings.append("It is a still image, so its start and end were ignored.")
+        still = read_image(self.path)
+        self.pixel_size_um, self.numbers = still.pixel_size_um, [0]
+        height, width = still.pixels.shape
+        if self.recording.mask:
+            mask = read_mask(self.recording.mask, (height, width))
+        else:
+            mask = tissue_mask(still.pixels)
+            if self.recording.histology:
+                mask &= _off_the_glass(still.pixels)
+            if still.alpha is not None:
+                mask &= still.alpha
+        rows, columns = bounding_box(mask)
+        mosaic = cut_out(still.pixels, mask)
+        if self.settings.remove_fibres and not _is_blank(mosaic):
+            mosaic = remove_fibres(mosaic)
+        centre = (width - 1) / 2 - columns.start, (height - 1) / 2 - rows.start
+        return Stitched(mosaic, [0], [centre], [0.0], mosaic, None)
+
+    def _moving(self, clip: Clip) -> Iterator[Stitched]:
+        mask = read_mask(self.recording.mask, clip.shape) if self.recording.mask else None
+        stitcher = Stitcher(self.settings, self.device, mask)
+        stored = track(clip.frames(), self.path.name, clip.count)
+        with sharing_threads(2):  # with the thread that decodes
+            for frame in prefetch(distinct(stored), FRAMES_AHEAD):
+                self.numbers.append(frame.number)
+                yield from stitcher.push(frame.pixels)
+        yield from stitcher.finish()
+        self.outline = stitcher.field
+        self.pixel_size_um, self.left_out = clip.pixel_size_um, dict(stitcher.left_out)
+        self.warnings += sentences(clip.warnings)
+
+
+def sentences(clauses: list[str]) -> list[str]:
+    """A reader's warnings, as they are shown."""
+    return [text[:1].upper() + text[1:].rstrip(".") + "." for text in clauses]
+
+
+def _off_the_glass(pixels: torch.Tensor) -> torch.Tensor:
+    """In a negative, the empty glass around a section is the background."""
+    values = pixels.numpy()
+    return tissue_mask(torch.from_numpy(values.max() - values))
+
+
+def _is_blank(mosaic: Mosaic) -> bool:
+    image, mask = mosaic.image.numpy(), mosaic.mask.numpy()
+    brightest = image.max()
+    return bool(image.min(where=mask, initial=brightest) == brightest)

@@ -1,0 +1,156 @@
+"""From a recording on disk to its mosaics, through the cache."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pcle_torch.cohort.cohort import Recording
+from pcle_torch.errors import InputError
+from pcle_torch.io.files import content_digest, fingerprint
+from pcle_torch.io.recordings.opening import frame_files
+from pcle_torch.mosaic.image import Mosaic, cut_out
+from pcle_torch.ops.devices import resolve_device
+from pcle_torch.pipeline.corpus.cache import Cache
+from pcle_torch.pipeline.corpus.reading import Reading
+from pcle_torch.settings import Settings
+
+VERSION = 5
+"""Part of every key. Raise it with any change to how mosaics are made."""
+
+LEAST_FRESH = 0.1
+"""A mosaic is dropped if what it adds to the earlier ones is under this share of a frame."""
+
+
+@dataclass
+class Summary:
+    """What was found in a recording."""
+
+    shapes: list[list[int]]
+    """Each mosaic's height and width."""
+    pixel_size_um: float | None
+    """As the file states it."""
+    frames: int
+    """The distinct ones; 1 for a still."""
+    side: int
+    """The shorter side of the field of view, in pixels."""
+    left_out: dict[str, int]
+    warnings: list[str]
+
+
+Found = tuple[str, str, Summary]
+"""A source's digest, key and summary: with them, another process need not read the recording."""
+
+
+def recording_digest(path: Path) -> str:
+    """A name for the bytes of a file, or of a folder's frames."""
+    if path.is_dir():
+        return fingerprint([content_digest(file) for file in frame_files(path)])
+    return content_digest(path)
+
+
+class Source:
+    """One recording. Creating it makes its mosaics, unless the cache has them."""
+
+    def __init__(
+        self, recording: Recording, settings: Settings, cache: Cache, found: Found | None = None
+    ) -> None:
+        if recording.path is None:
+            raise InputError(
+                "there is no image to describe. Fill in the `path` column, or name a method that "
+                "uses only features."
+            )
+        self.recording, self.path = recording, recording.path
+        self._settings, self._cache = settings, cache
+        if found:
+            self.digest, self.key, self.summary = found
+            return
+        self.digest = recording_digest(self.path)
+        mask = recording.mask and content_digest(recording.mask)
+        # `describe` and `roi` act on the finished mosaics.
+        how = asdict(settings.mosaic) | {
+            "describe": None,
+            "roi": None,
+            "histology": recording.histology,
+        }
+        self.key = fingerprint(VERSION, self.digest, mask, recording.start, recording.end, how)
+        record = cache.record(self.key)
+        self.summary = Summary(**record) if record else self._build()
+
+    @property
+    def pixel_size_um(self) -> float | None:
+        return self.recording.pixel_size_um or self.summary.pixel_size_um
+
+    def entry(self, index: int, key_frame: bool) -> str:
+        """Names one mosaic, or its key frame. A still is its own key frame."""
+        return fingerprint(self.key, index, key_frame and self.summary.frames > 1)
+
+    def mosaic(self, index: int, key_frame: bool = False) -> Mosaic:
+        """One mosaic, or its key frame, at the recording's own scale."""
+        stored = self._stored(self.entry(index, key_frame))
+        image = stored["image"]
+        mask = np.unpackbits(stored["mask"].numpy(), axis=1, count=image.shape[1])
+        return Mosaic(image, torch.from_numpy(mask.view(bool)))
+
+    def field(self) -> Tensor:
+        """A video's field of view, (H,W)."""
+        return self._stored(fingerprint(self.key, "field"))["mask"]
+
+    def _stored(self, key: str) -> dict[str, Tensor]:
+        stored = self._cache.tensors(key)
+        if stored is None:  # pruned or damaged
+            self._build()
+            stored = self._cache.tensors(key)
+        if stored is None:
+            raise InputError(f"{self.path}: it changed while it was in use. Run the command again.")
+        return stored
+
+    def _build(self) -> Summary:
+        device = resolve_device(self._settings.device)
+        reading = Reading(self.path, self.recording, self._settings.mosaic, device)
+        shapes: list[list[int]] = []
+        for stitched in reading:
+            mosaic, side = stitched.mosaic, min(stitched.key_frame.mask.shape)
+            if stitched.fresh is not None and shapes:  # each piece of tissue counts once
+                mosaic = cut_out(mosaic.image, mosaic.mask & stitched.fresh)
+                least = LEAST_FRESH * stitched.key_frame.mask.count_nonzero()
+                if mosaic.mask.count_nonzero() < least:
+                    continue
+            self._put(fingerprint(self.key, len(shapes), False), mosaic)
+            if len(reading.numbers) > 1:
+                self._put(fingerprint(self.key, len(shapes), True), stitched.key_frame)
+            shapes.append(list(mosaic.image.shape))
+        if reading.outline is not None:
+            self._cache.put_tensors(fingerprint(self.key, "field"), {"mask": reading.outline})
+        summary = Summary(
+            shapes,
+            reading.pixel_size_um,
+            len(reading.numbers),
+            side,
+            reading.left_out,
+            reading.warnings,
+        )
+        self._cache.put_record(self.key, asdict(summary))
+        return summary
+
+    def _put(self, key: str, mosaic: Mosaic) -> None:
+        packed = torch.from_numpy(np.packbits(mosaic.mask.numpy(), axis=1))
+        self._cache.put_tensors(key, {"image": mosaic.image, "mask": packed})
+
+
+class HeldSource(Source):
+    """Mosaics that are already made, at the working scale, each behind a call."""
+
+    def __init__(
+        self, mosaics: Sequence[Callable[[], Mosaic]], digest: str, pixel_size_um: float | None
+    ) -> None:
+        self._mosaics, self.digest, self.key = mosaics, digest, digest
+        self.path = Path("the tissue")
+        self.recording = Recording(self.path, pixel_size_um=pixel_size_um)
+        self.summary = Summary([[1, 1]] * len(mosaics), pixel_size_um, 1, 1, {}, [])
+
+    def mosaic(self, index: int, key_frame: bool = False) -> Mosaic:
+        return self._mosaics[index]()

@@ -1,0 +1,196 @@
+"""The one mechanism behind training, cross-validation and queries: a graph of steps.
+
+A step's `fit` sees the training cases alone and returns tensors; its `transform` works from those
+tensors alone. So a fold, a fresh atlas and a stored atlas all run the same code.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import NamedTuple
+
+from torch import Tensor
+
+from pcle_torch.cohort.cohort import Cohort
+from pcle_torch.io.files import fingerprint
+from pcle_torch.models.vocabulary import Vocabulary
+from pcle_torch.ops.precision import full_precision
+from pcle_torch.pipeline.codes import concept_codes, fine_codes, label_codes, patient_codes
+from pcle_torch.pipeline.corpus.corpus import Form
+from pcle_torch.pipeline.views.descriptor_store import DescriptorStore
+from pcle_torch.pipeline.views.view import View
+from pcle_torch.settings import portable
+
+State = dict[str, Tensor]
+
+
+class Lexicon(NamedTuple):
+    """The words behind some columns of a signature.
+
+    The columns are a case's counts of the words, times `weights` (K,), scaled to sum to `share`.
+    """
+
+    view: View
+    vocabulary: Vocabulary
+    weights: Tensor
+    start: int = 0
+    share: float = 1.0
+
+    @property
+    def columns(self) -> slice:
+        return slice(self.start, self.start + len(self.weights))
+
+
+class Step(ABC):
+    """A node of the graph. Steps with one name are one step, and are fitted once."""
+
+    name: str
+    inputs: tuple["Step", ...] = ()
+    """The steps whose output this one transforms."""
+
+    def views(self) -> list[View]:
+        """The views that a case must yield descriptors for."""
+        return [view for step in self.inputs for view in step.views()]
+
+    def prepare(self, run: "Run") -> None:
+        """Put in the cache what every fold will need, while the processes can share that work."""
+        for step in self.inputs:
+            step.prepare(run)
+
+    def lexicons(self, run: "Run") -> list[Lexicon]:
+        """The words that this step's output counts, if it counts any."""
+        return []
+
+    def fit(self, training: "Training") -> State:
+        return {}
+
+    def refitted(self, training: "Training", rows: Tensor) -> Tensor | None:
+        """The training cases' output had only `rows` been seen, for a step that learns labels.
+
+        Such a step separates its own cases too well for an SVM to be tuned or calibrated on them.
+        """
+        return None
+
+    @abstractmethod
+    def transform(self, state: State, run: "Run") -> Tensor:
+        """One row for each of the run's cases."""
+
+
+class Run:
+    """Steps applied to a corpus. With a `training`, each is fitted when it is first needed."""
+
+    def __init__(self, store: DescriptorStore, states: dict[str, State] | None = None) -> None:
+        self.store, self.corpus = store, store.corpus
+        self.settings, self.device = store.corpus.settings, store.corpus.device
+        self.states = {} if states is None else states
+        self.training: Training | None = None
+        self._outputs: dict[str, Tensor] = {}
+        self._root: Run | None = None
+        self._prefix = ""
+        self._forms: dict[Form, tuple[Run, list[int]]] = {}
+
+    @classmethod
+    def fitting(cls, store: DescriptorStore, cohort: Cohort, rows: Sequence[int]) -> "Run":
+        """A run over the whole cohort whose steps are fitted on `rows`."""
+        run = cls(store)
+        run.training = Training(run, cohort, rows)
+        return run
+
+    def in_form(self, form: Form) -> tuple["Run", list[int]]:
+        """The run over the cases' pictures of another form, and the rows that have any."""
+        if self._root is not None:
+            return self._root.in_form(form)
+        if form == self.corpus.form:
+            return self, list(range(len(self.corpus)))
+        if form not in self._forms:
+            store, rows = self.store.in_form(form)
+            run = Run(store, self.states)
+            run._root, run._prefix = self, f"{form.name}:"
+            if self.training is not None:
+                run.training = self.training.among(run, rows)
+            self._forms[form] = run, rows
+        return self._forms[form]
+
+    def state(self, step: Step) -> State:
+        name = self._prefix + step.name
+        if name not in self.states and self.training is not None:
+            self.states[name] = step.fit(self.training)
+        return self.states.get(name, {})
+
+    def assume(self, outputs: Mapping[str, Tensor]) -> None:
+        """Take these, by step name, as the outputs for the run's cases."""
+        self._outputs |= outputs
+
+    @full_precision()
+    def output(self, step: Step) -> Tensor:
+        if step.name not in self._outputs:
+            self._outputs[step.name] = step.transform(self.state(step), self)
+        return self._outputs[step.name]
+
+
+class Training:
+    """All that a step may see while it is fitted. Row numbers count the training cases."""
+
+    def __init__(self, run: Run, cohort: Cohort, rows: Sequence[int]) -> None:
+        self._run, self._whole, self._rows = run, cohort, list(rows)
+        self.settings, self.device = run.settings, run.device
+        self.cohort = cohort.subset(self._rows)
+        self.classes, self.rated = cohort.classes, len(cohort.ratings) > 0
+        self.labels = label_codes(self.cohort.cases, self.classes).to(self.device)
+        self.patients = patient_codes(self.cohort.cases).to(self.device)
+
+    def among(self, run: Run, rows: list[int]) -> "Training":
+        """The same training patients, for a run over only these rows of the cohort."""
+        own = set(self._rows)
+        return Training(
+            run, self._whole.subset(rows), [i for i, row in enumerate(rows) if row in own]
+        )
+
+    def count_in_form(self, form: Form) -> int:
+        """How many training cases have pictures of a form."""
+        return len(set(self._rows).intersection(self._run.in_form(form)[1]))
+
+    def fine_labels(self) -> Tensor:
+        """(n,) `fine_codes`, numbered over the whole cohort as `labels` are."""
+        return fine_codes(self._whole.cases)[self._rows].to(self.device)
+
+    def identity(self) -> str:
+        """Changes with the training data and the settings. Work resumes only where it matches."""
+        cases = [
+            [self._run.corpus.key(row), c.id, c.patient, c.label, c.fine_labels, dict(c.concepts)]
+            for row, c in zip(self._rows, self.cohort.cases, strict=True)
+        ]
+        ratings = [column.tolist() for column in vars(self.cohort.ratings).values()]
+        slides = [[_stamp(path) for path in case.histology] for case in self.cohort.cases]
+        corpus = self._run.corpus
+        cases += [[corpus.key(row, name) for row in self._rows] for name in corpus.needs.features]
+        return fingerprint(
+            cases, slides, self.cohort.concepts, ratings, asdict(portable(self.settings))
+        )
+
+    def annotations(self) -> Tensor:
+        return concept_codes(self.cohort.cases, self.cohort.concepts).to(self.device)
+
+    def state(self, step: Step) -> State:
+        return self._run.state(step)
+
+    def output(self, step: Step) -> Tensor:
+        return self._run.output(step)[self._rows]
+
+    def sample_sizes(self, view: View) -> list[int]:
+        return self._run.store.sample_sizes(view, self._rows)
+
+    def sample(self, view: View, row: int, count: int | None = None) -> Tensor:
+        return self._run.store.sample(view, self._rows[row], count)
+
+    def samples(self, view: View, counts: Sequence[int]) -> Tensor:
+        """So many descriptors of each case, one below the other, on the device."""
+        rows = [row for row, count in zip(self._rows, counts, strict=True) if count]
+        return self._run.store.samples(view, rows, [count for count in counts if count])
+
+
+def _stamp(path: Path) -> tuple[str, int, int] | None:
+    if not path.is_file():
+        return None
+    return path.name, path.stat().st_size, path.stat().st_mtime_ns

@@ -1,0 +1,112 @@
+"""Which methods a run uses: those named, or the defaults for its cohort."""
+
+from pcle_torch.cohort.cohort import Cohort
+from pcle_torch.errors import InputError
+from pcle_torch.pipeline.catalogue import DIMENSIONS, Method, all_methods
+from pcle_torch.pipeline.stages import (
+    chosen_stages,
+    lacking,
+    learns_embedding,
+    learns_metric,
+    require,
+)
+from pcle_torch.settings import Settings
+from pcle_torch.settings.rules import as_list
+
+__all__ = [
+    "GU_METHODS",
+    "KEY_FRAME_METHODS",
+    "Method",
+    "method_named",
+    "scored_methods",
+    "search_method",
+]
+
+_VIEWS = ("sift", "texton", "hog")
+GU_METHODS = (
+    *("dense_sift", "texton", "hog", *(f"cca_{view}" for view in _VIEWS), "mvcca"),
+    *(*(f"mvmme_{view}" for view in _VIEWS), "mvmme", "joined_svm", "fine_svm", "mvmme_paired"),
+)
+KEY_FRAME_METHODS = ("dense_sift", "texton", "hog", "mvcca", "mvmme")
+GROUPS = {
+    "andre2012": (
+        *("dense_sift", "dense_sift_weights", "semantic", "semantic_learned"),
+        *("semantic_linear_svm", "semantic_rbf_svm", "texton", "hh_sift", "haralick"),
+    ),
+    "gu2016": (
+        *GU_METHODS,
+        *(f"{name}_key_frames" for name in KEY_FRAME_METHODS),
+        *(f"mvmme_{count}d" for count in DIMENSIONS),
+    ),
+}
+"""Names for several methods. Each stands for those of its members that the cohort can feed."""
+
+
+def method_named(name: str, settings: Settings) -> Method:
+    methods = all_methods(settings)
+    if not isinstance(name, str) or name not in methods:
+        main = ", ".join(name for name, method in methods.items() if not method.variant)
+        if not settings.images:
+            raise InputError(
+                f"There is no method {name!r} for a cohort with no images in a `path` column. "
+                f"Choose from {main}, fused."
+            )
+        raise InputError(f"There is no method {name!r}. Choose from {main}, deep, fused.")
+    return methods[name]
+
+
+def checked_method(name: str, settings: Settings, cohort: Cohort) -> Method:
+    """A method that the user named, provided that the cohort and the stages can feed it."""
+    method = method_named(name, settings)
+    require(f"the method `{name}`", (*method.stages, *method.columns), cohort, settings)
+    stages = chosen_stages(settings, cohort)
+    if absent := [stage for stage in method.stages if stage not in stages]:
+        raise InputError(f"The method `{name}` needs the stage `{absent[0]}`. Add it to `stages`.")
+    return method
+
+
+def search_method(settings: Settings, cohort: Cohort) -> Method:
+    """The method that a trained atlas searches with."""
+    plain, learned, _ = _defaults(settings)
+    default = learned if learns_metric(settings, cohort) else plain
+    return checked_method(settings.method or default, settings, cohort)
+
+
+def _defaults(settings: Settings) -> tuple[str, str, str]:
+    """The plain, the learned and the semantic method, where none is named."""
+    if settings.images:
+        return "dense_sift", "dense_sift_end_to_end", "semantic"
+    name, *others = settings.features
+    return ("fused",) * 3 if others else (name, f"{name}_weights", f"semantic_{name}")
+
+
+def scored_methods(settings: Settings, cohort: Cohort) -> list[Method]:
+    """The methods of an evaluation, with MVMME's control wherever there is histology to shuffle."""
+    stages, methods = set(chosen_stages(settings, cohort)), all_methods(settings)
+    plain, learned, semantic = _defaults(settings)
+    default = [plain, *settings.features, *settings.views]
+    default += [learned] * learns_metric(settings, cohort)
+    default += [semantic] * ("semantics" in stages)
+    default += ["mvmme"] * learns_embedding(settings, cohort)
+    groups = GROUPS | {"all": tuple(name for name, own in methods.items() if not own.variant)}
+
+    def fed(names: tuple[str, ...]) -> dict[str, Method]:
+        return {
+            name: method
+            for name in names
+            if (method := methods.get(name))
+            and set(method.stages) <= stages
+            and not any(lacking(column, cohort, settings) for column in method.columns)
+        }
+
+    chosen: dict[str, Method] = {}
+    for name in as_list(settings.methods or settings.method or default):
+        if isinstance(name, str) and name in groups:
+            chosen |= fed(groups[name])
+        else:
+            method = checked_method(name, settings, cohort)
+            chosen[name] = method
+    if not chosen:
+        raise InputError(f"methods={settings.methods}: these need images. Add a `path` column.")
+    controlled = [name for name in chosen if name in ("mvmme", "mvmme_paired")] or list(chosen)
+    return list((chosen | fed(tuple(f"{name}_shuffled" for name in controlled))).values())

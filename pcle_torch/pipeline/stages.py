@@ -1,0 +1,75 @@
+"""The stages, and the data that each needs."""
+
+from collections.abc import Iterable
+
+from pcle_torch.cohort.cohort import Cohort
+from pcle_torch.errors import InputError
+from pcle_torch.settings import Settings
+from pcle_torch.settings.rules import as_list
+
+STAGES = ("words", "metric", "semantics", "embedding", "classifier")
+
+
+def lacking(stage: str, cohort: Cohort, settings: Settings) -> str | None:
+    """What a cohort lacks for a stage, or None if it can feed it."""
+    labels = None
+    if not cohort.classes:
+        labels = "a `label` column"
+    elif len(cohort.classes) == 1:
+        labels = f"at least two classes in the `label` column, which has only {cohort.classes[0]!r}"
+    ratings = None if len(cohort.ratings) else "ratings.csv, with the columns `a`, `b` and `score`"
+    either = ratings and labels and f"{ratings}, or {labels}"
+    return {
+        "metric": {"auto": either, "ratings": ratings, "labels": labels}[settings.metric.target],
+        "semantics": None if cohort.concepts else "a `concept:NAME` column",
+        "embedding": labels,
+        "classifier": labels,
+        # Not stages, but what single methods need.
+        "histology": None if has_histology(cohort) else "a `histology` column",
+        "fine_labels": None
+        if any(c.fine_labels for c in cohort.cases)
+        else "a `fine_labels` column",
+    }.get(stage)
+
+
+def has_histology(cohort: Cohort) -> bool:
+    return any(case.histology for case in cohort.cases)
+
+
+def require(what: str, stages: Iterable[str], cohort: Cohort, settings: Settings) -> None:
+    for stage in stages:
+        if need := lacking(stage, cohort, settings):
+            raise InputError(
+                f"{cohort.table}: {what} needs {need}. Add the data, or leave it out "
+                "(stages=[words] trains an atlas that only searches)."
+            )
+
+
+def chosen_stages(settings: Settings, cohort: Cohort) -> tuple[str, ...]:
+    """The stages named in the settings, or else those that the cohort has data for."""
+    if settings.stages is None:
+        if cohort.classes:  # a single class is more likely a mistake than a wish for no classifier
+            require("the classifier", ["classifier"], cohort, settings)
+        return tuple(stage for stage in STAGES if lacking(stage, cohort, settings) is None)
+    named = as_list(settings.stages)
+    for stage in named:
+        if stage not in STAGES:
+            raise InputError(
+                f"stages: there is no stage {stage!r}. Choose from {', '.join(STAGES)}."
+            )
+        require(f"the stage `{stage}`", [stage], cohort, settings)
+    return tuple(stage for stage in STAGES if stage == "words" or stage in named)
+
+
+def learns_metric(settings: Settings, cohort: Cohort) -> bool:
+    """Whether the default method is a learned one. Labels alone teach it only when asked to."""
+    asked = settings.stages is not None or settings.metric.target != "auto"
+    if settings.stages is None and asked:
+        require(f"metric.target={settings.metric.target}", ["metric"], cohort, settings)
+    return "metric" in chosen_stages(settings, cohort) and (asked or len(cohort.ratings) > 0)
+
+
+def learns_embedding(settings: Settings, cohort: Cohort) -> bool:
+    """Whether MVMME runs unnamed. Without histology it does so only if its stage is named."""
+    wanted = settings.stages is not None or (has_histology(cohort) and settings.method is None)
+    return "embedding" in chosen_stages(settings, cohort) and wanted

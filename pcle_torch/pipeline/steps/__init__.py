@@ -1,0 +1,1 @@
+"""The steps of the graph, a file for each stage."""

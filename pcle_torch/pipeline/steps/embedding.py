@@ -1,0 +1,198 @@
+"""The steps of the stage `embedding`: the views of Gu et al. 2016, MVMME and CCA."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from pcle_torch.errors import InputError
+from pcle_torch.io.files import fingerprint
+from pcle_torch.models.cca import CCAProblem
+from pcle_torch.models.mvmme import Choice, MVMMEProblem, Paired, Problem, check_components, solve
+from pcle_torch.models.subspaces import Projection, principal_axes
+from pcle_torch.models.tuning import PAIRINGS, RIDGES, choose_embedding
+from pcle_torch.nn.hog import CELL, HoG
+from pcle_torch.pipeline.codes import fine_matrix
+from pcle_torch.pipeline.corpus.corpus import Form
+from pcle_torch.pipeline.graph import Run, State, Step, Training
+from pcle_torch.pipeline.steps.words import Words
+from pcle_torch.pipeline.views.classical import sift_view
+from pcle_torch.pipeline.views.view import View
+from pcle_torch.settings import Settings
+from pcle_torch.settings.groups import EmbeddingSettings
+
+log = logging.getLogger(__name__)
+
+HISTOLOGY = Form(histology=True)
+HOG_COMPONENTS = 128
+PCA_CASES = 2000  # the most that PCA is fitted on
+LEAST_HISTOLOGY = 2
+
+HOG = View(
+    "hog",
+    fingerprint("hog"),
+    64,
+    HoG,
+    f"no square of {2 * CELL} px fits inside the tissue. Leave it out, or choose another method.",
+)
+
+
+class PCA(Step):
+    """A step's output on its first principal axes, (n, ≤ count)."""
+
+    def __init__(self, step: Step, count: int) -> None:
+        self.inputs, self.count = (step,), count
+        self.name = f"pca{count}({step.name})"
+
+    def fit(self, training: Training) -> State:
+        rows = training.output(self.inputs[0])
+        rows = rows[:: math.ceil(len(rows) / PCA_CASES)].double()
+        axes = principal_axes(rows - rows.mean(0))[1][:, : self.count]
+        if not axes.shape[1]:
+            raise InputError("PCA needs at least two training cases that differ. Add cases.")
+        return {"mean": rows.mean(0).float(), "axes": axes.float()}
+
+    def transform(self, state: State, run: Run) -> Tensor:
+        return (run.output(self.inputs[0]) - state["mean"]) @ state["axes"]
+
+
+class Balanced(Step):
+    """Views side by side, each centred and scaled to a total variance of 1, as MVMME sees them."""
+
+    def __init__(self, views: Sequence[Step]) -> None:
+        self.inputs = tuple(views)
+        self.name = f"balanced({','.join(view.name for view in views)})"
+
+    def fit(self, training: Training) -> State:
+        views = [training.output(view) for view in self.inputs]
+        totals = [view.var(0, correction=0).sum().expand(view.shape[1]) for view in views]
+        return {
+            "mean": torch.cat(views, 1).mean(0),
+            "scale": torch.cat(totals).clamp_min(1e-12).rsqrt(),
+        }
+
+    def transform(self, state: State, run: Run) -> Tensor:
+        return (torch.cat([run.output(v) for v in self.inputs], 1) - state["mean"]) * state["scale"]
+
+
+class HistologyWords(Step):
+    """Each case's histology as SIFT words, (n,K); NaN where it has none."""
+
+    def __init__(self, settings: Settings) -> None:
+        own = settings.histology
+        self.words = Words(sift_view(own.radius, own.step, True, "histology.radius"), own.words)
+        self.name = f"histology({self.words.name})"
+
+    def fit(self, training: Training) -> State:
+        return {"fitted": torch.tensor(training.count_in_form(HISTOLOGY) >= LEAST_HISTOLOGY)}
+
+    def transform(self, state: State, run: Run) -> Tensor:
+        out = torch.full((len(run.corpus), self.words.count), math.nan, device=run.device)
+        if state["fitted"]:
+            slides, rows = run.in_form(HISTOLOGY)
+            if rows:
+                out[rows] = slides.output(self.words)
+        return out
+
+
+class Embed(Step):
+    """MVMME or CCA of some views with histology. The output needs the views alone, (n,c).
+
+    `shuffled` deals the training histology out again within each class, as a control.
+    """
+
+    def __init__(
+        self,
+        kind: Literal["mvmme", "cca"],
+        views: Sequence[Step],
+        histology: Step,
+        settings: EmbeddingSettings,
+        shuffled: bool = False,
+    ) -> None:
+        self.kind, self.inputs, self.histology = kind, tuple(views), histology
+        self.settings, self.shuffled = settings, shuffled
+        how = f"{settings.components},{settings.pairing}" + ",shuffled" * shuffled
+        self.name = f"{kind}[{how}]({','.join(view.name for view in views)})"
+
+    def fit(self, training: Training) -> State:
+        own, known = self.settings, (training.labels >= 0).nonzero()[:, 0]
+        data = self._data(training).subset(known)
+        if len(data.owners) and (absent := data.classes_without_histology()):
+            log.warning(
+                "No training histology of: %s.", ", ".join(training.classes[c] for c in absent)
+            )
+        problem = self._pose(training, data)
+        components = None if own.components == "auto" else own.components
+        check_components(problem, components)
+        pairings = PAIRINGS if own.pairing == "auto" else [own.pairing]
+        choice = choose_embedding(
+            partial(self._pose, training),
+            data,
+            training.patients[known],
+            components=components,
+            ridges=RIDGES if own.ridge == "auto" else [own.ridge],
+            pairings=pairings if self.kind == "mvmme" and len(data.owners) else [0.0],
+            cost=training.settings.classifier.cost,
+            seed=training.settings.seed,
+        )
+        (found,) = solve([(problem, choice)])
+        state = found.mosaics._asdict() | {"eigenvalues": found.eigenvalues}
+        if len(data.owners):
+            state |= {f"histology_{key}": x for key, x in found.histology._asdict().items()}
+        return state | {"choice": found.eigenvalues.new_tensor([choice.ridge, choice.pairing])}
+
+    def refitted(self, training: Training, rows: Tensor) -> Tensor | None:
+        data, components = self._data(training), self.settings.components
+        choice = Choice(
+            None if components == "auto" else components, *training.state(self)["choice"].tolist()
+        )
+        try:
+            (found,) = solve([(self._pose(training, data.subset(rows)), choice)])
+        except InputError:  # too little is left
+            return None
+        return found.mosaics(torch.cat(list(data.views), 1)).float()
+
+    def transform(self, state: State, run: Run) -> Tensor:
+        views = torch.cat([run.output(view) for view in self.inputs], 1)
+        return Projection(state["mean"], state["weights"])(views).float()
+
+    def _pose(self, training: Training, data: Paired) -> Problem:
+        if self.kind == "cca":
+            return CCAProblem(data)
+        if len(data.owners) < LEAST_HISTOLOGY:
+            data = replace(data, histology=data.histology[:0], owners=data.owners[:0])
+        return MVMMEProblem(data, seed=training.settings.seed)
+
+    def _data(self, training: Training) -> Paired:
+        histology, labels = training.output(self.histology), training.labels
+        owners = (histology[:, 0].isfinite() & (labels >= 0)).nonzero()[:, 0]
+        owners = owners if len(owners) >= LEAST_HISTOLOGY else owners[:0]
+        sources = owners.clone()
+        if self.shuffled:
+            generator = torch.Generator().manual_seed(training.settings.seed)
+            for label in labels[owners].unique():
+                group = (labels[owners] == label).nonzero()[:, 0]
+                cycle = group[torch.randperm(len(group), generator=generator)]
+                sources[cycle] = owners[cycle.roll(1)]  # so that no case keeps its own
+        views = [training.output(view) for view in self.inputs]
+        fine = fine_matrix(training.cohort.cases).to(training.device)
+        return Paired(views, labels, fine, histology[sources], owners)
+
+
+class EmbeddedHistology(Step):
+    """Each case's histology in an embedding's space, (n,c); NaN where it has none."""
+
+    def __init__(self, embed: Embed) -> None:
+        self.embed, self.name = embed, f"histology({embed.name})"
+
+    def transform(self, state: State, run: Run) -> Tensor:
+        fitted = run.state(self.embed)
+        if "histology_weights" not in fitted:
+            return torch.full_like(run.output(self.embed), math.nan)
+        projection = Projection(fitted["histology_mean"], fitted["histology_weights"])
+        return projection(run.output(self.embed.histology)).float()

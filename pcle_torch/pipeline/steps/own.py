@@ -1,0 +1,115 @@
+"""Researchers' own views: descriptor modules, and precomputed features."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from pcle_torch.cohort.cohort import Cohort, Recording
+from pcle_torch.cohort.features import feature_names, find_layout
+from pcle_torch.errors import InputError
+from pcle_torch.models.search import Distance
+from pcle_torch.pipeline.corpus.corpus import Needs
+from pcle_torch.pipeline.graph import Run, State, Step
+from pcle_torch.pipeline.steps.words import Words
+from pcle_torch.pipeline.views.own_modules import module_view, resolve_modules
+from pcle_torch.pipeline.views.view import View
+from pcle_torch.settings import Settings
+
+
+@dataclass(frozen=True)
+class OwnView:
+    name: str
+    signature: Step
+    """One row a case: `Words` for many descriptors a case, else their one vector."""
+    distance: Distance
+
+
+class Given(Step):
+    """Each case's precomputed vector, (n,D): the mean, if its rows name several."""
+
+    def __init__(self, view: View, histograms: bool) -> None:
+        self.view, self.histograms, self.name = view, histograms, view.name
+
+    def views(self) -> list[View]:
+        return [self.view]
+
+    def transform(self, state: State, run: Run) -> Tensor:
+        rows = run.store.reduced(self.view, lambda chunks: torch.cat(list(chunks)).mean(0))
+        return rows / rows.sum(1, keepdim=True) if self.histograms else rows
+
+
+def own_views(settings: Settings) -> list[OwnView]:
+    count, found = settings.words.count, []
+    for name, layout in sorted(settings.features.items()):
+        view = View(f"features:{name}", "features", 0, nn.Identity, "", features=name)
+        distance = cast(Distance, layout.get("distance", "cosine"))
+        many = layout.get("kind") == "set"
+        step = Words(view, count) if many else Given(view, distance == "chi2")
+        found.append(OwnView(name, step, distance))
+    modules = sorted(settings.views)
+    return found + [OwnView(n, Words(module_view(n, settings), count), "chi2") for n in modules]
+
+
+def resolve_own(settings: Settings, cohort: Cohort) -> None:
+    """Write into the settings what the cohort's features are like, and which code describes it."""
+    resolve_features(settings, cohort)
+    if settings.views and not settings.images:
+        raise InputError(f"{cohort.table}: `views` describe images. Add a `path` column.")
+    resolve_modules(settings)
+
+
+def resolve_features(settings: Settings, cohort: Cohort) -> None:
+    names = feature_names(cohort.cases)
+    # Settings that were resolved for another cohort may be used again.
+    asked = {name: own for name, own in settings.features.items() if "kind" not in own}
+    if absent := sorted(asked.keys() - set(names)):
+        raise InputError(f"features.{absent[0]}: {cohort.table} has no features:{absent[0]}.")
+    distances = {name: own.get("distance") for name, own in settings.features.items()}
+    settings.features = {n: asdict(find_layout(cohort.cases, n, distances.get(n))) for n in names}
+    for name, own in asked.items():
+        if own.get("distance") not in (None, settings.features[name]["distance"]):
+            raise InputError(
+                f"features.{name}.distance: features of shape (N, D) are counted as words, which "
+                "χ² compares. Leave this key out."
+            )
+    settings.images = not names or any(r.path for case in cohort.cases for r in case.recordings)
+    settings.check()
+
+
+def needs_of(steps: Iterable[Step]) -> Needs:
+    """What each case must bring for these signatures."""
+    # A step that names no view describes pictures of another form.
+    columns = {c for step in steps for c in [view.features for view in step.views()] or [None]}
+    return Needs(None in columns, tuple(sorted(filter(None, columns))))
+
+
+def query_recordings(
+    paths: Sequence[Path], features: Mapping[str, Path], needs: Needs
+) -> list[Recording]:
+    """A .npy file stands for the one column of features that `features` lacks."""
+    lacking = [name for name in needs.features if name not in features]
+    if unknown := sorted(features.keys() - set(needs.features)):
+        used = ", ".join(needs.features) or "none"
+        raise InputError(f"--features {unknown[0]}: the atlas does not use these; it uses {used}.")
+    if features and len(paths) > 1:
+        raise InputError("--features belong to one recording. Query the files one at a time.")
+    found = [
+        Recording(None, features={**features, lacking[0]: path})
+        if len(lacking) == 1 and path.suffix.lower() == ".npy"
+        else Recording(path, features=features)
+        for path in paths
+    ] or [Recording(None, features=features)] * bool(features)
+    for each in found:
+        name = each.path or next(iter(each.features.values()))
+        if flags := [f"--features {n}=FILE.npy" for n in lacking if n not in each.features]:
+            raise InputError(f"{name}: the atlas needs precomputed features: {' '.join(flags)}")
+        if needs.images and each.path is None:
+            raise InputError(
+                f"{name}: the atlas also describes images. Query with the image, and give its "
+                f"features as --features {needs.features[0]}=FILE.npy."
+            )
+    return found

@@ -1,0 +1,96 @@
+"""The steps of the stage `words`: vocabularies, and their signatures side by side."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from pcle_torch.models.vocabulary import Vocabulary, balanced_quota, check_finite
+from pcle_torch.pipeline.corpus.corpus import Form
+from pcle_torch.pipeline.graph import Lexicon, Run, State, Step, Training
+from pcle_torch.pipeline.views.view import View
+from pcle_torch.settings import Settings
+
+
+class Words(Step):
+    """A view's vocabulary. The output is each case's word histogram, (n,K), summing to 1."""
+
+    def __init__(self, view: View, count: int) -> None:
+        self.view, self.count = view, count
+        self.name = f"words.{view.name}.{count}"
+
+    def views(self) -> list[View]:
+        return [self.view]
+
+    def prepare(self, run: Run) -> None:
+        run.store.sample_sizes(self.view, range(len(run.corpus)))
+
+    def vocabulary(self, settings: Settings) -> Vocabulary:
+        words = settings.words
+        return Vocabulary(
+            self.count,
+            soft=words.soft,
+            softness=words.softness,
+            sample=words.sample,
+            iterations=words.iterations,
+            seed=settings.seed,
+        )
+
+    def fit(self, training: Training) -> State:
+        sizes = training.sample_sizes(self.view)
+        quota = balanced_quota(sizes, training.patients.tolist(), training.settings.words.sample)
+        return self.vocabulary(training.settings).fit(training.samples(self.view, quota)).state()
+
+    def lexicons(self, run: Run) -> list[Lexicon]:
+        vocabulary = self.vocabulary(run.settings).load_state(run.state(self))
+        return [Lexicon(self.view, vocabulary, torch.ones(self.count, device=run.device))]
+
+    def transform(self, state: State, run: Run) -> Tensor:
+        return count_words(self.lexicons(run)[0], run)
+
+
+def count_words(lexicon: Lexicon, run: Run) -> Tensor:
+    """Each case's columns of a signature, (n,K), from all of its descriptors."""
+    counts = run.store.totals(lexicon.view, lexicon.vocabulary.counter(run.device))
+    check_finite(counts)
+    counts *= lexicon.weights
+    return counts * (lexicon.share / counts.sum(1, keepdim=True))
+
+
+def side_by_side(lexicons: Sequence[Lexicon]) -> list[Lexicon]:
+    """The lexicons with their columns one after the other, and equal shares that sum to 1."""
+    starts = accumulate((len(lexicon.weights) for lexicon in lexicons), initial=0)
+    return [x._replace(start=next(starts), share=1 / len(lexicons)) for x in lexicons]
+
+
+class Joined(Step):
+    """Histograms side by side, again summing to 1: χ² on it is the mean χ² of its parts."""
+
+    def __init__(self, parts: Sequence[Step]) -> None:
+        self.inputs = tuple(parts)
+        self.name = f"joined({','.join(part.name for part in parts)})"
+
+    def lexicons(self, run: Run) -> list[Lexicon]:
+        return side_by_side([lexicon for part in self.inputs for lexicon in part.lexicons(run)])
+
+    def transform(self, state: State, run: Run) -> Tensor:
+        return torch.cat([run.output(part) for part in self.inputs], 1) / len(self.inputs)
+
+
+class Within(Step):
+    """A step on the cases' key frames, or regions of interest, with its own fitted state."""
+
+    def __init__(self, step: Step, form: Form) -> None:
+        self.step, self.form = step, form
+        self.name = f"{form.name}({step.name})"
+
+    def prepare(self, run: Run) -> None:
+        self.step.prepare(self._inner(run))
+
+    def transform(self, state: State, run: Run) -> Tensor:
+        return self._inner(run).output(self.step)
+
+    def _inner(self, run: Run) -> Run:
+        form = Form(*(a or b for a, b in zip(self.form, run.corpus.form, strict=True)))
+        return run.in_form(form)[0]

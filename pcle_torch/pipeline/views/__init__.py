@@ -1,0 +1,1 @@
+"""From mosaics to descriptors."""

@@ -1,0 +1,1 @@
+"""The rating tool's store, and the rounds that raters are given."""

@@ -1,0 +1,1 @@
+"""Sharing one job among several processes."""

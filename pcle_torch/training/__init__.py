@@ -1,0 +1,1 @@
+"""Learning a distance with Lightning."""
