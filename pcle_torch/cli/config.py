@@ -27,6 +27,8 @@ _TEXT_KEYS = re.compile(
     r"output|atlas|cache|deep\.folder|"
     r"data\.(cohort|images|ratings|sheet|positive|patient_pattern|columns\..+)"
 )
+_OPEN = ("descriptor.", "aggregation.", "trainer.", "logger.", "views.", "features.")
+"""These have no schema, so any key may be set in them, with or without a plus."""
 
 ConfigStore.instance().store(name="settings", node=Settings)
 
@@ -59,12 +61,8 @@ def make_jobs(overrides: Sequence[str], *, sweep: bool, config_dir: Path | None)
 def make_settings(overrides: Sequence[str], config_dir: Path | None = None) -> Settings:
     pairs = [_split(override) for override in overrides]
     for key, _ in pairs:
-        _check_key(key.lstrip("+"))
-    composed = [
-        "++" * key.startswith(("views.", "features.")) + f"{key}={value}"  # they have no schema
-        for key, value in pairs
-        if not _is_text(key)
-    ]
+        _check_key(key.lstrip("+~"))
+    composed = [_for_hydra(key, value) for key, value in pairs if not _is_text(key)]
     make_importable(config_dir)
     if config_dir is not None:
         quoted = config_dir.resolve().as_posix().replace("'", "\\'")
@@ -86,9 +84,17 @@ def as_yaml(settings: Settings) -> str:
     return OmegaConf.to_yaml(OmegaConf.structured(settings))
 
 
+def _for_hydra(key: str, value: str) -> str:
+    if key.startswith("~") and not value:
+        return key
+    if key.lstrip("+").startswith(_OPEN):
+        key = f"++{key.lstrip('+')}"
+    return f"{key}={value}"
+
+
 def _split(override: str) -> tuple[str, str]:
     key, equals, value = override.partition("=")
-    if not equals:
+    if not (equals or key.startswith("~")):
         raise InputError(f"{override}: settings are written KEY=VALUE, as in data.cohort=DIR.")
     return key, value
 
@@ -99,6 +105,8 @@ def _is_text(key: str) -> bool:
 
 def _choices(override: str, sweep: bool) -> list[tuple[str, str]]:
     key, value = _split(override)
+    if key.startswith("~"):
+        return [(key, value)]
     if _is_text(key):
         several = sweep and key in ("data.cohort", "atlas") and not Path(_unquoted(value)).exists()
         return [(key, part) for part in (value.split(",") if several else [value])]
