@@ -7,6 +7,8 @@ The names exported here are the public API. Each loads on first use, so that imp
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from pcle_torch.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from pcle_torch.atlas.atlas import Atlas
     from pcle_torch.cohort.cohort import Cohort
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from pcle_torch.models.semantics import FisherSemantics
     from pcle_torch.models.vocabulary import Vocabulary
     from pcle_torch.nn.sift import DenseSIFT
+    from pcle_torch.pipeline.corpus.mosaics import make_mosaics
     from pcle_torch.settings import Settings
 
 __all__ = [
@@ -30,6 +33,7 @@ __all__ = [
     "Vocabulary",
     "chi2_distance",
     "evaluate",
+    "make_mosaics",
 ]
 
 _MODULES = {
@@ -42,6 +46,7 @@ _MODULES = {
     "Settings": "settings",
     "Vocabulary": "models.vocabulary",
     "chi2_distance": "models.chi2",
+    "make_mosaics": "pipeline.corpus.mosaics",
     "evaluate": "evaluation.protocol",
 }
 

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from pcle_torch.atlas import store
 from pcle_torch.atlas.atlas import Atlas
+from pcle_torch.atlas.examining import examine_cohort
 from pcle_torch.atlas.index import Holding, Index
+from pcle_torch.atlas.manifest import write_atlas
 from pcle_torch.cohort.cohort import Case, Cohort
 from pcle_torch.errors import InputError, listing
 from pcle_torch.pipeline.corpus.corpus import Corpus
@@ -23,7 +25,7 @@ def add_cases(path: Path, cohort: Cohort, settings: Settings) -> tuple[Atlas, Co
     if cohort.simulated and not atlas.simulated:
         raise InputError(f"{cohort.table}: simulated cases cannot join an atlas of real ones.")
     _refuse_held_ids(atlas, cohort)
-    cohort, run = atlas.apply(cohort, settings)
+    cohort, run = examine_cohort(atlas, cohort, settings)
     added = Index.of(run, atlas.plan.indexed)
     with store.writing(folder):  # the long work is done, and others may have written meanwhile
         current = load()
@@ -32,7 +34,7 @@ def add_cases(path: Path, cohort: Cohort, settings: Settings) -> tuple[Atlas, Co
         _refuse_held_ids(current, cohort)
         _refuse_held_files(current.index, added)
         grown = replace(current, index=current.index.joined(added))
-        grown.write(folder)
+        write_atlas(grown, folder)
     return grown, run.corpus
 
 

@@ -1,23 +1,24 @@
 """What an atlas says about the cases of a run."""
 
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor
 
+from pcle_torch.atlas.fitted import Fitted
 from pcle_torch.atlas.results import SIMULATED, UNFAMILIAR, Neighbour, QueryResult
 from pcle_torch.errors import InputError
 from pcle_torch.models.classifier import neighbour_vote
 from pcle_torch.models.search import Distance, nearest
 from pcle_torch.models.tuning import cross_modal_distance
 from pcle_torch.pipeline.codes import label_codes
+from pcle_torch.pipeline.corpus.corpus import Corpus
+from pcle_torch.pipeline.corpus.doubts import case_warnings, frames_left_out
 from pcle_torch.pipeline.graph import Run
 
-if TYPE_CHECKING:
-    from pcle_torch.atlas.atlas import Atlas
 
-
-def answer(atlas: "Atlas", run: Run, top: int, without_patient: str | None) -> list[QueryResult]:
+def answer(
+    atlas: Fitted, run: Run, top: int = 5, without_patient: str | None = None
+) -> list[QueryResult]:
+    """A result for each case of a run. One patient's cases may be kept from the neighbours."""
     if top < 1:
         raise InputError(f"top is {top}; ask for at least one neighbour.")
     method, corpus = atlas.method, run.corpus
@@ -27,7 +28,6 @@ def answer(atlas: "Atlas", run: Run, top: int, without_patient: str | None) -> l
     similar = _named(atlas, *_nearest_among(queries, gallery, others, top, method.distance))
     histology = _nearest_histology(atlas, run, top, others)
     classifier, probabilities = _diagnose(atlas, run, others)
-    general = [SIMULATED] * atlas.simulated + atlas.undefined_concepts()
     unfamiliar = _unfamiliar(atlas, run)
     return [
         QueryResult(
@@ -38,10 +38,7 @@ def answer(atlas: "Atlas", run: Run, top: int, without_patient: str | None) -> l
             classifier=classifier,
             probabilities=dict(zip(atlas.classes, probabilities[i].tolist(), strict=False)),
             concepts=atlas.strengths(run.output(method.concepts)[i]) if atlas.concepts else {},
-            warnings=[UNFAMILIAR] * unfamiliar[i]
-            + general
-            + corpus.case_warnings(i)
-            + corpus.frames_left_out([i]),
+            warnings=_warnings(atlas, corpus, i, unfamiliar[i]),
             histology=histology[i],
             unfamiliar=unfamiliar[i],
         )
@@ -49,7 +46,15 @@ def answer(atlas: "Atlas", run: Run, top: int, without_patient: str | None) -> l
     ]
 
 
-def _unfamiliar(atlas: "Atlas", run: Run) -> list[bool]:
+def _warnings(atlas: Fitted, corpus: Corpus, row: int, unfamiliar: bool) -> list[str]:
+    found = [UNFAMILIAR] if unfamiliar else []
+    if atlas.simulated:
+        found.append(SIMULATED)
+    found += atlas.undefined_concepts()
+    return found + case_warnings(corpus, row) + frames_left_out(corpus, [row])
+
+
+def _unfamiliar(atlas: Fitted, run: Run) -> list[bool]:
     step = atlas.plan.strangeness
     flags = step.flags(run, run.output(step.appearance), atlas.index.outputs[step.appearance.name])
     if flags is None or not flags.any():
@@ -74,7 +79,7 @@ def _nearest_among(
     return distances, rows[found]
 
 
-def _named(atlas: "Atlas", distances: Tensor, rows: Tensor) -> list[list[Neighbour]]:
+def _named(atlas: Fitted, distances: Tensor, rows: Tensor) -> list[list[Neighbour]]:
     cases = atlas.index.cases
     return [
         [
@@ -86,7 +91,7 @@ def _named(atlas: "Atlas", distances: Tensor, rows: Tensor) -> list[list[Neighbo
     ]
 
 
-def _nearest_histology(atlas: "Atlas", run: Run, top: int, others: Tensor) -> list[list[Neighbour]]:
+def _nearest_histology(atlas: Fitted, run: Run, top: int, others: Tensor) -> list[list[Neighbour]]:
     plan = atlas.plan
     if plan.diagnosis is None or plan.histology is None:
         return [[] for _ in run.corpus.cases]
@@ -96,7 +101,7 @@ def _nearest_histology(atlas: "Atlas", run: Run, top: int, others: Tensor) -> li
     return _named(atlas, *_nearest_among(queries, gallery, known, top, distance))
 
 
-def _diagnose(atlas: "Atlas", run: Run, others: Tensor) -> tuple[str | None, Tensor]:
+def _diagnose(atlas: Fitted, run: Run, others: Tensor) -> tuple[str | None, Tensor]:
     """The classifier's name, and its probabilities (n,C)."""
     if not atlas.classes:
         return None, torch.empty(len(run.corpus), 0)

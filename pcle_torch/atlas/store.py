@@ -25,7 +25,8 @@ from pcle_torch.io.files import replacing, write_json
 from pcle_torch.io.images import read_image, read_mask, write_png
 from pcle_torch.mosaic.image import Mosaic
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 is the same without `version` and some settings, which then take their defaults."""
 MANIFEST = "atlas.json"
 
 _NAME = re.compile(r"[0-9a-f]{32}")
@@ -56,10 +57,10 @@ def reading(folder: Path) -> Iterator[None]:
 
 def read_manifest(folder: Path) -> dict[str, Any]:
     manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
-    if manifest["format"] != FORMAT:
+    if manifest["format"] not in range(1, FORMAT + 1):
         raise InputError(
             f"{folder}: the atlas has format {manifest['format']}, and this version of pcle_torch "
-            f"reads format {FORMAT}. Upgrade pcle_torch."
+            f"reads up to format {FORMAT}. Upgrade pcle_torch."
         )
     return manifest
 

@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from pcle_torch.version import __version__
+
 LOOPBACK = "127.0.0.1"
 OVERRIDES_HELP = """\
 common keys (--cfg shows them all):
@@ -21,6 +23,7 @@ def make_parser() -> argparse.ArgumentParser:
         description="Search and classify confocal laser endomicroscopy recordings.",
         epilog="Research software, not a medical device.",
     )
+    parser.add_argument("--version", action="version", version=f"pcle_torch {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:

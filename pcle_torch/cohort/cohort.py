@@ -1,10 +1,10 @@
 """A cohort: cases, and ratings of how alike they look. See docs/cohort.md for the tables."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import SupportsIndex
+from typing import Any, SupportsIndex, overload
 
 import numpy as np
 
@@ -44,6 +44,20 @@ class Cohort:
 
     def __len__(self) -> int:
         return len(self.cases)
+
+    def __iter__(self) -> Iterator[Case]:
+        return iter(self.cases)
+
+    @overload
+    def __getitem__(self, rows: int) -> Case: ...
+
+    @overload
+    def __getitem__(self, rows: slice | Iterable[SupportsIndex]) -> "Cohort": ...
+
+    def __getitem__(self, rows: Any) -> "Case | Cohort":
+        """One case or, for a slice, indices or a bool mask, their `subset`."""
+        chosen = np.arange(len(self))[rows if isinstance(rows, slice) else _index(rows)]
+        return self.subset(chosen) if chosen.ndim else self.cases[chosen]
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -92,6 +106,13 @@ def inspect_cohort(
     problems = tuple(each for file in files for each in sorted(file.problems, key=by_row))
     simulated = os.path.isfile(table.parent / SIMULATED_MARKER)  # noqa: PTH113
     return Cohort(cases.cases, ratings, cases.concepts, table, simulated, warnings), problems
+
+
+def _index(rows: Any) -> Any:
+    """NumPy would take a tuple for several axes, and a tensor of one index for a number."""
+    if hasattr(rows, "tolist"):
+        return rows.tolist()
+    return list(rows) if isinstance(rows, tuple) else rows
 
 
 def _cases_table(path: Path) -> Path:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +23,8 @@ class Recording:
     """The row number that a spreadsheet program shows."""
     histology: bool = False
     """A stained section, whose background is white."""
+    frames: tuple[NDArray[Any], ...] = field(default=(), compare=False, repr=False)
+    """Frames in memory, for which `path` is only a name."""
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ from pcle_torch.pipeline.corpus.corpus import Corpus
 from pcle_torch.pipeline.intake import ACCOUNT_HEADER, account
 from pcle_torch.pipeline.steps import learned_distance as metric
 from pcle_torch.settings import Settings
+from pcle_torch.version import __version__
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,7 @@ class Evaluation:
             "skipped": [asdict(each) for each in self.corpus.skipped],
             "warnings": self.warnings,
             "settings": asdict(self.settings),
+            "version": __version__,
         }
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from pcle_torch.atlas.atlas import Atlas
+from pcle_torch.atlas.examining import examine_cohort
 from pcle_torch.cohort.cohort import Cohort, match_label
 from pcle_torch.errors import InputError, listing
 from pcle_torch.evaluation.outcome import Evaluation, Gallery
@@ -13,6 +14,7 @@ from pcle_torch.evaluation.summary import Truth
 from pcle_torch.evaluation.trust import score_unfamiliar
 from pcle_torch.pipeline.codes import label_codes, patient_codes
 from pcle_torch.pipeline.corpus.corpus import Corpus
+from pcle_torch.pipeline.corpus.doubts import corpus_warnings
 from pcle_torch.settings import Settings
 from pcle_torch.settings.rules import as_list
 
@@ -29,7 +31,7 @@ def evaluate_atlas(cohort: Cohort, settings: Settings) -> Evaluation:
         )
     if not settings.protocol.different_patients:
         _refuse_shared_patients(atlas, cohort)
-    cohort, run = atlas.apply(cohort, settings)
+    cohort, run = examine_cohort(atlas, cohort, settings)
     settings = run.settings
     named = settings.data.positive or atlas.settings.data.positive
     labels = label_codes(cohort.cases, atlas.classes)
@@ -72,7 +74,7 @@ def evaluate_atlas(cohort: Cohort, settings: Settings) -> Evaluation:
         truth=truth,
         folds=[Fold(0, "outside", np.arange(0), rows)],
         scores={method.name: [scores]},
-        warnings=[*cohort.warnings, *run.corpus.warnings()],
+        warnings=[*cohort.warnings, *corpus_warnings(run.corpus)],
     )
 
 

@@ -18,6 +18,7 @@ from pcle_torch.evaluation.summary import Truth
 from pcle_torch.evaluation.trust import score_unfamiliar
 from pcle_torch.pipeline.catalogue import all_methods
 from pcle_torch.pipeline.codes import label_codes, patient_codes
+from pcle_torch.pipeline.corpus.doubts import corpus_warnings
 from pcle_torch.pipeline.graph import Run
 from pcle_torch.pipeline.intake import take_in
 from pcle_torch.pipeline.launch import together
@@ -80,7 +81,7 @@ def _cross_validate(cohort: Cohort, settings: Settings) -> Evaluation:
         truth=truth,
         folds=folds,
         scores={method.name: [result[method.name] for result in results] for method in methods},
-        warnings=[*cohort.warnings, *corpus.warnings()],
+        warnings=[*cohort.warnings, *corpus_warnings(corpus)],
     )
 
 

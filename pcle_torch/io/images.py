@@ -31,7 +31,10 @@ class Still:
 
 def read_image(path: Path) -> Still:
     """Read a PNG, JPEG, TIFF or BMP file of one frame, keeping its bit depth."""
-    raster = decode(path)
+    return still_of(decode(path))
+
+
+def still_of(raster: Raster) -> Still:
     grey = raster.samples if raster.samples.ndim == 2 else to_grey(raster.samples)
     visible = _visible(raster)
     return Still(

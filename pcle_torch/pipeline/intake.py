@@ -6,7 +6,8 @@ from typing import Any
 from pcle_torch.cohort.cohort import Cohort
 from pcle_torch.cohort.features import feature_names
 from pcle_torch.errors import InputError, listing
-from pcle_torch.pipeline.corpus.corpus import Corpus, Skipped
+from pcle_torch.pipeline.corpus.corpus import Corpus
+from pcle_torch.pipeline.corpus.gathering import Skipped
 from pcle_torch.pipeline.graph import Step
 from pcle_torch.pipeline.steps.own import needs_of
 from pcle_torch.pipeline.views.deep_views import DEEP_VIEWS, resolve_deep
@@ -44,9 +45,9 @@ def take_in(
         try:
             trial.sample_sizes(view, rows)
         except TooSmallError as error:
-            corpus.refuse(
-                [Skipped(corpus.cases[r].id, corpus.name(r), why) for r, why in error.rows]
-            )
+            corpus.skipped += [
+                Skipped(corpus.cases[r].id, corpus.name(r), x) for r, x in error.rows
+            ]
             rows = sorted(set(rows) - {row for row, _ in error.rows})
     if not rows:
         reasons = listing([each.reason for each in corpus.skipped])

@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect
 
 from pcle_torch.atlas.results import SIMULATED, Neighbour, QueryResult
 from pcle_torch.errors import InputError
-from pcle_torch.pipeline.corpus.corpus import HOW_TO_GIVE_SIZE
+from pcle_torch.pipeline.corpus.doubts import HOW_TO_GIVE_SIZE
 from pcle_torch.report.pages import Card
 from pcle_torch.report.pictures import jpeg_bytes, picture
 from pcle_torch.report.stars import star

@@ -9,6 +9,7 @@ from pathlib import Path
 from fastapi import HTTPException
 from torch import Tensor
 
+from pcle_torch.atlas.examining import examine_case
 from pcle_torch.atlas.explain import Explainer
 from pcle_torch.atlas.results import QueryResult
 from pcle_torch.cohort.cohort import Case
@@ -40,7 +41,7 @@ class Subject:
     @classmethod
     def of_case(cls, edition: Edition, row: int) -> "Subject":
         case = edition.cases[row]
-        return cls(edition, case.id, edition.atlas.examine_case(row), case, edition.videos(row))
+        return cls(edition, case.id, examine_case(edition.atlas, row), case, edition.videos(row))
 
     @property
     def mosaic_count(self) -> int:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from pcle_torch.cohort import cases, sheets
 from pcle_torch.cohort.cohort import Case, Cohort, Recording, match_label
@@ -301,3 +302,15 @@ def test_match_label():
     assert match_label(" high  GRADE\u00a0", ("benign", "High grade")) == "High grade"
     with pytest.raises(InputError, match=r"data\.positive='ill'.*'benign', 'High grade'"):
         match_label("ill", ("benign", "High grade"))
+
+
+def test_a_cohort_can_be_indexed(textures):
+    cohort = Cohort.read(textures)
+    assert (cohort[0], cohort[np.int64(-1)]) == (cohort.cases[0], cohort.cases[-1])
+    assert list(cohort) == list(cohort.cases)
+    for rows in (slice(1, 4, 2), [1, 3], (1, 3), torch.tensor([1, 3]), np.isin(range(16), (1, 3))):
+        assert cohort[rows] == cohort.subset([1, 3])
+    assert len(cohort[torch.tensor([2])]) == 1
+    assert len(cohort[[]]) == 0
+    with pytest.raises(IndexError):
+        cohort[16]

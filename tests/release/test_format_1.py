@@ -10,8 +10,10 @@ import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 
+import pcle_torch
 from pcle_torch import Atlas
 from pcle_torch.atlas import store
+from pcle_torch.cli.main import main
 from pcle_torch.web.app import create_app
 from pcle_torch.web.guard import Access
 from pcle_torch.web.site import Site
@@ -110,3 +112,11 @@ def test_it_is_served(stored):
             assert any(kind in address for address in media), kind
         for address in media:
             assert client.get(address).raise_for_status().content
+
+
+def test_an_atlas_keeps_the_version_that_trained_it(stored, stored_atlas, capsys):
+    assert Atlas.load(Atlas.load(stored).save("again")).version == "0.1.0"
+    assert store.read_manifest(stored_atlas)["version"] == pcle_torch.__version__
+    with pytest.raises(SystemExit):
+        main(["--version"])
+    assert capsys.readouterr().out == f"pcle_torch {pcle_torch.__version__}\n"

@@ -37,7 +37,7 @@ def test_every_import_is_declared():
                 # An extra may be imported on demand, or by the package that bears its name.
                 usable = [
                     extra
-                    for extra in ("deep", "dicom", "web")
+                    for extra in ("cuda", "deep", "dicom", "web")
                     if node not in tree.body or extra in (file.parent.name, file.stem)
                 ]
                 declared = project["dependencies"] + [x for e in usable for x in extras[e]]

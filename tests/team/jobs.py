@@ -9,7 +9,8 @@ from pathlib import Path
 
 import torch
 
-from pcle_torch import Atlas, InputError
+from pcle_torch import InputError
+from pcle_torch.atlas.fitting import fit_stages
 from pcle_torch.evaluation.protocol import _cross_validate
 from pcle_torch.models.kmeans import kmeans
 from pcle_torch.nn.metrics import LearnedWords
@@ -32,7 +33,7 @@ def everything(cohort, settings):
         ),
         "gradients": [_gradients(cases) for cases in (2, 5)],
         "threads": gather(torch.get_num_threads),
-        "atlas": Atlas._fit(cohort, deepcopy(settings)),
+        "atlas": fit_stages(cohort, deepcopy(settings)),
         "evaluation": _cross_validate(cohort, scored),
     }
 

@@ -1,31 +1,22 @@
 """A set of cases with their mosaics at the working scale."""
 
 import statistics
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pcle_torch.cohort.cohort import Case, Recording
-from pcle_torch.cohort.features import FeatureFile, Layout, case_features
-from pcle_torch.errors import InputError, listing
 from pcle_torch.io.files import fingerprint
-from pcle_torch.io.recordings.opening import open_clip
 from pcle_torch.mosaic.image import Mosaic, region_of_interest, rescale
 from pcle_torch.ops.devices import resolve_device
 from pcle_torch.pipeline.corpus.cache import Cache
-from pcle_torch.pipeline.corpus.faults import quick_fault
-from pcle_torch.pipeline.corpus.pixel_sizes import scale_factor, scale_warnings
-from pcle_torch.pipeline.corpus.sources import Found, Source
-from pcle_torch.progress import track
+from pcle_torch.pipeline.corpus.gathering import read_features, read_sources
+from pcle_torch.pipeline.corpus.pixel_sizes import scale_factor
+from pcle_torch.pipeline.corpus.sources import Source
 from pcle_torch.settings import Settings
 from pcle_torch.settings.groups import MosaicSettings
-from pcle_torch.team.sharing import spread
-from pcle_torch.threads import in_threads
-
-HOW_TO_GIVE_SIZE = "Give it in the pixel_size_um column, or with --pixel-size-um."
 
 
 class Form(NamedTuple):
@@ -66,15 +57,6 @@ class Piece:
         return region_of_interest(mosaic) if self.roi else mosaic
 
 
-@dataclass(frozen=True)
-class Skipped:
-    """A recording that could not be used."""
-
-    id: str
-    path: str
-    reason: str
-
-
 class Corpus:
     """Reads every recording once, and names all the bad ones before any fitting.
 
@@ -96,10 +78,10 @@ class Corpus:
         self.cases, self.settings, self._fixed = tuple(cases), settings, fixed
         self.device = resolve_device(settings.device)
         self.cache = cache or Cache(settings.cache, settings.cache_gb * 1e9)
-        self.skipped: list[Skipped] = []
         self.needs = needs
-        self.features = self._read_features()
-        self.sources = self._read()
+        self.features, self.skipped = read_features(self.cases, needs.features, settings)
+        self.sources, skipped = read_sources(self.cases, needs.images, settings, self.cache)
+        self.skipped += skipped
         sizes = [s.pixel_size_um for sources in self.sources for s in sources if s.pixel_size_um]
         self.pixel_size_um = settings.pixel_size_um
         if self.pixel_size_um is None and sizes and not fixed:
@@ -178,110 +160,6 @@ class Corpus:
         """Names a case in a message."""
         return ", ".join(str(path) for _, path in self.digests(row))
 
-    def frames_left_out(self, rows: Iterable[int]) -> list[str]:
-        """A message that counts the unusable frames of some cases, if there were any."""
-        summaries = [source.summary for row in rows for source in self.sources[row]]
-        counts = sum((Counter(summary.left_out) for summary in summaries), Counter[str]())
-        causes = ", ".join(f"{count:,} {cause}" for cause, count in counts.items())
-        total = sum(summary.frames for summary in summaries)
-        return [f"{counts.total():,} of {total:,} frames were left out ({causes})."] * bool(counts)
-
-    def case_warnings(self, row: int) -> list[str]:
-        """What the user should know about one case's recordings."""
-        found = []
-        for source in self.sources[row]:
-            found += source.summary.warnings
-            found += scale_warnings(source.pixel_size_um, self.pixel_size_um, HOW_TO_GIVE_SIZE)
-        return list(dict.fromkeys(found))
-
-    def warnings(self) -> list[str]:
-        """The cases' warnings, each once, and files that stand under two patients."""
-        cases = defaultdict(list)
-        for row, case in enumerate(self.cases):
-            for warning in self.case_warnings(row):
-                cases[warning].append(case.id)
-        found = [f"{listing(ids, ', ', 3)}: {warning}" for warning, ids in cases.items()]
-        found += [f"Skipped {each.id}: {each.reason}" for each in self.skipped]
-        return (
-            found + self.copies() + self._unknown_scales() + self.frames_left_out(range(len(self)))
-        )
-
-    def _unknown_scales(self) -> list[str]:
-        """With no pixel size at all, videos of different sizes may come from different probes."""
-        sides = {s.summary.side for own in self.sources for s in own if s.summary.frames > 1}
-        if self.pixel_size_um or not sides or max(sides) < 1.1 * min(sides):
-            return []
-        return [
-            f"No pixel size is known, and the fields of view are from {min(sides)} to {max(sides)} "
-            "px across. If the probes differ, fill in the pixel_size_um column."
-        ]
-
-    def copies(self) -> list[str]:
-        """A message for each recording that is filed under more than one patient."""
-        owners: dict[str, dict[str, str]] = defaultdict(dict)
-        for row, case in enumerate(self.cases):
-            for digest, path in self.digests(row):
-                owners[digest][case.patient] = f"{path.name} ({case.patient})"
-        return [
-            f"The same file stands under several patients, which flatters every result: "
-            f"{listing(list(files.values()), ', ', 3)}. Keep one of them."
-            for files in owners.values()
-            if len(files) > 1
-        ]
-
-    def _read_features(self) -> list[dict[str, list[FeatureFile]]]:
-        layouts = {name: Layout(**self.settings.features[name]) for name in self.needs.features}
-        found, bad = [], []
-        for case in self.cases:
-            files, faults = case_features(case, layouts)
-            found.append({} if faults else files)
-            bad += [Skipped(case.id, str(case.recordings[0].path or case.id), f) for f in faults]
-        self.refuse(bad)
-        return found
-
-    def _read(self) -> list[list[Source]]:
-        # With a file missing the run will stop, so it does not wait for the videos.
-        doomed = not self.settings.data.skip_bad and any(
-            quick_fault(recording) for case in self.cases for recording in case.recordings
-        )
-
-        def read(case: Case) -> tuple[list[tuple[Recording, Found]], list[Skipped]]:
-            sources, bad = [], []
-            for recording in (r for r in case.recordings if r.path or self.needs.images):
-                try:
-                    if fault := quick_fault(recording):
-                        raise InputError(fault)
-                    if doomed and recording.path and open_clip(recording.path):
-                        continue
-                    source = Source(recording, self.settings, self.cache)
-                    sources.append((recording, (source.digest, source.key, source.summary)))
-                except InputError as error:
-                    bad.append(_skipped(case, recording, error))
-            return sources, bad
-
-        def read_all(rows: list[int]) -> Iterator[tuple[int, Any]]:
-            results = in_threads(read, [self.cases[row] for row in rows])
-            return zip(rows, track(results, "Reading recordings", len(rows)), strict=True)
-
-        results = spread(read_all, range(len(self))).values()
-        self.refuse([each for _, bad in results for each in bad])
-        return [
-            [Source(r, self.settings, self.cache, found) for r, found in own] for own, _ in results
-        ]
-
-    def refuse(self, bad: Sequence[Skipped]) -> None:
-        """Stop at recordings that cannot be used or, with `data.skip_bad`, note them."""
-        if bad and not self.settings.data.skip_bad:
-            from_table = any(r.row for case in self.cases for r in case.recordings)
-            hint = "\nTo go on without these, set data.skip_bad=true." * from_table
-            raise InputError(listing([each.reason for each in bad]) + hint)
-        self.skipped += bad
-
     def _factor(self, source: Source) -> float:
         sizes = source.pixel_size_um, self.pixel_size_um
         return scale_factor(source.path, *sizes, source.summary.shapes)
-
-
-def _skipped(case: Case, recording: Recording, error: object) -> Skipped:
-    reason = f"row {recording.row}: {error}" if recording.row else str(error)
-    return Skipped(case.id, str(recording.path), reason)

@@ -17,7 +17,7 @@ from pcle_torch.threads import in_threads
 
 def quick_fault(recording: Recording) -> str | None:
     """The message for a recording's first missing file."""
-    for path in filter(None, (recording.path, recording.mask)):
+    for path in filter(None, (None if recording.frames else recording.path, recording.mask)):
         if not os.path.exists(path):  # noqa: PTH110  # Path.exists raises on overlong names
             return f"{path}: no such file. Correct the path, or restore the file."
     return None

@@ -1,14 +1,18 @@
-"""One pass over a recording on disk, still or moving, that yields its mosaics."""
+"""One pass over a recording, still or moving, that yields its mosaics."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from pcle_torch.cohort.cohort import Recording
 from pcle_torch.errors import InputError
-from pcle_torch.io.images import read_image, read_mask
+from pcle_torch.io.image_formats import Raster
+from pcle_torch.io.images import read_image, read_mask, still_of
+from pcle_torch.io.recordings.arrays import as_frames, open_frames
 from pcle_torch.io.recordings.opening import Clip, distinct, open_clip
 from pcle_torch.mosaic.field import tissue_mask
 from pcle_torch.mosaic.image import Mosaic, bounding_box, cut_out
@@ -29,6 +33,8 @@ class Reading:
     recording: Recording
     settings: MosaicSettings
     device: torch.device
+    mask: torch.Tensor | None = None
+    """The field of view (H,W), in place of the recording's file of it."""
     pixel_size_um: float | None = None
     """As the file states it."""
     numbers: list[int] = field(default_factory=list)
@@ -40,9 +46,7 @@ class Reading:
     """A video's field of view, (H,W)."""
 
     def __iter__(self) -> Iterator[Stitched]:
-        span = self.recording.start, self.recording.end
-        clip = None if self.recording.histology else open_clip(self.path, *span)
-        found = False
+        clip, found = self._open(), False
         for stitched in [self._still()] if clip is None else self._moving(clip):
             if not _is_blank(stitched.mosaic):
                 found = True
@@ -57,15 +61,31 @@ class Reading:
                 "Leave it out, or give its outline in the `mask` column."
             )
 
+    def _open(self) -> Clip | None:
+        recording = self.recording
+        if recording.histology or len(recording.frames) == 1:
+            return None
+        if recording.frames:
+            return Clip(self.path, open_frames(recording.frames), recording.start, recording.end)
+        return open_clip(self.path, recording.start, recording.end)
+
+    def _given_mask(self, shape: tuple[int, int]) -> torch.Tensor | None:
+        if self.mask is not None and self.mask.shape != shape:
+            raise InputError(
+                f"The mask has the shape {tuple(self.mask.shape)}. Give one of {shape}."
+            )
+        return read_mask(self.recording.mask, shape) if self.recording.mask else self.mask
+
     def _still(self) -> Stitched:
         if self.recording.start or self.recording.end is not None:
             self.warnings.append("It is a still image, so its start and end were ignored.")
-        still = read_image(self.path)
+        frames = self.recording.frames
+        still = (
+            still_of(Raster(frames[0], None, orientation=1)) if frames else read_image(self.path)
+        )
         self.pixel_size_um, self.numbers = still.pixel_size_um, [0]
         height, width = still.pixels.shape
-        if self.recording.mask:
-            mask = read_mask(self.recording.mask, (height, width))
-        else:
+        if (mask := self._given_mask((height, width))) is None:
             mask = tissue_mask(still.pixels)
             if self.recording.histology:
                 mask &= _off_the_glass(still.pixels)
@@ -79,8 +99,7 @@ class Reading:
         return Stitched(mosaic, [0], [centre], [0.0], mosaic, None)
 
     def _moving(self, clip: Clip) -> Iterator[Stitched]:
-        mask = read_mask(self.recording.mask, clip.shape) if self.recording.mask else None
-        stitcher = Stitcher(self.settings, self.device, mask)
+        stitcher = Stitcher(self.settings, self.device, self._given_mask(clip.shape))
         stored = track(clip.frames(), self.path.name, clip.count)
         with sharing_threads(2):  # with the thread that decodes
             for frame in prefetch(distinct(stored), FRAMES_AHEAD):
@@ -90,6 +109,13 @@ class Reading:
         self.outline = stitcher.field
         self.pixel_size_um, self.left_out = clip.pixel_size_um, dict(stitcher.left_out)
         self.warnings += sentences(clip.warnings)
+
+
+def recording_of(source: Any) -> Recording:
+    """The recording at a path, or that of frames in memory."""
+    if isinstance(source, str | os.PathLike):
+        return Recording(Path(source))
+    return Recording(Path("frames"), frames=as_frames(source))
 
 
 def sentences(clauses: list[str]) -> list[str]:

@@ -11,6 +11,7 @@ from torch import Tensor
 from pcle_torch.cohort.cohort import Recording
 from pcle_torch.errors import InputError
 from pcle_torch.io.files import content_digest, fingerprint
+from pcle_torch.io.recordings.arrays import frames_digest
 from pcle_torch.io.recordings.opening import frame_files
 from pcle_torch.mosaic.image import Mosaic, cut_out
 from pcle_torch.ops.devices import resolve_device
@@ -68,7 +69,8 @@ class Source:
         if found:
             self.digest, self.key, self.summary = found
             return
-        self.digest = recording_digest(self.path)
+        frames = recording.frames
+        self.digest = frames_digest(frames) if frames else recording_digest(self.path)
         mask = recording.mask and content_digest(recording.mask)
         # `describe` and `roi` act on the finished mosaics.
         how = asdict(settings.mosaic) | {

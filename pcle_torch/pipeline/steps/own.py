@@ -1,7 +1,7 @@
 """Researchers' own views: descriptor modules, and precomputed features."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import cast
 
@@ -88,21 +88,23 @@ def needs_of(steps: Iterable[Step]) -> Needs:
 
 
 def query_recordings(
-    paths: Sequence[Path], features: Mapping[str, Path], needs: Needs
+    recordings: Sequence[Recording], features: Mapping[str, Path], needs: Needs
 ) -> list[Recording]:
     """A .npy file stands for the one column of features that `features` lacks."""
     lacking = [name for name in needs.features if name not in features]
     if unknown := sorted(features.keys() - set(needs.features)):
         used = ", ".join(needs.features) or "none"
         raise InputError(f"--features {unknown[0]}: the atlas does not use these; it uses {used}.")
-    if features and len(paths) > 1:
+    if features and len(recordings) > 1:
         raise InputError("--features belong to one recording. Query the files one at a time.")
-    found = [
-        Recording(None, features={**features, lacking[0]: path})
-        if len(lacking) == 1 and path.suffix.lower() == ".npy"
-        else Recording(path, features=features)
-        for path in paths
-    ] or [Recording(None, features=features)] * bool(features)
+    found = []
+    for each in recordings:
+        if len(lacking) == 1 and each.path and each.path.suffix.lower() == ".npy":
+            found.append(Recording(None, features={**features, lacking[0]: each.path}))
+        else:
+            found.append(replace(each, features=features))
+    if features and not found:
+        found.append(Recording(None, features=features))
     for each in found:
         name = each.path or next(iter(each.features.values()))
         if flags := [f"--features {n}=FILE.npy" for n in lacking if n not in each.features]:

@@ -1,0 +1,112 @@
+"""An atlas's fitted steps applied to new tissue. Nothing is fitted."""
+
+import os
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pcle_torch.atlas.fitted import Fitted, PathLike
+from pcle_torch.cohort.cells import folded
+from pcle_torch.cohort.cohort import Case, Cohort, match_label
+from pcle_torch.errors import InputError
+from pcle_torch.mosaic.image import Mosaic
+from pcle_torch.pipeline.corpus.cache import MemoryCache
+from pcle_torch.pipeline.corpus.corpus import Corpus
+from pcle_torch.pipeline.corpus.pixel_sizes import check_pixel_size
+from pcle_torch.pipeline.corpus.reading import recording_of
+from pcle_torch.pipeline.corpus.sources import HeldSource
+from pcle_torch.pipeline.graph import Run
+from pcle_torch.pipeline.intake import take_in
+from pcle_torch.pipeline.steps.own import needs_of, query_recordings
+from pcle_torch.pipeline.views.descriptor_store import DescriptorStore
+from pcle_torch.settings import LOCAL, Settings
+from pcle_torch.settings.groups import DataSettings
+
+
+def examine(
+    atlas: Fitted,
+    sources: Sequence[Any],
+    pixel_size_um: float | None = None,
+    *,
+    features: Mapping[str, PathLike] | None = None,
+    scratch: Path | None = None,
+) -> Run:
+    """The fitted steps applied to new files, or to frames in memory.
+
+    Nothing of them goes to the cache. Their mosaics lie in `scratch`, or in a temporary folder
+    for as long as the run lasts.
+    """
+    check_pixel_size(pixel_size_um)
+    needs = needs_of([atlas.method.signature])
+    files = {name: Path(path) for name, path in (features or {}).items()}
+    recordings = query_recordings([recording_of(source) for source in sources], files, needs)
+    names = [x if isinstance(x, str | os.PathLike) else "frames" for x in sources]
+    cases = [
+        Case(os.fspath(name), "", (replace(recording, pixel_size_um=pixel_size_um),))
+        for name, recording in zip([*names, *files.values()], recordings, strict=False)
+    ]
+    settings = replace(atlas.settings, data=DataSettings(), cache=str(scratch) if scratch else None)
+    corpus = Corpus(cases, settings, fixed=True, needs=needs)
+    return Run(DescriptorStore(corpus), atlas.states)
+
+
+def examine_mosaics(atlas: Fitted, mosaics: Sequence[Mosaic]) -> Run:
+    """A run over one case made of these mosaics, which are at the working scale."""
+    if not atlas.searches_mosaics:
+        raise InputError("This atlas needs precomputed features, so tissue alone is no query.")
+    loaders = [partial(Mosaic, *mosaic) for mosaic in mosaics]
+    return _examine_held(atlas, Case("", "", ()), loaders, uuid.uuid4().hex)
+
+
+def examine_case(atlas: Fitted, row: int) -> Run:
+    """A run over one indexed case."""
+    holding = atlas.index.holdings[row]
+    loaders = [atlas.index.loaders[name] for name in holding.mosaics]
+    run = _examine_held(atlas, atlas.index.cases[row], loaders, holding.digests[0])
+    run.assume({name: rows[row : row + 1] for name, rows in atlas.index.outputs.items()})
+    return run
+
+
+def _examine_held(
+    atlas: Fitted, case: Case, loaders: Sequence[Callable[[], Mosaic]], digest: str
+) -> Run:
+    source = HeldSource(loaders, digest, atlas.settings.pixel_size_um)
+    settings = replace(atlas.settings, data=DataSettings())
+    corpus = Corpus((), settings, fixed=True, cache=MemoryCache()).holding(case, source)
+    return Run(DescriptorStore(corpus), atlas.states)
+
+
+def examine_cohort(atlas: Fitted, cohort: Cohort, local: Settings) -> tuple[Cohort, Run]:
+    """The fitted steps applied to the usable part of a cohort, in this atlas's terms and scale.
+
+    Only the `data`, `protocol` and machine's keys of `local` are used.
+    """
+    keys = ("data", "protocol", *LOCAL)
+    settings = replace(atlas.settings, **{key: getattr(local, key) for key in keys})
+    steps = [atlas.method.signature]
+    cohort, descriptors = take_in(_in_own_terms(atlas, cohort), settings, steps, fixed=True)
+    return cohort, Run(descriptors, atlas.states)
+
+
+def _in_own_terms(atlas: Fitted, cohort: Cohort) -> Cohort:
+    """The cohort with labels and concepts spelled as in this atlas. Refuses a new class."""
+    try:
+        names = {label: match_label(label, atlas.classes) for label in cohort.classes}
+    except InputError:
+        raise InputError(
+            f"{cohort.table}: its classes ({', '.join(cohort.classes)}) are not all among the "
+            f"atlas's ({', '.join(atlas.classes) or 'none'}). Rename them, or train a new atlas."
+        ) from None
+    own = {folded(name): name for name in atlas.concepts}
+    cases = tuple(
+        replace(
+            case,
+            label=case.label and names[case.label],
+            concepts={own.get(folded(name), name): x for name, x in case.concepts.items()},
+        )
+        for case in cohort.cases
+    )
+    return replace(cohort, cases=cases, concepts=atlas.concepts)

@@ -1,0 +1,71 @@
+"""What an atlas holds: its settings, what was fitted, and its index."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+
+from torch import Tensor
+
+from pcle_torch.atlas.index import Index
+from pcle_torch.atlas.plan import Plan
+from pcle_torch.pipeline.corpus.corpus import Corpus
+from pcle_torch.pipeline.graph import State
+from pcle_torch.pipeline.methods import Method
+from pcle_torch.pipeline.steps.own import needs_of
+from pcle_torch.settings import Settings
+from pcle_torch.version import __version__
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(repr=False, eq=False)
+class Fitted:
+    """All that an atlas holds."""
+
+    settings: Settings
+    """As resolved in training: with its stages, method and working scale."""
+    classes: tuple[str, ...]
+    concepts: tuple[str, ...]
+    """Empty without the stage `semantics`."""
+    simulated: bool
+    states: dict[str, State]
+    index: Index
+    corpus: Corpus | None = None
+    """What was read to fit it; None once it is stored and loaded."""
+    version: str = __version__
+    """Of the pcle_torch that trained it."""
+
+    def __len__(self) -> int:
+        return len(self.index.cases)
+
+    @cached_property
+    def plan(self) -> Plan:
+        return Plan.of(self.settings)
+
+    @property
+    def method(self) -> Method:
+        """The method that this atlas searches with."""
+        return self.plan.search
+
+    def strengths(self, values: Tensor) -> dict[str, float]:
+        """One case's row of the concept step, as each defined concept's value from 0 to 1."""
+        defined = self.states[self.method.concepts.name]["defined"].tolist()
+        found = zip(self.concepts, values.clamp(0, 1).tolist(), defined, strict=True)
+        return {name: value for name, value, known in found if known}
+
+    def case_strengths(self, row: int) -> dict[str, float]:
+        """The concepts of an indexed case."""
+        values = self.index.outputs.get(self.method.concepts.name)
+        return {} if values is None else self.strengths(values[row])
+
+    def undefined_concepts(self) -> list[str]:
+        """A warning for the concepts that could not be learned."""
+        learned = self.case_strengths(0)
+        names = ", ".join(name for name in self.concepts if name not in learned)
+        why = "the training cases do not have it both present and absent"
+        return [f"No estimate of {names}: {why}."] if names else []
+
+    @property
+    def searches_mosaics(self) -> bool:
+        """Whether tissue alone makes a query, with no precomputed features beside it."""
+        return not needs_of([self.method.signature]).features

@@ -1,0 +1,44 @@
+"""Fitting an atlas on a cohort."""
+
+import logging
+
+from pcle_torch.atlas.fitted import Fitted
+from pcle_torch.atlas.index import Index
+from pcle_torch.atlas.plan import Plan, resolve
+from pcle_torch.cohort.cohort import Cohort
+from pcle_torch.pipeline.corpus.doubts import corpus_warnings
+from pcle_torch.pipeline.graph import Run
+from pcle_torch.pipeline.intake import take_in
+from pcle_torch.pipeline.methods import search_method
+from pcle_torch.pipeline.radii import with_chosen_radii
+from pcle_torch.pipeline.steps.embedding import HISTOLOGY
+from pcle_torch.pipeline.steps.own import resolve_own
+from pcle_torch.settings import Settings
+from pcle_torch.team.cluster import leads
+
+log = logging.getLogger(__name__)
+
+
+def fit_stages(cohort: Cohort, settings: Settings) -> Fitted:
+    """Fit the stages on the whole cohort and index its cases, filling in the settings."""
+    resolve_own(settings, cohort)
+    cohort, descriptors = take_in(cohort, settings, [search_method(settings, cohort).signature])
+    corpus = descriptors.corpus
+    settings.method, settings.stages = resolve(settings, cohort)
+    settings.pixel_size_um = corpus.pixel_size_um
+    for warning in (*cohort.warnings, *corpus_warnings(corpus)) if leads() else ():
+        log.warning(warning)
+    run = Run.fitting(descriptors, cohort, range(len(cohort)))
+    assert run.training is not None
+    settings.sift = with_chosen_radii(run.training, descriptors).sift
+    plan = Plan.of(settings)
+    if plan.histology:
+        settings.histology.pixel_size_um = run.in_form(HISTOLOGY)[0].corpus.pixel_size_um
+    index = Index.of(run, plan.indexed)
+    for step in plan.fitted:
+        run.state(step)
+    concepts = cohort.concepts if plan.concepts else ()
+    atlas = Fitted(settings, cohort.classes, concepts, cohort.simulated, run.states, index, corpus)
+    for warning in atlas.undefined_concepts() if leads() else ():
+        log.warning(warning)
+    return atlas

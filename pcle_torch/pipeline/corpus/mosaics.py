@@ -1,0 +1,52 @@
+"""`make_mosaics`: one recording's mosaics, for use outside a cohort."""
+
+import logging
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pcle_torch.io.recordings.arrays import as_array
+from pcle_torch.mosaic.image import Mosaic, region_of_interest
+from pcle_torch.ops.devices import resolve_device
+from pcle_torch.pipeline.corpus.reading import Reading, recording_of
+from pcle_torch.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+def make_mosaics(
+    source: Any,
+    settings: Settings | None = None,
+    *,
+    mask: Any = None,
+    start: float | None = None,
+    end: float | None = None,
+) -> list[Mosaic]:
+    """The mosaics of a file or of frames in memory, as `pcle mosaic` writes them.
+
+    Args:
+        source: a path, frames (T, H, W), a list of frames, or one still.
+        settings: its `mosaic.*` keys and its `device` are used.
+        mask: the field of view, as a path or (H, W). Without it the field is found.
+        start: with `end`, the seconds of a video file to use.
+
+    Returns:
+        For each stable stretch, an `image` (H, W) of uint8 or uint16 and a bool `mask`, on the CPU.
+    """
+    settings = settings or Settings()
+    settings.check()
+    recording, field = replace(recording_of(source), start=start, end=end), None
+    if isinstance(mask, str | os.PathLike):
+        recording = replace(recording, mask=Path(mask))
+    elif mask is not None:
+        field = torch.from_numpy(as_array(mask) != 0)
+    assert recording.path is not None
+    how = settings.mosaic
+    reading = Reading(recording.path, recording, how, resolve_device(settings.device), field)
+    found = [each.key_frame if how.describe == "key_frames" else each.mosaic for each in reading]
+    for warning in reading.warnings:
+        log.warning("%s: %s", recording.path, warning)
+    return [region_of_interest(mosaic) for mosaic in found] if how.roi else found

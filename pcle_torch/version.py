@@ -1,0 +1,3 @@
+"""The release, which atlases and results record."""
+
+__version__ = "0.2.0"
