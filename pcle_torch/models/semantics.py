@@ -7,6 +7,7 @@ from torch import Tensor
 
 from pcle_torch.errors import InputError
 from pcle_torch.models.arrays import as_real, in_kind
+from pcle_torch.nn.fisher import FisherProjection
 
 
 def fisher_weights(signatures: Tensor, annotations: Tensor, epsilon: float) -> Tensor:
@@ -91,16 +92,16 @@ class FisherSemantics:
         bounds = (bound.to(scores.device) for bound in (self.low_, self.high_))
         return in_kind(to_unit_range(scores, *bounds).clamp(0, 1), signatures)
 
-    def _scores(self, signatures: Any) -> Tensor:
+    def module(self) -> FisherProjection:
+        """The weights as a trainable torch module, with its own copy of them."""
         if not hasattr(self, "weights_"):
             raise InputError("This FisherSemantics is not fitted. Call fit first.")
+        return FisherProjection(self.weights_)
+
+    def _scores(self, signatures: Any) -> Tensor:
         rows = as_real(signatures, "signatures")
-        if rows.shape[-1:] != self.weights_.shape[1:]:
-            raise InputError(
-                f"Signatures of shape {tuple(rows.shape)} do not match the "
-                f"{self.weights_.shape[1]} words that were fitted."
-            )
-        return rows @ self.weights_.to(rows.device).T
+        scores: Tensor = self.module().requires_grad_(False).to(rows.device)(rows)
+        return scores
 
 
 Kernel = Literal["linear", "rbf"]

@@ -5,7 +5,7 @@ The paper gives each descriptor to its nearest word. Soft assignment, the softma
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -14,9 +14,10 @@ from torch import Tensor
 
 from pcle_torch.errors import InputError
 from pcle_torch.models.kmeans import kmeans
+from pcle_torch.nn.aggregation import RunSums, SoftWords
 from pcle_torch.ops.batching import in_batches, upload
 from pcle_torch.ops.precision import floating, full_precision
-from pcle_torch.ops.words import count_runs, logit_map, shares, soft_assign, word_counts
+from pcle_torch.ops.words import soft_assign
 
 __all__ = ["Vocabulary", "balanced_quota", "check_finite", "soft_assign"]
 
@@ -96,12 +97,13 @@ class Vocabulary:
         )
         return self
 
+    def module(self) -> SoftWords:
+        """The words as a trainable torch module, with its own copy of them."""
+        return SoftWords(**self.state(), soft=self.soft)
+
     def assign(self, descriptors: Tensor) -> Tensor:
         """Each descriptor's share of each word, one-hot unless `soft`: (…, D) → (…, K)."""
-        centres, temperature = self._fitted(descriptors)
-        found = shares(
-            descriptors, logit_map(centres, temperature, floating(descriptors)), self.soft
-        )
+        found = self._fixed(descriptors.device).assign(descriptors)
         check_finite(found)
         return found
 
@@ -109,40 +111,39 @@ class Vocabulary:
         """Summed assignments, with no gradient: (n, D) → (K,). The counts of tiles add up."""
         if descriptors.ndim != 2:
             raise InputError(f"Descriptors of shape {tuple(descriptors.shape)}: pass (n, D).")
-        counts = self._count(descriptors[None], None)[0]
+        counts = self._fixed(descriptors.device).sums(descriptors.detach()[None], None)[0]
         check_finite(counts)
         return counts
 
-    def counter(self, device: torch.device) -> Callable[[Tensor, tuple[int, ...]], Tensor]:
+    def counter(self, device: torch.device) -> RunSums:
         """`counts` of S runs of rows at once: (n, D) and their lengths → (S, K).
 
         It never waits for a GPU, and so leaves `check_finite` of the counts to its caller.
         """
-        centres, temperature = (upload(value.detach(), device) for value in self.state().values())
-        words = logit_map(centres, temperature, torch.float32)
-
-        def count(rows: Tensor, lengths: tuple[int, ...]) -> Tensor:
-            self._check_length(rows)
-            return count_runs(rows.detach(), None, lengths, *words, self.soft)
-
-        return count
+        return self._fixed(device).run_sums()
 
     def transform(self, descriptors: Tensor, valid: Tensor | None = None) -> Tensor:
-        """Signatures that sum to 1, with no gradient: (B, N, D), (B, N) → (B, K)."""
-        if descriptors.ndim != 3 or (valid is not None and valid.shape != descriptors.shape[:2]):
-            raise InputError(
-                f"Descriptors of shape {tuple(descriptors.shape)}: pass (B, N, D), "
-                "with `valid` of shape (B, N)."
-            )
-        counts = self._count(descriptors, None if valid is None else valid.bool())
-        totals = counts.sum(1, keepdim=True)
+        """Signatures that sum to 1: (B, N, D), (B, N) → (B, K).
+
+        Gradients reach descriptors that require them, if `soft`. To train the words, see `module`.
+        """
+        words = self._fixed(descriptors.device)
+        words.check(descriptors, valid)
+
+        def count(images: slice) -> Tensor:
+            found: Tensor = words(descriptors[images], None if valid is None else valid[images])
+            return found
+
+        batch = max(1, len(descriptors))
+        signatures = torch.cat(list(in_batches(count, batch, batch, "count words")))
+        totals = signatures.detach().sum(1)
         if not (totals > 0).all():
             check_finite(totals)
             raise InputError(
                 f"Image {int(totals.argmin())} of the batch has no valid descriptor. "
                 "Check its mask, or use smaller sift.radii or sift.step."
             )
-        return counts / totals
+        return signatures
 
     def state(self) -> dict[str, Tensor]:
         """What fitting learned. The constructor's settings are not part of it."""
@@ -155,29 +156,9 @@ class Vocabulary:
         self.centres_, self.temperature_ = state["centres"], state["temperature"]
         return self
 
-    @torch.no_grad()
-    def _count(self, descriptors: Tensor, valid: Tensor | None) -> Tensor:
-        """(B, N, D), (B, N) → (B, K), unchecked."""
-        centres, temperature = self._fitted(descriptors)
-
-        def count(images: slice) -> Tensor:
-            keep = None if valid is None else valid[images]
-            return word_counts(descriptors[images], keep, centres, temperature, self.soft)
-
-        batch = max(1, len(descriptors))
-        return torch.cat(list(in_batches(count, batch, batch, "count words")))
-
-    def _fitted(self, descriptors: Tensor) -> tuple[Tensor, Tensor]:
-        centres, temperature = (upload(x, descriptors.device) for x in self.state().values())
-        self._check_length(descriptors)
-        return centres, temperature
-
-    def _check_length(self, descriptors: Tensor) -> None:
-        if descriptors.shape[-1:] != (centres := self.centres_).shape[1:]:
-            raise InputError(
-                f"Descriptors of shape {tuple(descriptors.shape)} do not match words of length "
-                f"{centres.shape[1]}. Use the descriptor that the vocabulary was fitted on."
-            )
+    def _fixed(self, device: torch.device) -> SoftWords:
+        state = {name: upload(value.detach(), device) for name, value in self.state().items()}
+        return SoftWords(**state, soft=self.soft).requires_grad_(False)
 
     def _draw(
         self,

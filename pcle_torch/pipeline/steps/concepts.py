@@ -10,6 +10,7 @@ from pcle_torch.models.semantics import (
     fit_concept_svms,
     to_unit_range,
 )
+from pcle_torch.nn.fisher import FisherProjection
 from pcle_torch.pipeline.graph import Run, State, Step, Training
 
 
@@ -25,7 +26,9 @@ class Fisher(Step):
         return {"weights": fisher_weights(signatures.double(), training.annotations(), epsilon)}
 
     def transform(self, state: State, run: Run) -> Tensor:
-        return (run.output(self.signature).double() @ state["weights"].T).float()
+        project = FisherProjection(state["weights"]).requires_grad_(False)
+        scores: Tensor = project(run.output(self.signature))
+        return scores.float()
 
 
 class ConceptSVMs(Step):

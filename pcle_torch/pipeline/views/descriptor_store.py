@@ -10,11 +10,12 @@ from torch import Tensor, nn
 
 from pcle_torch.io.files import fingerprint
 from pcle_torch.mosaic.image import Mosaic
+from pcle_torch.nn.aggregation import RunSums
 from pcle_torch.ops.batching import upload
 from pcle_torch.pipeline.corpus.corpus import Corpus, Form
 from pcle_torch.pipeline.views.samples import on_host, reservoir
 from pcle_torch.pipeline.views.tiling import describe
-from pcle_torch.pipeline.views.totals import RunTotals, case_totals
+from pcle_torch.pipeline.views.totals import case_totals
 from pcle_torch.pipeline.views.view import VERSION, TooSmallError, View
 from pcle_torch.progress import track
 from pcle_torch.team.sharing import current, spread
@@ -93,7 +94,7 @@ class DescriptorStore:
 
         return self._stacked(work)
 
-    def totals(self, view: View, of_runs: RunTotals) -> Tensor:
+    def totals(self, view: View, of_runs: RunSums) -> Tensor:
         """(n,K) `of_runs` summed over each case, many cases at a time. It notes their means."""
         return self._stacked(lambda rows: self._totals(view, rows, of_runs))
 
@@ -144,7 +145,7 @@ class DescriptorStore:
         return out
 
     def _totals(
-        self, view: View, rows: list[int], of_runs: RunTotals | None = None
+        self, view: View, rows: list[int], of_runs: RunSums | None = None
     ) -> list[tuple[int, Tensor]]:
         noted = all((view, row) in self._means for row in rows)
         totals, means = case_totals(self.stream(view, rows), rows, of_runs, means=not noted)

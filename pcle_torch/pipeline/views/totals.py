@@ -1,22 +1,21 @@
 """Sums over each case's descriptors, for many cases in a launch."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate
 
 import torch
 from torch import Tensor
 
+from pcle_torch.nn.aggregation import RunSums
 from pcle_torch.ops.batching import batch_size, in_batches, upload
 
-RunTotals = Callable[[Tensor, tuple[int, ...]], Tensor]
-"""From (n,D) descriptors and the lengths of their S runs to a sum for each run, (S,K)."""
 Cases = Iterable[tuple[int, Iterable[Tensor]]]
 ByCase = list[tuple[int, Tensor]]
 
 
 def case_totals(
-    cases: Cases, rows: Sequence[int], of_runs: RunTotals | None, *, means: bool = False
+    cases: Cases, rows: Sequence[int], of_runs: RunSums | None, *, means: bool = False
 ) -> tuple[ByCase, ByCase]:
     """For each of `rows`, the sum of `of_runs` over its chunks and, if asked, its mean descriptor.
 
