@@ -1,7 +1,8 @@
-"""Running one job on several processes: our own workers, or those of torchrun or SLURM."""
+"""Running one job on several processes: those of `devices=N`, of torchrun, or of SLURM."""
 
 import os
 import socket
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
@@ -20,7 +21,6 @@ from pcle_torch.ops.precision import full_precision
 from pcle_torch.settings import Settings, portable
 from pcle_torch.team.cluster import Place, launched
 from pcle_torch.team.sharing import Team, acting_as, current, gather, sharing_mistakes
-from pcle_torch.team.workers import Workers
 
 if TYPE_CHECKING:
     from lightning.fabric import Fabric
@@ -42,12 +42,14 @@ def together(job: Job[R], cohort: Cohort, settings: Settings) -> R:
     size = settings.devices
     if size == 1:
         return job(cohort, settings)
+    from pcle_torch.team.workers import workers
+
     _check_local(settings)
     threads = torch.get_num_threads()
-    share = max(1, threads // size)
+    part = partial(_local_part, job, cohort, settings, max(1, threads // size))
     try:
-        with Workers(size, partial(_local_part, job, cohort, settings, share)) as workers:
-            return _local_part(job, cohort, settings, share, 0, workers.folder, workers.await_all)
+        with workers(size, part) as (folder, check):
+            return part(0, folder, check)
     finally:
         torch.set_num_threads(threads)
         if dist.is_initialized():  # only now: an open collective ends with its peers
@@ -87,13 +89,16 @@ def _local_part(
     threads: int,
     rank: int,
     folder: Path,
-    ready: Callable[[], None],
+    check: Callable[[], None],
 ) -> R:
     import pcle_torch.team.fabric  # noqa: F401  (slow, so before the wait for the others)
 
     place = Place(rank, settings.devices, rank)
     torch.set_num_threads(threads)
-    ready()
+    (folder / f"ready{rank}").touch()
+    while len(list(folder.glob("ready*"))) < place.size:  # torch's wait is deaf to Ctrl+C and death
+        check()
+        time.sleep(0.05)
     with _on_loopback():  # they meet through a file, so no other port is opened
         store = dist.FileStore(str(folder / "meeting"), place.size)  # type: ignore[attr-defined]
         dist.init_process_group("gloo", store=store, rank=rank, world_size=place.size)
@@ -131,11 +136,13 @@ def _take_part(job: Job[R], cohort: Cohort, settings: Settings, place: Place) ->
 
 def _check_local(settings: Settings) -> None:
     own_device(settings.device, 0, settings.devices)
-    for name, view in settings.views.items():
-        if view["_target_"].startswith("__main__"):
+    groups = {f"views.{name}": view for name, view in settings.views.items()}
+    groups |= {"descriptor": settings.descriptor, "aggregation": settings.aggregation}
+    for key, group in groups.items():
+        if group.get("_target_", "").startswith("__main__"):
             raise InputError(
-                f"views.{name}: with devices={settings.devices}, the other processes must import "
-                f"{view['_target_']}. Move it to a file of its own."
+                f"{key}: with devices={settings.devices}, the other processes must import "
+                f"{group['_target_']}. Move it to a file of its own."
             )
     if dist.is_initialized():
         raise InputError("devices: this process already has a torch process group. Use devices=1.")

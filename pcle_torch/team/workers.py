@@ -1,130 +1,99 @@
-"""Worker processes that never outlive their parent, and whose death ends the parent's job.
+"""A job's other processes on this machine, which torchrun's library starts, watches and ends.
 
-A worker runs this module, not the user's script, so that script needs no `__main__` guard.
+The caller stays the first process, so it shows the progress and keeps the result. A worker runs
+this module, not the user's script, so that script needs no `__main__` guard.
 """
 
-import _thread
 import logging
 import os
 import pickle
 import shutil
 import signal
-import subprocess
 import sys
-import tempfile
 import threading
-import traceback
-from collections.abc import Callable
-from contextlib import ExitStack
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from types import FrameType
-from typing import Self
+from tempfile import TemporaryDirectory
+
+from torch.distributed.elastic.multiprocessing import api, start_processes
+from torch.distributed.elastic.multiprocessing.errors import ProcessFailure
+from torch.distributed.elastic.multiprocessing.errors.error_handler import ErrorHandler
 
 from pcle_torch.errors import InputError, TeamError
 
 Part = Callable[[int, Path, Callable[[], None]], object]
-"""Takes its rank, a private folder that all share, and a call to say that it is ready."""
+"""Takes its rank, a private folder that all share, and a call that raises if a worker is lost."""
 
-POLL_SECONDS = 0.05
-_START = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import serve; serve()"
+_START = f"import sys; sys.path[:] = sys.argv[4:]; from {__name__} import serve; serve()"
 
 
 class _Lost(BaseException):
-    """Unwinds the parent's work past any handler of ordinary errors."""
+    """Unwinds the caller's work past any handler of ordinary errors."""
 
 
-class Workers:
-    """Runs `part` as ranks 1 to `size` − 1, while the caller is rank 0."""
+@contextmanager
+def workers(size: int, part: Part) -> Iterator[tuple[Path, Callable[[], None]]]:
+    """Run `part` as ranks 1 to `size` − 1, and give the caller its arguments as rank 0."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory(prefix="pcle-")))
+        (folder / "part").write_bytes(pickle.dumps(part))
+        stack.callback(setattr, api.logger, "disabled", api.logger.disabled)
+        api.logger.disabled = True
+        words = {n: ("-c", _START, n + 1, os.getpid(), folder, *sys.path) for n in range(size - 1)}
+        envs = {n: {"TMPDIR": str(folder)} for n in words}  # a killed worker cannot tidy up
+        logs = api.DefaultLogsSpecs(str(folder), redirects=api.Std.ALL)
+        with ThreadPoolExecutor(1) as aside:  # on the main thread it would take over Ctrl+C
+            group = aside.submit(
+                start_processes, "pcle", sys.executable, words, envs, logs
+            ).result()
+        stack.callback(group.close, signal.SIGKILL)
+        polling = threading.Lock()  # held for good once the job is lost or over
 
-    def __init__(self, size: int, part: Part) -> None:
-        self._size, self._part = size, part
-        self._processes: dict[int, subprocess.Popen[bytes]] = {}
-        self._over, self._lost = threading.Event(), threading.Event()
-        self._cause, self._interruptible = "", False
+        def check(*_: object) -> None:
+            if polling.acquire(blocking=False):
+                if (ended := group.wait(0)) and ended.failures:
+                    raise _Lost
+                polling.release()
 
-    def __enter__(self) -> Self:
-        with ExitStack() as stack:
-            self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pcle-")))
-            (self.folder / "part").write_bytes(pickle.dumps(self._part))
-            for rank in range(1, self._size):
-                words = [sys.executable, "-c", _START, str(rank), str(self.folder), *sys.path]
-                # In a session of its own, Ctrl+C reaches the parent alone.
-                self._processes[rank] = stack.enter_context(
-                    subprocess.Popen(
-                        words,
-                        stdin=subprocess.PIPE,
-                        stdout=subprocess.DEVNULL,
-                        start_new_session=True,
-                        env=os.environ | {"TMPDIR": str(self.folder)},  # it cannot tidy up itself
-                    )
-                )
-            stack.callback(self._kill)
-            self._handler = signal.getsignal(signal.SIGINT)
-            if threading.current_thread() is threading.main_thread() and self._handler is not None:
-                signal.signal(signal.SIGINT, self._interrupt)
-                stack.callback(signal.signal, signal.SIGINT, self._handler)
-                self._interruptible = True
-            watcher = threading.Thread(target=self._watch, daemon=True)
-            watcher.start()
-            stack.callback(watcher.join)
-            stack.callback(self._over.set)
-            self._cleanup = stack.pop_all()
-        return self
+        if threading.current_thread() is threading.main_thread():  # others hear at an exchange
+            stack.callback(signal.signal, signal.SIGCHLD, signal.signal(signal.SIGCHLD, check))
+        try:
+            try:
+                yield folder, check
+            finally:
+                polling.acquire(blocking=False)
+        except (_Lost, RuntimeError):  # a broken connection shows before the death does
+            if (ended := group.wait(2, period=0.05)) and ended.failures:
+                raise TeamError(_explain(list(ended.failures.values()))) from None
+            raise
 
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        self._interruptible = False
-        with self._cleanup:
-            if isinstance(error, RuntimeError):  # a broken connection shows before the death does
-                self._lost.wait(2)
-        if error is not None and self._lost.is_set():
-            raise TeamError(self._cause) from None
 
-    def await_all(self) -> None:
-        """Wait until every worker is ready."""
-        while not all((self.folder / f"ready{rank}").exists() for rank in self._processes):
-            if self._lost.wait(POLL_SECONDS):
-                raise _Lost
-
-    def _watch(self) -> None:
-        while not self._over.wait(POLL_SECONDS):
-            if ended := [(code, rank) for rank, p in self._processes.items() if (code := p.poll())]:
-                self._cause = self._explain(*min(ended))  # a kill, before the failures it caused
-                self._lost.set()
-                self._kill()
-                if self._interruptible:
-                    _thread.interrupt_main()
-                return
-
-    def _interrupt(self, number: int, frame: FrameType | None) -> None:
-        if self._lost.is_set():
-            if self._interruptible:
-                self._interruptible = False
-                raise _Lost
-        elif callable(self._handler):
-            self._handler(number, frame)
-        elif self._handler == signal.SIG_DFL:
-            raise KeyboardInterrupt
-
-    def _explain(self, code: int, rank: int) -> str:
-        report = self.folder / f"failure{rank}"
-        if code < 0:
-            hint = ", perhaps for lack of memory" * (code == -signal.SIGKILL)
-            how = f"was killed by signal {-code}{hint}"
-        else:
-            how = f"failed ({report.read_text('utf-8') if report.exists() else f'status {code}'})"
-        return f"Worker {rank} {how}. Run the command again to resume from the cache."
-
-    def _kill(self) -> None:
-        for process in self._processes.values():
-            process.kill()
+def _explain(failures: list[ProcessFailure]) -> str:
+    """Name a kill before the failures that it caused, and those before torch's own SIGTERM."""
+    first = min(failures, key=lambda each: (each.exitcode == -signal.SIGTERM, each.exitcode))
+    if first.exitcode == -signal.SIGKILL:
+        how = f"was killed by signal {-first.exitcode}, perhaps for lack of memory"
+    elif first.exitcode < 0:
+        how = f"was killed by signal {-first.exitcode}"
+    elif isinstance(record := first.error_file_data["message"], dict):
+        lines = record["extraInfo"]["py_callstack"].splitlines()
+        where = [line.strip() for line in lines if line.startswith("  File")][-1]
+        how = f"failed ({' '.join(record['message'].split())}; {where})"
+    else:
+        how = f"failed (status {first.exitcode})"
+    return f"Worker {first.local_rank + 1} {how}. Run the command again to resume from the cache."
 
 
 def serve() -> None:
     """A worker's life. It ends when the parent kills it, or dies."""
-    rank, folder = int(sys.argv[1]), Path(sys.argv[2])
+    rank, parent, folder = int(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3])
 
-    def follow_parent() -> None:
-        os.read(0, 1)  # nothing is ever sent: this returns when the pipe closes
+    def follow_parent() -> None:  # torch ends workers only while their parent lives
+        while os.getppid() == parent:
+            time.sleep(0.1)
         shutil.rmtree(folder, ignore_errors=True)
         os._exit(1)
 
@@ -132,15 +101,13 @@ def serve() -> None:
     follower.start()
     logging.disable()
     try:
-        pickle.loads((folder / "part").read_bytes())(rank, folder, (folder / f"ready{rank}").touch)
+        pickle.loads((folder / "part").read_bytes())(rank, folder, lambda: None)
     except InputError:
         pass  # the parent has it too
     except BaseException as error:
         follower.join(0.5)  # the cause may be the parent's death
-        where = traceback.extract_tb(error.__traceback__)[-1]
-        what = f"{type(error).__name__} at {Path(where.filename).name}:{where.lineno}: {error}"
         try:
-            (folder / f"failure{rank}").write_text(" ".join(what.split()), "utf-8", "replace")
+            ErrorHandler().record_exception(error)
         finally:
             os._exit(1)
     follower.join()

@@ -69,6 +69,12 @@ def lone_mistake(cohort, settings):
     gather(int)
 
 
+def crash(cohort, settings):
+    if current().rank == 1:
+        raise KeyError("a bug")
+    gather(int)
+
+
 def stall(cohort, settings):
     """The first process waits for a worker that never comes."""
     pids = gather(os.getpid)

@@ -8,12 +8,14 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
 
 from pcle_torch import Cohort, InputError
+from pcle_torch.errors import TeamError
 from pcle_torch.pipeline.launch import together
 from tests.cohorts import QUICK, quick_settings, texture_cohort
 from tests.team import jobs
@@ -111,6 +113,15 @@ def test_a_sweep_with_an_own_module_and_a_bad_recording(pcle, tmp_path, monkeypa
 def test_a_mistake_that_only_a_worker_meets_is_the_usual_error(textures):
     with pytest.raises(InputError, match="only the worker sees this"):
         together(jobs.lone_mistake, Cohort.read(textures), quick_settings(devices=2))
+
+
+@pytest.mark.acceptance
+def test_a_crash_is_named_also_to_a_caller_on_another_thread(textures, capfd):
+    with ThreadPoolExecutor(1) as pool:
+        job = pool.submit(together, jobs.crash, Cohort.read(textures), quick_settings(devices=2))
+    with pytest.raises(TeamError, match=r"Worker 1 failed \(KeyError: 'a bug'.*jobs.py"):
+        job.result()
+    assert capfd.readouterr() == ("", "")
 
 
 UNGUARDED = """

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 from dataclasses import replace
 
 import numpy as np
@@ -84,7 +85,9 @@ def test_a_killed_worker_ends_the_job_and_leaves_the_cache_intact(pcle, textures
     words = ["train", f"data.cohort={textures}", f"output={tmp_path}", f"cache={tmp_path}", *QUICK]
     fatal = {"_target_": "tests.team.jobs.Fatal", "parent": os.getpid(), "note": tmp_path / "pid"}
     view = [f"views.fatal.{key}={value}" for key, value in fatal.items()]
+    handlers = [signal.getsignal(number) for number in signal.Signals]
     status, out, err = pcle(*words, *view, "method=fatal", "devices=2")
+    assert [signal.getsignal(number) for number in signal.Signals] == handlers
     assert (status, out) == (1, "") and "Traceback" not in err
     assert err.splitlines()[-1].startswith("error: Worker 1 was killed by signal 9")
     with pytest.raises(ProcessLookupError):
