@@ -9,6 +9,7 @@ from pcle_torch.errors import InputError
 from pcle_torch.models.search import Distance
 from pcle_torch.pipeline.corpus.corpus import Form
 from pcle_torch.pipeline.graph import Step
+from pcle_torch.pipeline.steps.aggregated import Aggregated
 from pcle_torch.pipeline.steps.classifier import Classifier, Level
 from pcle_torch.pipeline.steps.concepts import Concepts, ConceptSVMs, Fisher
 from pcle_torch.pipeline.steps.embedding import (
@@ -24,7 +25,7 @@ from pcle_torch.pipeline.steps.fused import Fused, FusedConcepts, joined_views
 from pcle_torch.pipeline.steps.learned_distance import EndToEnd, LinearMetric, WordWeights
 from pcle_torch.pipeline.steps.own import needs_of, own_views
 from pcle_torch.pipeline.steps.pooled import Pooled, Standardised
-from pcle_torch.pipeline.steps.words import Joined, Within, Words
+from pcle_torch.pipeline.steps.words import Joined, Within, Words, aggregated
 from pcle_torch.pipeline.views.classical import (
     haralick_view,
     hh_sift_view,
@@ -33,8 +34,10 @@ from pcle_torch.pipeline.views.classical import (
     texton_view,
 )
 from pcle_torch.pipeline.views.deep_views import deep_view
+from pcle_torch.pipeline.views.own_modules import module_view
 from pcle_torch.pipeline.views.view import View
 from pcle_torch.settings import Settings
+from pcle_torch.settings.choices import OWN, TARGET, chosen
 
 DIMENSIONS = (4, 8, 12, 16, 24, 32)
 """Those that Gu et al. compare."""
@@ -83,14 +86,30 @@ class Method:
         return EmbeddedHistology(self.signature) if isinstance(self.signature, Embed) else None
 
 
+def described(settings: Settings) -> Method:
+    """The plain method of `settings.descriptor`, which the default methods build on."""
+    name = chosen("descriptor", settings.descriptor)
+    if name == OWN:
+        step = aggregated(module_view("descriptor", settings), settings.words.count, settings)
+        target = settings.descriptor[TARGET].replace(":", ".").rpartition(".")[2]
+        return Method(f"own_{target.lower()}", step, step.distance)
+    if name == "dinov2":
+        step = aggregated(deep_view(settings.deep, tokens_only=True), settings.deep.words, settings)
+        name = name if name in settings.deep.model.lower() else step.view.name
+        return Method(name, step, step.distance)
+    return _classical(settings)["dense_sift" if name == "sift" else name]
+
+
 def all_methods(settings: Settings) -> dict[str, Method]:
-    visual = {method.name: method for method in _andre(settings)}
-    views = {"sift": visual["dense_sift"], "texton": visual["texton"], "hog": visual["hog"]}
+    visual, main = _classical(settings), described(settings)
+    sift = visual["dense_sift"]
+    first = "sift" if main.name == sift.name else main.name
+    views = {"sift": sift, "texton": visual["texton"], "hog": visual["hog"], first: main}
     key_frames = Form(key_frames=True)
     cut = {name: replace(m, signature=Within(m.signature, key_frames)) for name, m in views.items()}
-    methods = [*visual.values(), *_gu(settings, views)]
-    methods += _beyond(settings, visual["texton"].signature)
-    for method in (*cut.values(), *_gu(settings, cut)):
+    methods = [*_andre(main, sift), *visual.values(), *_gu(settings, views, first)]
+    methods += _beyond(settings, visual["texton"], main)
+    for method in (*cut.values(), *_gu(settings, cut, first)):
         methods.append(replace(method, name=f"{method.name}_key_frames", variant=True))
     named = {method.name: method for method in methods}
     own = own_views(settings)
@@ -108,36 +127,58 @@ def all_methods(settings: Settings) -> dict[str, Method]:
     return {name: m for name, m in named.items() if not needs_of([m.signature]).images}
 
 
-def _andre(settings: Settings) -> list[Method]:
-    words = [Words(view, settings.words.count) for view in sift_views(settings)]
-    plain, learned = Joined(words), EndToEnd(words)
+def _classical(settings: Settings) -> dict[str, Method]:
+    sift = [aggregated(view, settings.words.count, settings) for view in sift_views(settings)]
+    textons = aggregated(texton_view(settings), settings.texton.words, settings)
+    points = aggregated(hh_sift_view(settings), settings.words.count, settings)
+    methods = (
+        Method("dense_sift", Joined(sift), sift[0].distance),
+        Method("texton", textons, textons.distance),
+        Method("hh_sift", points, points.distance),
+        Method("haralick", Standardised(Pooled(haralick_view(settings))), "euclidean"),
+        Method("hog", PCA(Pooled(HOG), HOG_COMPONENTS), "euclidean"),
+    )
+    return {method.name: method for method in methods}
+
+
+def _learned(plain: Method) -> Iterator[Method]:
+    """A method's learned distances: `_weights`, and `_end_to_end` where it has an aggregation."""
+    step, method = plain.signature, partial(Method, stages=("metric",))
+    parts = step.inputs if isinstance(step, Joined) else (step,)
+    if words := [part for part in parts if isinstance(part, Words)]:
+        yield method(f"{plain.name}_weights", WordWeights(words), "chi2")
+    else:
+        views = joined_views([(part, plain.distance) for part in parts])
+        yield method(f"{plain.name}_weights", Fused(views), "euclidean")
+    if movable := [part for part in parts if isinstance(part, Aggregated)]:
+        yield method(f"{plain.name}_end_to_end", EndToEnd(movable), plain.distance)
+
+
+def _andre(main: Method, sift: Method) -> Iterator[Method]:
+    """The paper's methods on the chosen descriptor. Those named after SIFT always use SIFT."""
+    plain, learned = main.signature, list(_learned(main))
     fisher, both = Fisher(plain), ("metric", "semantics")
 
     def semantic(name: str, scores: Step, stages: tuple[str, ...] = ("semantics",)) -> Method:
         return Method(name, scores, "euclidean", stages, scores)
 
-    return [
-        Method("dense_sift", plain, "chi2"),
-        Method("dense_sift_weights", WordWeights(words), "chi2", ("metric",)),
-        Method("dense_sift_end_to_end", learned, "chi2", ("metric",)),
-        semantic("semantic", fisher),
-        Method("semantic_learned", LinearMetric(fisher), "euclidean", both, fisher),
-        semantic("semantic_end_to_end", Fisher(learned), both),
-        semantic("semantic_linear_svm", ConceptSVMs(plain, "linear")),
-        semantic("semantic_rbf_svm", ConceptSVMs(plain, "rbf")),
-        Method("texton", Words(texton_view(settings), settings.texton.words), "chi2"),
-        Method("hh_sift", Words(hh_sift_view(settings), settings.words.count), "chi2"),
-        Method("haralick", Standardised(Pooled(haralick_view(settings))), "euclidean"),
-        Method("hog", PCA(Pooled(HOG), HOG_COMPONENTS), "euclidean"),
-    ]
+    yield from (main, *learned, semantic("semantic", fisher))
+    yield Method("semantic_learned", LinearMetric(fisher), "euclidean", both, fisher)
+    for end_to_end in learned[1:]:
+        yield semantic("semantic_end_to_end", Fisher(end_to_end.signature), both)
+    yield semantic("semantic_linear_svm", ConceptSVMs(plain, "linear"))
+    yield semantic("semantic_rbf_svm", ConceptSVMs(plain, "rbf"))
+    yield from _learned(sift)
 
 
-def _gu(settings: Settings, alone: dict[str, Method]) -> Iterator[Method]:
+def _gu(settings: Settings, alone: dict[str, Method], first: str) -> Iterator[Method]:
+    """Each view alone, and the view `first` together with textons and HoG."""
     own, histology = settings.embedding, HistologyWords(settings)
     views = {name: method.signature for name, method in alone.items()}
     if own.roi:  # HoG crops to that region by itself
-        views |= {name: Within(views[name], Form(roi=True)) for name in ("sift", "texton")}
-    every, stages, paired = list(views.values()), ("embedding",), ("histology",)
+        views |= {name: Within(views[name], Form(roi=True)) for name in views if name != "hog"}
+    every = [views[name] for name in dict.fromkeys((first, "texton", "hog"))]
+    stages, paired = ("embedding",), ("histology",)
 
     def mvmme(name: str, steps: list[Step], **changes: Any) -> Iterator[Method]:
         how = replace(own, **changes)
@@ -166,13 +207,8 @@ def _gu(settings: Settings, alone: dict[str, Method]) -> Iterator[Method]:
 def _family(name: str, step: Step, distance: Distance, settings: Settings) -> Iterator[Method]:
     """A view alone, and in every stage."""
     fisher, histology, embedded = Fisher(step), HistologyWords(settings), ("embedding",)
-    yield Method(name, step, distance)
-    if isinstance(step, Words):
-        yield Method(f"{name}_weights", WordWeights([step]), "chi2", ("metric",))
-        yield Method(f"{name}_end_to_end", EndToEnd([step]), "chi2", ("metric",))
-    else:
-        learned = Fused(joined_views([(step, distance)]))
-        yield Method(f"{name}_weights", learned, "euclidean", ("metric",))
+    plain = Method(name, step, distance)
+    yield from (plain, *_learned(plain))
     yield Method(f"semantic_{name}", fisher, "euclidean", ("semantics",), fisher)
     yield from _embedded(f"mvmme_{name}", [step], settings)
     cca = Embed("cca", [step], histology, settings.embedding)
@@ -196,7 +232,7 @@ def _fused_sift(radius: int, step: int, oriented: bool) -> View:
     )
 
 
-def _beyond(settings: Settings, textons: Step) -> Iterator[Method]:
+def _beyond(settings: Settings, textons: Method, main: Method) -> Iterator[Method]:
     """The deep view, researchers' own views, and their fusion with the classical ones."""
     pooled = Pooled(deep_view(settings.deep, tokens_only=False))
     tokens = Words(deep_view(settings.deep, tokens_only=True), settings.deep.words)
@@ -204,14 +240,21 @@ def _beyond(settings: Settings, textons: Step) -> Iterator[Method]:
         yield replace(method, variant=True, words=tokens)
     yield from (replace(m, variant=True) for m in _family("deep_words", tokens, "chi2", settings))
     own = [(view.signature, view.distance) for view in own_views(settings)]
+    if TARGET in settings.descriptor:
+        own.append((main.signature, main.distance))
 
-    oriented, count, images = settings.sift.oriented, settings.words.count, settings.images
-    words = [Words(_fused_sift(*size, oriented), count) for size in FUSED_SIFT.items()]
-    histograms = [*words, textons] * images
-    classical: list[tuple[Step, Distance]] = [(step, "chi2") for step in histograms]
-    deep: list[tuple[Step, Distance]] = [(pooled, "cosine")] * images
+    classical: list[tuple[Step, Distance]] = []
+    deep: list[tuple[Step, Distance]] = []
+    if settings.images:
+        for radius, spacing in FUSED_SIFT.items():
+            view = _fused_sift(radius, spacing, settings.sift.oriented)
+            step = aggregated(view, settings.words.count, settings)
+            classical.append((step, step.distance))
+        classical.append((textons.signature, textons.distance))
+        deep.append((pooled, "cosine"))
+    histograms = [step for step, _ in classical if isinstance(step, Words)]
     for name, views, explaining in (
-        ("fused", classical + deep, histograms + [tokens] * images),
+        ("fused", classical + deep, [*histograms, tokens] if histograms else []),
         ("fused_classical", classical, histograms),
     ):
         joined = joined_views(views + own)

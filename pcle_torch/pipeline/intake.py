@@ -14,6 +14,7 @@ from pcle_torch.pipeline.views.deep_views import DEEP_VIEWS, resolve_deep
 from pcle_torch.pipeline.views.descriptor_store import DescriptorStore
 from pcle_torch.pipeline.views.view import TooSmallError
 from pcle_torch.settings import Settings
+from pcle_torch.settings.choices import chosen
 
 CAUSES = ("blank", "saturated", "smeared")
 ACCOUNT_HEADER = ["id", "path", "distinct_frames", *CAUSES, "mosaics", "skipped"]
@@ -35,7 +36,8 @@ def take_in(
     corpus = Corpus(cohort.cases, settings, fixed=fixed, needs=needs)
     views = list(dict.fromkeys(view for step in steps for view in step.views()))
     deep = [view for view in views if view.name in DEEP_VIEWS]
-    if deep and any(corpus.sources):
+    # Steps on key frames or regions of interest name no view.
+    if (deep or chosen("descriptor", settings.descriptor) == "dinov2") and any(corpus.sources):
         resolve_deep(settings.deep, corpus)
     if not settings.data.skip_bad:
         return cohort, DescriptorStore(corpus, hold=not fixed)

@@ -1,8 +1,11 @@
 """Which methods a run uses: those named, or the defaults for its cohort."""
 
+import re
+from collections.abc import Iterable
+
 from pcle_torch.cohort.cohort import Cohort
 from pcle_torch.errors import InputError
-from pcle_torch.pipeline.catalogue import DIMENSIONS, Method, all_methods
+from pcle_torch.pipeline.catalogue import DIMENSIONS, Method, all_methods, described
 from pcle_torch.pipeline.stages import (
     chosen_stages,
     lacking,
@@ -11,6 +14,7 @@ from pcle_torch.pipeline.stages import (
     require,
 )
 from pcle_torch.settings import Settings
+from pcle_torch.settings.choices import AVERAGED, TARGET, chosen
 from pcle_torch.settings.rules import as_list
 
 __all__ = [
@@ -18,6 +22,7 @@ __all__ = [
     "KEY_FRAME_METHODS",
     "Method",
     "method_named",
+    "on_descriptor",
     "scored_methods",
     "search_method",
 ]
@@ -69,13 +74,41 @@ def search_method(settings: Settings, cohort: Cohort) -> Method:
     """The method that a trained atlas searches with."""
     plain, learned, _ = _defaults(settings)
     default = learned if learns_metric(settings, cohort) else plain
-    return checked_method(settings.method or default, settings, cohort)
+    method = checked_method(settings.method or default, settings, cohort)
+    _require_use([method], settings)
+    return method
+
+
+def on_descriptor(names: Iterable[str], settings: Settings) -> tuple[str, ...]:
+    """The names of methods on dense SIFT, changed to those on the chosen descriptor."""
+    main = described(settings).name
+    if main == "dense_sift":
+        return tuple(names)
+    return tuple(re.sub(r"^dense_sift|(?<=^cca_)sift|(?<=^mvmme_)sift", main, x) for x in names)
+
+
+def _require_use(methods: list[Method], settings: Settings) -> None:
+    """Refuse a choice that would change nothing. A step's name spells out the steps under it."""
+    steps, main = " ".join(method.signature.name for method in methods), described(settings)
+    kind = chosen("aggregation", settings.aggregation)
+    for key, config, part in (
+        ("descriptor", settings.descriptor, main.signature.name),
+        ("aggregation", settings.aggregation, f"{kind}."),
+    ):
+        name = chosen(key, config)
+        if name != chosen(key, {}) and not re.search(rf"(^|[ (,]){re.escape(part)}", steps):
+            raise InputError(
+                f"{key}={config.get(TARGET, name)} is not used by the method "
+                f"{', '.join(method.name for method in methods)}. Leave it out, or choose a method "
+                f"that uses it, such as {_defaults(settings)[0]}."
+            )
 
 
 def _defaults(settings: Settings) -> tuple[str, str, str]:
     """The plain, the learned and the semantic method, where none is named."""
     if settings.images:
-        return "dense_sift", "dense_sift_end_to_end", "semantic"
+        name = described(settings).name
+        return name, f"{name}_weights" if name in AVERAGED else f"{name}_end_to_end", "semantic"
     name, *others = settings.features
     return ("fused",) * 3 if others else (name, f"{name}_weights", f"semantic_{name}")
 
@@ -85,10 +118,14 @@ def scored_methods(settings: Settings, cohort: Cohort) -> list[Method]:
     stages, methods = set(chosen_stages(settings, cohort)), all_methods(settings)
     plain, learned, semantic = _defaults(settings)
     default = [plain, *settings.features, *settings.views]
-    default += [learned] * learns_metric(settings, cohort)
-    default += [semantic] * ("semantics" in stages)
-    default += ["mvmme"] * learns_embedding(settings, cohort)
-    groups = GROUPS | {"all": tuple(name for name, own in methods.items() if not own.variant)}
+    if learns_metric(settings, cohort):
+        default.append(learned)
+    if "semantics" in stages:
+        default.append(semantic)
+    if learns_embedding(settings, cohort):
+        default.append("mvmme")
+    groups = {group: on_descriptor(names, settings) for group, names in GROUPS.items()}
+    groups["all"] = tuple(name for name, own in methods.items() if not own.variant)
 
     def fed(names: tuple[str, ...]) -> dict[str, Method]:
         return {
@@ -99,14 +136,15 @@ def scored_methods(settings: Settings, cohort: Cohort) -> list[Method]:
             and not any(lacking(column, cohort, settings) for column in method.columns)
         }
 
-    chosen: dict[str, Method] = {}
+    found: dict[str, Method] = {}
     for name in as_list(settings.methods or settings.method or default):
         if isinstance(name, str) and name in groups:
-            chosen |= fed(groups[name])
+            found |= fed(groups[name])
         else:
             method = checked_method(name, settings, cohort)
-            chosen[name] = method
-    if not chosen:
+            found[name] = method
+    if not found:
         raise InputError(f"methods={settings.methods}: these need images. Add a `path` column.")
-    controlled = [name for name in chosen if name in ("mvmme", "mvmme_paired")] or list(chosen)
-    return list((chosen | fed(tuple(f"{name}_shuffled" for name in controlled))).values())
+    _require_use(list(found.values()), settings)
+    controlled = [name for name in found if name in ("mvmme", "mvmme_paired")] or list(found)
+    return list((found | fed(tuple(f"{name}_shuffled" for name in controlled))).values())

@@ -8,10 +8,10 @@ import torch
 
 from pcle_torch.errors import InputError
 from pcle_torch.models.agreement import agreement
-from pcle_torch.models.chi2 import chi2_distance
+from pcle_torch.models.search import pairwise
 from pcle_torch.pipeline.graph import Training
 from pcle_torch.pipeline.steps.learned_distance import judgements
-from pcle_torch.pipeline.steps.words import Words
+from pcle_torch.pipeline.steps.words import aggregated
 from pcle_torch.pipeline.views.classical import AUTO_RADII, sift_view
 from pcle_torch.pipeline.views.descriptor_store import DescriptorStore
 from pcle_torch.pipeline.views.view import TooSmallError
@@ -24,7 +24,7 @@ GAIN = 0.005
 
 
 def with_chosen_radii(training: Training, store: DescriptorStore) -> Settings:
-    """The settings, with the radii whose mean χ² agrees best with the training judgements."""
+    """The settings, with the radii whose mean distance agrees best with the training judgements."""
     settings, sift = training.settings, training.settings.sift
     if sift.radii != "auto" or not store.corpus.needs.images:
         return settings
@@ -43,10 +43,12 @@ def with_chosen_radii(training: Training, store: DescriptorStore) -> Settings:
             if distances:
                 break  # some case is too small for this radius, and so for the larger ones
             raise
-        if distances and sum(training.sample_sizes(view)) < 2 * settings.words.count:
+        step = aggregated(view, settings.words.count, settings)
+        if distances and sum(training.sample_sizes(view)) < 2 * step.count:
             break
-        signatures = training.output(Words(view, settings.words.count))[judge.rows]
-        distances[radius] = chi2_distance(signatures, signatures).cpu()
+        signatures = training.output(step)[judge.rows]
+        found = pairwise(signatures, signatures, step.distance).cpu()
+        distances[radius] = found.square() if step.distance == "euclidean" else found  # these add
     choices = [
         own for size in range(1, len(distances) + 1) for own in combinations(distances, size)
     ]

@@ -6,6 +6,7 @@ from pathlib import Path
 from pcle_torch.evaluation.outcome import Evaluation
 from pcle_torch.io.files import write_text
 from pcle_torch.pipeline.graph import Run
+from pcle_torch.pipeline.methods import on_descriptor
 from pcle_torch.pipeline.views.descriptor_store import DescriptorStore
 from pcle_torch.report.andre import concept_exhibits, rating_exhibits
 from pcle_torch.report.comparisons import all_figures, comparisons
@@ -40,7 +41,8 @@ def write_report(evaluation: Evaluation, folder: Path) -> Path:
         for measure, figure in own.items():
             if figure.reason and not by_patient(measure):
                 reasons.setdefault(figure.reason, {})[measure] = None
-    metrics, retriever = evaluation.metrics, preferred(evaluation, RETRIEVERS)
+    metrics = evaluation.metrics
+    retriever = preferred(evaluation, on_descriptor(RETRIEVERS, evaluation.settings))
     shown = examples(evaluation, retriever)
     train = evaluation.folds[0].train.tolist()
     first_fold = Run.fitting(DescriptorStore(evaluation.corpus), evaluation.cohort, train)

@@ -1,12 +1,12 @@
 """Every default, once. These dataclasses are also Hydra's schema and are stored in an atlas."""
 
-import json
 import math
 import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pcle_torch.errors import InputError
+from pcle_torch.settings.choices import TARGET, check_choices, check_module
 from pcle_torch.settings.groups import (
     ClassifierSettings,
     DataSettings,
@@ -114,14 +114,15 @@ class Settings:
             if not known or own.get("distance", "cosine") not in ("cosine", "euclidean", "chi2"):
                 raise InputError(f"Set features.{name}.distance to cosine, euclidean or chi2.")
         for name, own in self.views.items():
-            if not (isinstance(own, dict) and isinstance(own.get("_target_"), str)):
-                raise InputError(f"Name a module's class, as in views.{name}._target_=file.Class.")
-            try:
-                json.dumps(own, allow_nan=False, sort_keys=True)
-            except (TypeError, ValueError):
-                raise InputError(
-                    f"views.{name}: its arguments must be finite numbers, text, lists or mappings."
-                ) from None
+            check_module(f"views.{name}", own)
+        check_choices(self.descriptor, self.aggregation)
+
+
+def own_code(settings: Settings) -> dict[str, dict[str, Any]]:
+    """The settings whose `_target_` an atlas runs, by their keys."""
+    found = {f"views.{name}": config for name, config in settings.views.items()}
+    found |= {"descriptor": settings.descriptor, "aggregation": settings.aggregation}
+    return {key: config for key, config in found.items() if TARGET in config}
 
 
 LOCAL = ("atlas", "allow", "output", "device", "devices", "cache", "cache_gb", "memory_mb")

@@ -1,5 +1,6 @@
 """Researchers' own views: descriptor modules, and precomputed features."""
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -14,17 +15,20 @@ from pcle_torch.errors import InputError
 from pcle_torch.models.search import Distance
 from pcle_torch.pipeline.corpus.corpus import Needs
 from pcle_torch.pipeline.graph import Run, State, Step
-from pcle_torch.pipeline.steps.words import Words
+from pcle_torch.pipeline.steps.words import aggregated
 from pcle_torch.pipeline.views.own_modules import module_view, resolve_modules
 from pcle_torch.pipeline.views.view import View
 from pcle_torch.settings import Settings
+from pcle_torch.settings.choices import COUNT, chosen
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class OwnView:
     name: str
     signature: Step
-    """One row a case: `Words` for many descriptors a case, else their one vector."""
+    """One row a case: the aggregate of many descriptors, or else their one vector."""
     distance: Distance
 
 
@@ -46,12 +50,16 @@ def own_views(settings: Settings) -> list[OwnView]:
     count, found = settings.words.count, []
     for name, layout in sorted(settings.features.items()):
         view = View(f"features:{name}", "features", 0, nn.Identity, "", features=name)
-        distance = cast(Distance, layout.get("distance", "cosine"))
-        many = layout.get("kind") == "set"
-        step = Words(view, count) if many else Given(view, distance == "chi2")
-        found.append(OwnView(name, step, distance))
-    modules = sorted(settings.views)
-    return found + [OwnView(n, Words(module_view(n, settings), count), "chi2") for n in modules]
+        if layout.get("kind") == "set":
+            step = aggregated(view, count, settings)
+            found.append(OwnView(name, step, step.distance))
+        else:
+            distance = cast(Distance, layout.get("distance", "cosine"))
+            found.append(OwnView(name, Given(view, distance == "chi2"), distance))
+    for name in sorted(settings.views):
+        step = aggregated(module_view(f"views.{name}", settings), count, settings)
+        found.append(OwnView(name, step, step.distance))
+    return found
 
 
 def resolve_own(settings: Settings, cohort: Cohort) -> None:
@@ -59,6 +67,12 @@ def resolve_own(settings: Settings, cohort: Cohort) -> None:
     resolve_features(settings, cohort)
     if settings.views and not settings.images:
         raise InputError(f"{cohort.table}: `views` describe images. Add a `path` column.")
+    if chosen("descriptor", settings.descriptor) != "sift" and not settings.images:
+        raise InputError(f"{cohort.table}: `descriptor` describes images. Add a `path` column.")
+    kind = chosen("aggregation", settings.aggregation)
+    if kind != "words" and settings.words.count != Settings().words.count:
+        count = settings.aggregation.get("count", COUNT)
+        log.warning("This aggregation has aggregation.count=%d words, not words.count.", count)
     resolve_modules(settings)
 
 

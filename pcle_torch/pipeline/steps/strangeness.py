@@ -85,7 +85,7 @@ class Strangeness(Step):
 def _visual(step: Step) -> list[Step]:
     if isinstance(step, Within):
         return [Within(part, step.form) for part in _visual(step.step)]
-    if isinstance(step, Words | EndToEnd):
+    if isinstance(step.words[0] if isinstance(step, EndToEnd) else step, Words):
         return [step, Residual(step)]
     if not step.inputs or isinstance(step, PCA | Standardised):
         return [step]

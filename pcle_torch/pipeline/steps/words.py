@@ -6,41 +6,23 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from pcle_torch.models.vocabulary import Vocabulary, balanced_quota, check_finite
+from pcle_torch.models.vocabulary import check_finite
+from pcle_torch.nn.aggregation import SoftWords
 from pcle_torch.pipeline.corpus.corpus import Form
-from pcle_torch.pipeline.graph import Lexicon, Run, State, Step, Training
+from pcle_torch.pipeline.graph import Lexicon, Run, State, Step
+from pcle_torch.pipeline.steps.aggregated import Aggregated, OwnSignatures, Residuals
 from pcle_torch.pipeline.views.view import View
 from pcle_torch.settings import Settings
+from pcle_torch.settings.choices import COUNT, chosen
 
 
-class Words(Step):
-    """A view's vocabulary. The output is each case's word histogram, (n,K), summing to 1."""
+class Words(Aggregated):
+    """Each case's word histogram, (n,K), summing to 1."""
 
-    def __init__(self, view: View, count: int) -> None:
-        self.view, self.count = view, count
-        self.name = f"words.{view.name}.{count}"
+    kind, distance = "words", "chi2"
 
-    def views(self) -> list[View]:
-        return [self.view]
-
-    def prepare(self, run: Run) -> None:
-        run.store.sample_sizes(self.view, range(len(run.corpus)))
-
-    def vocabulary(self, settings: Settings) -> Vocabulary:
-        words = settings.words
-        return Vocabulary(
-            self.count,
-            soft=words.soft,
-            softness=words.softness,
-            sample=words.sample,
-            iterations=words.iterations,
-            seed=settings.seed,
-        )
-
-    def fit(self, training: Training) -> State:
-        sizes = training.sample_sizes(self.view)
-        quota = balanced_quota(sizes, training.patients.tolist(), training.settings.words.sample)
-        return self.vocabulary(training.settings).fit(training.samples(self.view, quota)).state()
+    def module(self, state: State, settings: Settings) -> SoftWords:
+        return self.vocabulary(settings).load_state(state).module()
 
     def lexicons(self, run: Run) -> list[Lexicon]:
         vocabulary = self.vocabulary(run.settings).load_state(run.state(self))
@@ -48,6 +30,15 @@ class Words(Step):
 
     def transform(self, state: State, run: Run) -> Tensor:
         return count_words(self.lexicons(run)[0], run)
+
+
+def aggregated(view: View, words: int, settings: Settings) -> Aggregated:
+    """The view under the chosen aggregation. `words` is how many it has where they are counted."""
+    config = settings.aggregation
+    name, count = chosen("aggregation", config), config.get("count", COUNT)
+    if name == "words":
+        return Words(view, words)
+    return Residuals(view, count) if name == "vlad" else OwnSignatures(view, count, config)
 
 
 def count_words(lexicon: Lexicon, run: Run) -> Tensor:
@@ -65,7 +56,7 @@ def side_by_side(lexicons: Sequence[Lexicon]) -> list[Lexicon]:
 
 
 class Joined(Step):
-    """Histograms side by side, again summing to 1: χ² on it is the mean χ² of its parts."""
+    """Signatures side by side, divided by their number: χ² on it is the mean χ² of its parts."""
 
     def __init__(self, parts: Sequence[Step]) -> None:
         self.inputs = tuple(parts)

@@ -1,28 +1,24 @@
-"""Researchers' own descriptor modules: `views.NAME._target_`, with its arguments."""
+"""Researchers' own descriptor modules: `descriptor._target_` and `views.NAME._target_`."""
 
-import ast
 import hashlib
-import inspect
-import pkgutil
-import sys
-from collections.abc import Collection, Iterator, Mapping
-from functools import cache, partial
-from importlib.util import resolve_name
+from collections.abc import Collection, Mapping
+from functools import partial
 from itertools import product
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from pcle_torch.errors import InputError
-from pcle_torch.io.files import content_digest, fingerprint
+from pcle_torch.io.files import fingerprint
 from pcle_torch.nn.descriptors import Descriptors
+from pcle_torch.pipeline.views.own_aggregation import DISTANCE, find_distance
+from pcle_torch.pipeline.views.own_code import DIGEST, build, source_of, target_of
 from pcle_torch.pipeline.views.view import View
-from pcle_torch.settings import Settings
+from pcle_torch.settings import Settings, own_code
+from pcle_torch.settings.choices import TARGET
 
-TARGET, DIGEST = "_target_", "_digest_"
 RADIUS = 16
 """How far a module without a `margin` is taken to see, in pictures of its words."""
 
@@ -40,66 +36,67 @@ _OUR_FIRST_SOURCES = (
 installed, the same in a checkout, or the package's first file, for a module that lies beside it."""
 
 
-def module_view(name: str, settings: Settings) -> View:
-    """Nothing is imported until a mosaic is described."""
-    config = settings.views[name]
+def module_view(key: str, settings: Settings) -> View:
+    """The view of `descriptor` or `views.NAME`. Nothing is imported until a mosaic is described."""
+    config = own_code(settings)[key]
     radius = config.get("radius")
     return View(
-        f"views.{name}",
+        key,
         fingerprint(config, settings.seed),
         radius if type(radius) is int and radius > 0 else RADIUS,
-        partial(_Checked, name, config, settings.seed),
-        f"views.{name} gives no valid descriptor for it. Leave it out, or change that module.",
+        partial(_Checked, key, config, settings.seed),
+        f"{key} gives no valid descriptor for it. Leave it out, or change that module.",
     )
 
 
 def resolve_modules(settings: Settings) -> None:
-    """Record a digest of each module's source and weights."""
-    for name, config in settings.views.items():
-        settings.views[name] = {**config, DIGEST: _Checked(name, config, settings.seed).digest()}
+    """Record a digest of each module's source and weights, and an aggregation's distance."""
+    for key, config in own_code(settings).items():
+        if key == "aggregation":
+            config[DISTANCE] = find_distance(config, settings.seed)
+            config[DIGEST] = _aggregation_digest(config)
+        else:
+            config[DIGEST] = _Checked(key, config, settings.seed).digest()
 
 
 def admit_modules(settings: Settings, allow: Collection[str], folder: Path) -> None:
     """Refuse an atlas whose modules the user has not allowed, or that have since changed."""
-    if refused := [c[TARGET] for c in settings.views.values() if c[TARGET] not in allow]:
+    configs = own_code(settings)
+    if refused := [c[TARGET] for c in configs.values() if c[TARGET] not in allow]:
         raise InputError(
             f"{folder}: this atlas describes images by running the Python code {refused[0]}. If "
             f"you trust the atlas and that code, add --allow {refused[0]}, and --config-dir DIR "
             f"if the code is in a folder (for `pcle evaluate` and in Python: allow={refused[0]})."
         )
-    for name, config in settings.views.items():
-        if not _Checked(name, config, settings.seed).matches(config.get(DIGEST)):
+    for key, config in configs.items():
+        if key == "aggregation":
+            same = _aggregation_digest(config) == config.get(DIGEST)
+        else:
+            same = _Checked(key, config, settings.seed).matches(config.get(DIGEST))
+        if not same:
             raise InputError(
                 f"{folder}: the source or weights of {config[TARGET]} are not those that the atlas "
                 "was trained with. Restore them, or train the atlas again."
             )
 
 
+def _aggregation_digest(config: Mapping[str, Any]) -> str:
+    """Of its source alone, since the atlas holds its weights."""
+    return fingerprint(source_of(target_of("aggregation", config)))
+
+
 class _Checked(nn.Module):
     """A user's module, whose mistakes become messages. Its arguments are plain values."""
 
-    def __init__(self, name: str, config: Mapping[str, Any], seed: int) -> None:
+    def __init__(self, key: str, config: Mapping[str, Any], seed: int) -> None:
         super().__init__()
-        self.title = f"views.{name} ({config[TARGET]})"
-        arguments = {key: x for key, x in config.items() if key not in (TARGET, DIGEST)}
-        try:
-            with torch.random.fork_rng([]):
-                target = pkgutil.resolve_name(config[TARGET])
-                torch.default_generator.manual_seed(seed)
-                self.inner = target(**arguments)
-        except Exception as error:
-            raise InputError(
-                f"{self.title} cannot be built ({type(error).__name__}: {error}). Check its name "
-                "and arguments, and that its file is installed or in the --config-dir."
-            ) from error
-        if not isinstance(self.inner, nn.Module):
-            raise InputError(f"{self.title} is not a torch.nn.Module. Derive it from that class.")
-        makers: list[Any] = [target, type(self.inner)]
-        self.source = [_source(each) for each in makers]
+        self.title, self.inner = f"{key} ({config[TARGET]})", build(key, config, seed)
+        makers: list[Any] = [target_of(key, config), type(self.inner)]
+        self.source = [source_of(each) for each in makers]
         self.width: int | None = None
-        for key in ("margin", "stride", "step"):  # see features/tiling.py
-            if hasattr(self.inner, key):
-                setattr(self, key, getattr(self.inner, key))
+        for name in ("margin", "stride", "step"):  # see tiling.py
+            if hasattr(self.inner, name):
+                setattr(self, name, getattr(self.inner, name))
         self.eval()
 
     def digest(self) -> str:
@@ -141,37 +138,3 @@ class _Checked(nn.Module):
         if not (parts[0].isfinite().all(2) | ~parts[1]).all():
             raise InputError(f"{self.title} gave NaN or infinite descriptors. Mark those invalid.")
         return Descriptors(*parts)
-
-
-@cache  # by the object, so that a file edited after its import does not pass for the running code
-def _source(target: Any) -> list[str]:
-    """Digests of the file that defines `target`, and of the user's files that it imports."""
-    first = inspect.getmodule(target)
-    if first is None or not getattr(first, "__file__", None):  # typed into a notebook
-        members = vars(target).values() if inspect.isclass(target) else [target]
-        codes = [x.__code__ for x in members if inspect.isfunction(x)]
-        return [code.co_code.hex() + repr(code.co_consts) for code in codes]
-    package, folder = first.__name__.partition(".")[0], Path(first.__file__ or "").parent
-    installed = bool({"site-packages", "dist-packages"} & set(folder.parts))
-    seen, waiting = {}, [first]
-    while waiting:
-        module = waiting.pop()
-        file = Path(getattr(module, "__file__", None) or "")
-        near = folder in (file.parent, file.parent.parent)
-        near |= module.__name__.partition(".")[0] == package
-        near &= module.__name__.partition(".")[0] != "pcle_torch"  # an upgrade changes no result
-        if near and module.__name__ not in seen and file.is_file():
-            seen[module.__name__] = content_digest(file)
-            if file.suffix == ".py" and not installed:
-                waiting += [sys.modules[n] for n in _imports(module, file) if n in sys.modules]
-    return sorted(seen.values())
-
-
-def _imports(module: ModuleType, file: Path) -> Iterator[str]:
-    """The names that a file imports at its top level, some of which are modules."""
-    for node in ast.parse(file.read_bytes()).body:
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            base = resolve_name("." * node.level + (node.module or ""), module.__package__)
-            yield from (base, *(f"{base}.{alias.name}" for alias in node.names))

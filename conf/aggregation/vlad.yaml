@@ -1,0 +1,2 @@
+# Residuals from the words. aggregation.count sets their number.
+name: vlad

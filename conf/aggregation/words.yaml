@@ -1,0 +1,2 @@
+# Counts of visual words, the default. Their settings are words.*.
+name: words

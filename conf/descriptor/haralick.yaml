@@ -1,0 +1,2 @@
+# Co-occurrence statistics. They are averaged, and take no aggregation.
+name: haralick

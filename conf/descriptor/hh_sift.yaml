@@ -1,0 +1,2 @@
+# SIFT at sparse Harris and Hessian points.
+name: hh_sift

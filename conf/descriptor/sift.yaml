@@ -1,0 +1,2 @@
+# Dense SIFT, the default. Its settings are sift.*.
+name: sift

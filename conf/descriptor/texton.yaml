@@ -1,0 +1,2 @@
+# Responses of the Leung-Malik filters. Their settings are texton.*.
+name: texton
