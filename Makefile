@@ -26,8 +26,9 @@ demo: .venv/.installed
 	$(BIN)/pcle query $(DEMO)/atlas $(DEMO)/cohort/queries/* --pixel-size-um 0.85 --html $(DEMO)/query.html
 	@echo "Results on simulated data: open $(DEMO)/report.html and $(DEMO)/query.html"
 
+# Two processes with a thread each finish sooner than one with two.
 test: .venv/.installed-test
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
 
 acceptance: .venv/.installed-test
 	$(BIN)/python -m pytest -m acceptance -s

@@ -71,8 +71,7 @@ class Index:
             Holding(
                 [digest for digest, _ in corpus.digests(row)],
                 [piece.key for piece in pieces],
-                [[source.recording.start, source.recording.end] for source in sources]
-                + [[None, None]] * bool(corpus.features[row]),
+                _spans(sources, corpus.features[row]),
                 [source.digest for source in slides.get(row, ())],
                 [source.key for source in moving[row]],
             )
@@ -159,3 +158,9 @@ class Index:
             {name: store.histology_file(folder, name).read_bytes for name in slides},
             {name: partial(shutil.copyfile, store.video_file(folder, name)) for name in videos},
         )
+
+
+def _spans(sources: list[Source], features: object) -> list[list[float | None]]:
+    """One for each of a case's digests, the last of which may be that of its features."""
+    spans = [[source.recording.start, source.recording.end] for source in sources]
+    return [*spans, [None, None]] if features else spans

@@ -58,5 +58,6 @@ class Plan:
     @property
     def fitted(self) -> list[Step]:
         """The other steps that a query uses."""
-        steps = [self.diagnosis.classifier] if self.diagnosis else []
-        return [*steps, self.strangeness] + [self.search.explained] * bool(self.concepts)
+        classifier = self.diagnosis.classifier if self.diagnosis else None
+        explained = self.search.explained if self.concepts else None
+        return [step for step in (classifier, self.strangeness, explained) if step]

@@ -142,8 +142,9 @@ class Evaluation:
 
     def write_table(self, path: Path, header: list[str], rows: Iterator[list[Any]]) -> None:
         """Write a CSV file, with a last column that marks simulated data as such."""
-        mark = ["simulated"] * self.simulated
-        write_csv(path, header + ["data"] * self.simulated, (row + mark for row in rows))
+        if self.simulated:
+            header, rows = [*header, "data"], ([*row, "simulated"] for row in rows)
+        write_csv(path, header, rows)
 
     @cached_property
     def _resampling(self) -> Resampling:

@@ -33,10 +33,12 @@ def score_fine(method: Method, run: Run, fold: Fold) -> Scores:
     cases = run.corpus.cases
     codes = fine_codes(cases)
     truth = codes[fold.test]
-    called = run.output(Classifier(method.signature, method.distance, "fine"))[fold.test].argmax(1)
+    shares = run.output(Classifier(method.signature, method.distance, "fine"))[fold.test]
+    learned = codes[fold.train].unique()
+    called = learned[learned >= 0][shares.argmax(1).cpu()]
     known = (truth >= 0) & fine_matrix(cases)[fold.test].any(1)
     commonest = codes[codes >= 0].bincount().argmax()
-    return _measure("fine_accuracy", called.cpu() == truth, truth == commonest, known)
+    return _measure("fine_accuracy", called == truth, truth == commonest, known)
 
 
 def score_histology(

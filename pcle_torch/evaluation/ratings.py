@@ -160,7 +160,8 @@ class RatingResults:
             why = LOPO if self._empty == LOPO else why
             if missing := len(self._rows) - len(folds):
                 left_out[level] = {why: missing}
-            reasons += [why] * (not folds)
+            if not folds:
+                reasons.append(why)
             pairs = (rows[counted[rows]] for _, rows in folds)
             chance[level] = _median_curve(
                 [chance_recall(others[ratings.a[i]], others[ratings.b[i]], longest) for i in pairs]

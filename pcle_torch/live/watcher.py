@@ -169,5 +169,5 @@ class Watcher:
             return self._nothing(TOO_SMALL)
 
     def _nothing(self, *reasons: str) -> QueryResult:
-        warnings = [*reasons] + [SIMULATED] * self._atlas.simulated
+        warnings = [*reasons, SIMULATED] if self._atlas.simulated else [*reasons]
         return QueryResult("", self._atlas.method.name, [], None, None, {}, {}, warnings)

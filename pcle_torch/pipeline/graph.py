@@ -16,7 +16,7 @@ from pcle_torch.cohort.cohort import Cohort
 from pcle_torch.io.files import fingerprint
 from pcle_torch.models.vocabulary import Vocabulary
 from pcle_torch.ops.precision import full_precision
-from pcle_torch.pipeline.codes import concept_codes, fine_codes, label_codes, patient_codes
+from pcle_torch.pipeline.codes import concept_codes, label_codes, patient_codes
 from pcle_torch.pipeline.corpus.corpus import Form
 from pcle_torch.pipeline.views.descriptor_store import DescriptorStore
 from pcle_torch.pipeline.views.view import View
@@ -150,10 +150,6 @@ class Training:
     def count_in_form(self, form: Form) -> int:
         """How many training cases have pictures of a form."""
         return len(set(self._rows).intersection(self._run.in_form(form)[1]))
-
-    def fine_labels(self) -> Tensor:
-        """(n,) `fine_codes`, numbered over the whole cohort as `labels` are."""
-        return fine_codes(self._whole.cases)[self._rows].to(self.device)
 
     def identity(self) -> str:
         """Changes with the training data and the settings. Work resumes only where it matches."""

@@ -142,10 +142,11 @@ class RatingStore(Database):
     def rate(self, rater: Rater, key: str, slot: int, score: int | None) -> bool:
         """Set a pair's one score, or take it back with None. False if there is no such pair."""
         change = "score = NULL, turn = NULL, rated_at = NULL"
+        values = [key, rater.id, slot]
         if score is not None:
             change = """score = ?, turn = (SELECT coalesce(max(turn), 0) + 1 FROM pairs),
                 rated_at = strftime('%Y-%m-%dT%H:%M:%SZ')"""
-        values = [score] * (score is not None) + [key, rater.id, slot]
+            values.insert(0, score)
         with self.transaction(write=True) as db:
             query = f"UPDATE pairs SET {change} WHERE {_SLOT} AND slot = ?"
             return db.execute(query, values).rowcount > 0

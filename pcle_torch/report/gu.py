@@ -27,10 +27,9 @@ def embedding_tables(metrics: Metrics, positive: str | None) -> Iterator[Table]:
     measures = ["svm_sensitivity", "svm_specificity"]
     if not positive:
         measures = [f"svm_sensitivity:{label}" for label in metrics["classes"]]
-    measures += [
-        "svm_accuracy",
-        *["fine_accuracy"] * ("fine_accuracy" in next(iter(figures.values()))),
-    ]
+    measures.append("svm_accuracy")
+    if "fine_accuracy" in next(iter(figures.values())):
+        measures.append("fine_accuracy")
 
     def table(name: str, heading: str, first: list[str], rows: dict[str, list[Any]]) -> Table:
         body = [

@@ -18,8 +18,10 @@ def trust_exhibits(metrics: dict[str, Any]) -> Iterator[Table | Plot]:
         "Held-out calls, grouped by the probability that the SVM gave them. Below the diagonal it "
         "is too sure. Each point has its number of calls; one with few says little."
     )
-    note += " The counts are summed over repeats." * (metrics["protocol"]["repeats"] > 1)
-    note += " The table has the other methods." * (len(curves) > len(shown))
+    if metrics["protocol"]["repeats"] > 1:
+        note += " The counts are summed over repeats."
+    if len(curves) > len(shown):
+        note += " The table has the other methods."
     plot = Plot("reliability", "Reliability of the SVM's probabilities", note)
     with panels(plot, len(shown), metrics["simulated"], size=(2.6, 2.5)) as axes:
         for own, method in zip(axes, shown, strict=True):

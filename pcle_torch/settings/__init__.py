@@ -92,7 +92,7 @@ class Settings:
                 if not (isinstance(value, kind) and low <= value <= high and value < math.inf):
                     bounds = f"from {low} to {high}" if high < math.inf else f"of at least {low}"
                     what = "a whole number" if rules.get("whole") else "a number"
-                    other = ", or auto" * ("auto" in rules)
+                    other = ", or auto" if "auto" in rules else ""
                     raise InputError(f"{key}={value}: give {what} {bounds}{other}.")
         radii = as_list(self.sift.radii)
         bad = not radii or any(type(radius) is not int or radius < 4 for radius in radii)

@@ -50,7 +50,8 @@ def run(arguments: Namespace) -> None:
     say(f"{len(reading.numbers)} distinct frames; left out: {causes or 'none'}.")
     for warning in reading.warnings:
         say(f"Warning: {warning}")
-    say(f"{len(entries)} mosaic{'s' * (len(entries) > 1)}: {output / LISTING}")
+    noun = "mosaic" if len(entries) == 1 else "mosaics"
+    say(f"{len(entries)} {noun}: {output / LISTING}")
 
 
 def _write(reading: Reading, folder: Path) -> Iterator[dict[str, Any]]:

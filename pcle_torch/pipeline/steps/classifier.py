@@ -7,6 +7,7 @@ from torch import Tensor
 from pcle_torch.models.classifier import KernelSVM
 from pcle_torch.models.search import Distance
 from pcle_torch.models.tuning import choose_cost
+from pcle_torch.pipeline.codes import fine_codes
 from pcle_torch.pipeline.graph import Run, State, Step, Training
 
 Level = Literal["coarse", "through_fine", "fine"]
@@ -15,14 +16,15 @@ Level = Literal["coarse", "through_fine", "fine"]
 class Classifier(Step):
     """A kernel SVM on a step's output. The output is the probability of each class, (n,C).
 
-    At the level `fine` it learns and gives the classes of `fine_codes`. `through_fine` learns
-    those, and sums them to the coarse ones.
+    At the level `fine` it learns and gives the training cases' `fine_codes`. `through_fine`
+    learns those, and sums them to the coarse ones.
     """
 
     def __init__(self, features: Step, distance: Distance, level: Level = "coarse") -> None:
         self.features, self.distance, self.level = features, distance, level
         self.inputs = (features,)
-        self.name = f"classifier({features.name})" + f".{level}" * (level != "coarse")
+        suffix = "" if level == "coarse" else f".{level}"
+        self.name = f"classifier({features.name}){suffix}"
 
     def fit(self, training: Training) -> State:
         settings, known = training.settings, (training.labels >= 0).nonzero()[:, 0]
@@ -30,7 +32,7 @@ class Classifier(Step):
         labels, classes = training.labels[known], len(training.classes)
         summing = {}
         if self.level != "coarse":
-            coarse, labels = labels, training.fine_labels()[known]
+            coarse, labels = labels, fine_codes(training.cohort.cases).to(training.device)[known]
             table = features.new_zeros(int(labels.max()) + 1, classes)
             table[labels, coarse] = 1
             classes, summing = len(table), {"coarse": table}

@@ -52,7 +52,7 @@ class Fused(Step):
 
     def __init__(self, joined: Balanced, *, by_labels: bool = False) -> None:
         self.joined, self.inputs, self.by_labels = joined, (joined,), by_labels
-        self.name = f"fused{'_by_labels' * by_labels}({joined.name})"
+        self.name = f"{'fused_by_labels' if by_labels else 'fused'}({joined.name})"
 
     def fit(self, training: Training) -> State:
         labels = self._labels(training, training.labels) if self.by_labels else None
