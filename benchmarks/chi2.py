@@ -18,8 +18,8 @@ from torch import Tensor
 from benchmarks.harness import THREADS, Row, peak_gigabytes, publish, race, speedup
 from benchmarks.words import descriptor_grids, sample, window_signatures
 from pcle_torch.models.chi2 import chi2_distance
+from pcle_torch.models.estimators.vocabulary import Vocabulary
 from pcle_torch.models.search import nearest
-from pcle_torch.models.vocabulary import Vocabulary
 
 GALLERY, QUERIES, TOP = 1_000_000, 100, 10
 

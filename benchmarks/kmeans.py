@@ -14,7 +14,7 @@ from torch import Tensor
 
 from benchmarks.harness import THREADS, Row, publish, race, speedup
 from benchmarks.words import descriptor_grids, sample
-from pcle_torch.models.vocabulary import Vocabulary
+from pcle_torch.models.estimators.vocabulary import Vocabulary
 
 POINTS, ITERATIONS = 50_000, 20
 

@@ -7,7 +7,7 @@ from PIL import Image
 from torch import Tensor
 
 from benchmarks.harness import DATA
-from pcle_torch.models.vocabulary import Vocabulary
+from pcle_torch.models.estimators.vocabulary import Vocabulary
 from pcle_torch.nn.sift import DenseSIFT
 
 

@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from pcle_torch.errors import InputError
     from pcle_torch.evaluation.protocol import evaluate
     from pcle_torch.models.chi2 import chi2_distance
-    from pcle_torch.models.mvmme_estimator import MVMME
-    from pcle_torch.models.semantics import FisherSemantics
-    from pcle_torch.models.vocabulary import Vocabulary
+    from pcle_torch.models.estimators.fisher import FisherSemantics
+    from pcle_torch.models.estimators.mvmme import MVMME
+    from pcle_torch.models.estimators.vocabulary import Vocabulary
     from pcle_torch.nn.sift import DenseSIFT
     from pcle_torch.pipeline.corpus.mosaics import make_mosaics
     from pcle_torch.settings import Settings
@@ -40,11 +40,11 @@ _MODULES = {
     "Atlas": "atlas.atlas",
     "Cohort": "cohort.cohort",
     "DenseSIFT": "nn.sift",
-    "FisherSemantics": "models.semantics",
+    "FisherSemantics": "models.estimators.fisher",
     "InputError": "errors",
-    "MVMME": "models.mvmme_estimator",
+    "MVMME": "models.estimators.mvmme",
     "Settings": "settings",
-    "Vocabulary": "models.vocabulary",
+    "Vocabulary": "models.estimators.vocabulary",
     "chi2_distance": "models.chi2",
     "make_mosaics": "pipeline.corpus.mosaics",
     "evaluate": "evaluation.protocol",

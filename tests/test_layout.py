@@ -19,7 +19,7 @@ ROWS = [
     {"io", "models"},
     {"mosaic", "nn"},
     {"team"},
-    {"ops", "settings"},
+    {"arrays", "ops", "settings"},
     {"errors", "progress", "threads", "version"},
 ]
 ROW = {name: number for number, row in enumerate(ROWS) for name in row}

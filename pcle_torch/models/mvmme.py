@@ -23,6 +23,7 @@ from pcle_torch.ops.batching import batch_size, in_batches
 AUTO_COMPONENTS = 10
 SIGMA = 2.0  # the mean squared distance between scaled rows
 LAPLACIAN_ROWS = 2000
+LEAST_HISTOLOGY = 2  # rows, below which the histology is left out
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ class MVMMEProblem:
         self.labelled = by_label @ by_label.T
         self.paired = torch.zeros_like(self.labelled)
         self.within: Tensor | None = None
-        if len(data.owners):
+        if len(data.owners) >= LEAST_HISTOLOGY:
             self.y = y = Side.of([data.histology], "the histology")
             self.laplacians[1] = smoothness(y)
             scores = y.rows @ y.axes / len(data.owners)

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pcle_torch.nn.backbones import Backbone
-from pcle_torch.nn.descriptors import Descriptors, check_batch, grid_positions
+from pcle_torch.nn.descriptors import Descriptors, check_batch, grid_positions, takes_arrays
 from pcle_torch.ops.batching import batch_size, in_batches, upload
 from pcle_torch.ops.precision import computing_in, mixed_type
 
@@ -61,6 +61,7 @@ class DeepTokens(nn.Module):
         super().__init__()
         self.backbone, self.scale, self.rotations, self.mixed = backbone, scale, rotations, mixed
 
+    @takes_arrays
     def forward(self, images: Tensor, masks: Tensor | None = None) -> Descriptors:
         """(B, 1, H, W) in 0 to 1 → descriptors (B, N, 2D)."""
         return self.together([(images, masks)])[0]

@@ -1,11 +1,16 @@
 """What every dense descriptor shares: its result, its input checks and its grid."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor
 
+from pcle_torch.arrays import as_tensor, in_kind
 from pcle_torch.errors import InputError
+
+Forward = TypeVar("Forward", bound=Callable[..., "Descriptors"])
 
 
 class Descriptors(NamedTuple):
@@ -19,10 +24,24 @@ class Descriptors(NamedTuple):
     """(N, 2): x and y in pixels, with the centre of the first pixel at 0."""
 
 
+def takes_arrays(forward: Forward) -> Forward:
+    """Let a descriptor take arrays, which it describes on its own device and answers in kind."""
+
+    @wraps(forward)
+    def converted(self: torch.nn.Module, images: Any, masks: Any = None) -> Descriptors:
+        masks = None if masks is None else as_tensor(masks, "masks")
+        if isinstance(images, Tensor):
+            return forward(self, images, masks)
+        own = next(iter([*self.parameters(), *self.buffers()]), torch.empty(0))
+        with torch.no_grad():
+            found = forward(self, as_tensor(images, "images").to(own.device), masks)
+        return Descriptors(*(in_kind(part, images) for part in found))
+
+    return cast(Forward, converted)
+
+
 def check_batch(images: Tensor, masks: Tensor | None, size: int) -> Tensor | None:
     """Refuse all but (B, 1, H, W) images at least `size` a side; return (B, H, W) bool masks."""
-    if not isinstance(images, Tensor) or not isinstance(masks, Tensor | None):
-        raise InputError("images and masks must be tensors; convert arrays with torch.as_tensor")
     if images.ndim != 4 or images.shape[1] != 1 or images.is_complex():
         raise InputError(
             f"images must be real and grey, of shape (B, 1, H, W), not {images.dtype} "

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pcle_torch.nn.descriptors import Descriptors, check_batch, grid_positions
+from pcle_torch.nn.descriptors import Descriptors, check_batch, grid_positions, takes_arrays
 from pcle_torch.ops.batching import batch_size, in_batches
 
 WINDOW = 64
@@ -122,6 +122,7 @@ class Haralick(nn.Module):
     margin = WINDOW // 2
     stride = step = WINDOW
 
+    @takes_arrays
     @torch.no_grad()
     def forward(self, images: Tensor, masks: Tensor | None = None) -> Descriptors:
         """Describe (B, 1, H, W) images inside masks of the same shape, bool or 0/1.

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pcle_torch.nn.descriptors import Descriptors, check_batch
+from pcle_torch.nn.descriptors import Descriptors, check_batch, takes_arrays
 from pcle_torch.nn.sift import DenseSIFT
 from pcle_torch.ops.precision import full_precision
 
@@ -85,6 +85,7 @@ class HarrisHessianSIFT(nn.Module):
         self.stride = math.lcm(*(octave.stride for octave in self._octaves))
         self.margin = max((2 * REACH + 1) * SCALES[-1], self._octaves[-1].margin)
 
+    @takes_arrays
     @torch.no_grad()
     def forward(self, images: Tensor, masks: Tensor | None = None) -> Descriptors:
         """Describe (B, 1, H, W) images inside masks of the same shape, bool or 0/1.

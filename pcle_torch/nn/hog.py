@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pcle_torch.nn.descriptors import Descriptors, check_batch
+from pcle_torch.nn.descriptors import Descriptors, check_batch, takes_arrays
 from pcle_torch.ops.masks import rectangle_inside
 
 CELL = 8
@@ -45,6 +45,7 @@ class HoG(nn.Module):
         super().__init__()
         self.size = size
 
+    @takes_arrays
     @torch.no_grad()
     def forward(self, images: Tensor, masks: Tensor | None = None) -> Descriptors:
         """(B, 1, H, W) → descriptors (B, 1, D), valid where the rectangle holds a block."""

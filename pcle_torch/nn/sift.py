@@ -11,7 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from pcle_torch.errors import InputError
-from pcle_torch.nn.descriptors import Descriptors, check_batch, grid_axis, grid_positions
+from pcle_torch.nn.descriptors import (
+    Descriptors,
+    check_batch,
+    grid_axis,
+    grid_positions,
+    takes_arrays,
+)
 from pcle_torch.ops.batching import batch_size, in_batches
 from pcle_torch.ops.gradients import block_histograms
 from pcle_torch.ops.masks import disc_centres, discs_inside
@@ -75,6 +81,7 @@ class DenseSIFT(nn.Module):
         cells = max(_CORNER + CELL_CUTOFF, DIRECTION_CUTOFF)
         return math.ceil(cells * self.radius / 2) + 3 * self.block + 1
 
+    @takes_arrays
     def forward(self, images: Tensor, masks: Tensor | None = None) -> Descriptors:
         """Describe (B, 1, H, W) images inside masks of the same shape, bool or 0/1.
 

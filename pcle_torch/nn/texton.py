@@ -13,6 +13,7 @@ from pcle_torch.nn.descriptors import (
     check_batch,
     grid_axis,
     grid_positions,
+    takes_arrays,
 )
 from pcle_torch.ops.masks import disc_centres, discs_inside
 from pcle_torch.ops.precision import full_precision
@@ -80,6 +81,7 @@ class Textons(nn.Module):
         maps = F.conv2d(images, self.bank.to(images)[:, None], stride=self.step)
         return maps.flatten(2).mT.contiguous()
 
+    @takes_arrays
     @torch.no_grad()
     def forward(self, images: Tensor, masks: Tensor | None = None) -> Descriptors:
         """Describe (B, 1, H, W) images inside masks of the same shape, bool or 0/1.

@@ -6,7 +6,9 @@ from safetensors.torch import load, save
 from torch.testing import assert_close
 
 from pcle_torch.errors import InputError
-from pcle_torch.models.vocabulary import Vocabulary, balanced_quota, soft_assign
+from pcle_torch.models.estimators.vocabulary import Vocabulary
+from pcle_torch.models.vocabulary import balanced_quota
+from pcle_torch.ops.words import soft_assign
 from tests.models.reference import distances, seeded
 
 SOFT_AND_HARD = pytest.mark.parametrize("soft", [True, False])

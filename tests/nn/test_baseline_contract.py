@@ -69,6 +69,11 @@ def test_flat_images_and_empty_masks_are_finite(module, level):
     assert not nothing.descriptors.any()
 
 
+def test_arrays_are_answered_with_arrays(module):
+    result = module(IMAGE.numpy(), MASK.numpy())
+    torch.testing.assert_close(tuple(map(torch.from_numpy, result)), tuple(module(IMAGE, MASK)))
+
+
 def test_a_bare_image_is_refused(module):
     with pytest.raises(InputError, match=r"\(B, 1, H, W\)"):
         module(IMAGE[0, 0])

@@ -224,7 +224,7 @@ def test_follows_the_device(masked, oriented):
         (torch.zeros(1, 3, 40, 40), None, "grey"),
         (torch.zeros(1, 1, 16, 40), None, "40×16 pixels is smaller than one descriptor"),
         (torch.zeros(2, 1, 40, 40), torch.ones(2, 1, 40, 41), "masks have shape"),
-        (np.zeros((1, 1, 40, 40)), None, "must be tensors"),
+        (np.full((1, 1, 40, 40), "a"), None, "array of numbers"),
     ],
 )
 def test_bad_input_is_named(images, masks, message):

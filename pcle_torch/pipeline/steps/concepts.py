@@ -6,7 +6,6 @@ from pcle_torch.models.semantics import (
     Kernel,
     both_values,
     concept_margins,
-    fisher_weights,
     fit_concept_svms,
     to_unit_range,
 )
@@ -22,8 +21,12 @@ class Fisher(Step):
         self.name = f"fisher({signature.name})"
 
     def fit(self, training: Training) -> State:
-        signatures, epsilon = training.output(self.signature), training.settings.semantics.epsilon
-        return {"weights": fisher_weights(signatures.double(), training.annotations(), epsilon)}
+        from pcle_torch.models.estimators.fisher import FisherSemantics
+
+        model = FisherSemantics(training.settings.semantics.epsilon)
+        return {
+            "weights": model.fit(training.output(self.signature), training.annotations()).weights_
+        }
 
     def transform(self, state: State, run: Run) -> Tensor:
         project = FisherProjection(state["weights"]).requires_grad_(False)

@@ -3,19 +3,15 @@
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import torch
 from torch import Tensor
 
 from pcle_torch.errors import InputError
 from pcle_torch.io.files import fingerprint
-from pcle_torch.models.cca import CCAProblem
-from pcle_torch.models.mvmme import Choice, MVMMEProblem, Paired, Problem, check_components, solve
+from pcle_torch.models.mvmme import LEAST_HISTOLOGY, Choice, Paired, solve
 from pcle_torch.models.subspaces import Projection, principal_axes
-from pcle_torch.models.tuning import PAIRINGS, RIDGES, choose_embedding
 from pcle_torch.nn.hog import CELL, HoG
 from pcle_torch.pipeline.codes import fine_matrix
 from pcle_torch.pipeline.corpus.corpus import Form
@@ -26,12 +22,14 @@ from pcle_torch.pipeline.views.view import View
 from pcle_torch.settings import Settings
 from pcle_torch.settings.groups import EmbeddingSettings
 
+if TYPE_CHECKING:
+    from pcle_torch.models.estimators.mvmme import MVMME
+
 log = logging.getLogger(__name__)
 
 HISTOLOGY = Form(histology=True)
 HOG_COMPONENTS = 128
 PCA_CASES = 2000  # the most that PCA is fitted on
-LEAST_HISTOLOGY = 2
 
 HOG = View(
     "hog",
@@ -116,35 +114,27 @@ class Embed(Step):
     ) -> None:
         self.kind, self.inputs, self.histology = kind, tuple(views), histology
         self.settings, self.shuffled = settings, shuffled
-        how = f"{settings.components},{settings.pairing}" + ",shuffled" * shuffled
+        how = f"{settings.components},{settings.pairing}"
+        if shuffled:
+            how += ",shuffled"
         self.name = f"{kind}[{how}]({','.join(view.name for view in views)})"
 
     def fit(self, training: Training) -> State:
-        own, known = self.settings, (training.labels >= 0).nonzero()[:, 0]
+        known = (training.labels >= 0).nonzero()[:, 0]
         data = self._data(training).subset(known)
         if len(data.owners) and (absent := data.classes_without_histology()):
             log.warning(
                 "No training histology of: %s.", ", ".join(training.classes[c] for c in absent)
             )
-        problem = self._pose(training, data)
-        components = None if own.components == "auto" else own.components
-        check_components(problem, components)
-        pairings = PAIRINGS if own.pairing == "auto" else [own.pairing]
-        choice = choose_embedding(
-            partial(self._pose, training),
-            data,
-            training.patients[known],
-            components=components,
-            ridges=RIDGES if own.ridge == "auto" else [own.ridge],
-            pairings=pairings if self.kind == "mvmme" and len(data.owners) else [0.0],
-            cost=training.settings.classifier.cost,
-            seed=training.settings.seed,
-        )
-        (found,) = solve([(problem, choice)])
-        state = found.mosaics._asdict() | {"eigenvalues": found.eigenvalues}
-        if len(data.owners):
-            state |= {f"histology_{key}": x for key, x in found.histology._asdict().items()}
-        return state | {"choice": found.eigenvalues.new_tensor([choice.ridge, choice.pairing])}
+        model = self._model(training)
+        if self.kind == "cca" or not len(data.owners):
+            model.set_params(pairing=0.0)
+        model.fit_paired(data, training.patients[known])
+        state = {"mean": model.mean_, "weights": model.weights_, "eigenvalues": model.eigenvalues_}
+        if model.histology_mean_ is not None and model.histology_weights_ is not None:
+            state["histology_mean"] = model.histology_mean_
+            state["histology_weights"] = model.histology_weights_
+        return state | {"choice": model.eigenvalues_.new_tensor([model.ridge_, model.pairing_])}
 
     def refitted(self, training: Training, rows: Tensor) -> Tensor | None:
         data, components = self._data(training), self.settings.components
@@ -152,7 +142,7 @@ class Embed(Step):
             None if components == "auto" else components, *training.state(self)["choice"].tolist()
         )
         try:
-            (found,) = solve([(self._pose(training, data.subset(rows)), choice)])
+            (found,) = solve([(self._model(training).pose(data.subset(rows)), choice)])
         except InputError:  # too little is left
             return None
         return found.mosaics(torch.cat(list(data.views), 1)).float()
@@ -161,12 +151,18 @@ class Embed(Step):
         views = torch.cat([run.output(view) for view in self.inputs], 1)
         return Projection(state["mean"], state["weights"])(views).float()
 
-    def _pose(self, training: Training, data: Paired) -> Problem:
-        if self.kind == "cca":
-            return CCAProblem(data)
-        if len(data.owners) < LEAST_HISTOLOGY:
-            data = replace(data, histology=data.histology[:0], owners=data.owners[:0])
-        return MVMMEProblem(data, seed=training.settings.seed)
+    def _model(self, training: Training) -> "MVMME":
+        from pcle_torch.models.estimators.mvmme import CCA, MVMME
+
+        own, settings = self.settings, training.settings
+        kind = CCA if self.kind == "cca" else MVMME
+        return kind(
+            own.components,
+            ridge=own.ridge,
+            pairing=own.pairing,
+            seed=settings.seed,
+            cost=settings.classifier.cost,
+        )
 
     def _data(self, training: Training) -> Paired:
         histology, labels = training.output(self.histology), training.labels
