@@ -34,7 +34,7 @@ def mosaics_of(cohort: Cohort) -> list[Mosaic]:
 
 def signatures(mosaics: list[Mosaic], sift: DenseSIFT, words: Vocabulary) -> Tensor:
     chunks = ((x.index, [x.descriptors]) for x in describe(sift, mosaics, "cpu"))
-    totals, _ = case_totals(chunks, range(len(mosaics)), words.counter(torch.device("cpu")))
+    totals, _ = case_totals(chunks, range(len(mosaics)), words.module().run_sums())
     counts = torch.stack([total for _, total in totals])
     return counts / counts.sum(1, keepdim=True)
 

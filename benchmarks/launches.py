@@ -49,13 +49,12 @@ def describe(device: torch.device) -> Cost:
     images, masks = still_frames(2)
     sift = DenseSIFT(60, 20)
     out = sift(images, masks)
-    state = Vocabulary(100).fit(out.descriptors[out.valid]).state()
-    words = Vocabulary(100).load_state({key: value.to(device) for key, value in state.items()})
+    words = Vocabulary(100).fit(out.descriptors[out.valid]).module().to(device)
     frames, sift = [(images[i % 2, 0], masks[i % 2, 0]) for i in range(64)], sift.to(device)
 
     def work(count: int) -> None:
         chunks = ((x.index, [x.descriptors]) for x in tiling.describe(sift, frames[:count], device))
-        totals, _ = case_totals(chunks, range(count), words.counter(device))
+        totals, _ = case_totals(chunks, range(count), words.run_sums())
         check_finite(torch.stack([total for _, total in totals]))
 
     work(2)

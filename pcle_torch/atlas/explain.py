@@ -66,7 +66,7 @@ class Explainer:
         self, lexicon: Lexicon, mosaics: Callable[[int], Iterator[Mosaic]], rows: list[int]
     ) -> list[list[Mosaic]]:
         """For each word, the patches nearest to its centre, from up to four different cases."""
-        centres, radius = lexicon.vocabulary.centres_, lexicon.view.radius
+        centres, radius = lexicon.vocabulary.centres, lexicon.view.radius
         best: list[list[tuple[float, Mosaic]]] = [[] for _ in centres]
         for row in rows[:: math.ceil(len(rows) / PATCH_CASES)]:
             own: dict[int, tuple[float, Mosaic]] = {}

@@ -134,6 +134,7 @@ def _check_distinct(points: Tensor, count: int) -> None:
         if len(distinct) >= count:
             return
     raise InputError(
-        f"There are {len(distinct)} distinct descriptors for {count} words. Lower words.count, "
-        "or get more descriptors with a smaller sift.step or more cases."
+        f"There are {len(distinct)} distinct descriptors for {count} words, in {len(points)} "
+        "samples. Lower words.count, or get more descriptors with a smaller sift.step or more "
+        "cases."
     )

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from pcle_torch.cohort.cohort import Cohort
 from pcle_torch.io.files import fingerprint
-from pcle_torch.models.vocabulary import Vocabulary
+from pcle_torch.nn.aggregation import SoftWords
 from pcle_torch.ops.precision import full_precision
 from pcle_torch.pipeline.codes import concept_codes, label_codes, patient_codes
 from pcle_torch.pipeline.corpus.corpus import Form
@@ -32,7 +32,7 @@ class Lexicon(NamedTuple):
     """
 
     view: View
-    vocabulary: Vocabulary
+    vocabulary: SoftWords
     weights: Tensor
     start: int = 0
     share: float = 1.0

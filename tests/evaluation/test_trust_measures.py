@@ -87,7 +87,7 @@ def test_the_residual_is_the_mean_descriptor_less_the_mean_word(atlas, tmp_path)
     (words,) = atlas.method.signature.inputs
     vocabulary = words.lexicons(run)[0].vocabulary
     found = torch.cat([x for _, chunks in run.store.stream(words.view, [0]) for x in chunks])
-    expected = found.double() - vocabulary.assign(found.double()) @ vocabulary.centres_.double()
+    expected = found.double() - vocabulary.assign(found.double()) @ vocabulary.centres.double()
     np.testing.assert_allclose(run.output(Residual(words))[0], expected.mean(0), atol=1e-6)
 
 

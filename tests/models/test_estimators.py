@@ -22,7 +22,12 @@ ESTIMATORS = pytest.mark.parametrize(
 NAMED = {"check_fit_score_takes_y": "the second argument of fit has its released name, not y"}
 EXCEPTIONS = {
     Vocabulary: NAMED,
-    FisherSemantics: NAMED,
+    FisherSemantics: NAMED
+    | {
+        "check_estimators_dtypes": "it annotates with 2, which is neither present nor absent",
+        "check_fit2d_1feature": "it annotates with 2, too",
+        "check_fit2d_predict1d": "transform takes one (K,) signature, as released",
+    },
     MVMME: NAMED,
 }
 PATIENTS = np.arange(24) // 2
@@ -121,6 +126,12 @@ def test_fisher_weights_in_a_grid_search():
     model = make_pipeline(FisherSemantics(), SVC())
     search = GridSearchCV(model, {"fishersemantics__epsilon": [0, 1]}, cv=GroupKFold(2))
     assert search.fit(features(6), LABELS, groups=PATIENTS).best_score_ == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32, np.uint8])
+def test_fisher_weights_take_any_type_and_a_single_word(dtype):
+    rows = np.array([[8], [6], [3], [1]], dtype)
+    assert FisherSemantics(0).fit_transform(rows, [1, 1, 0, 0]).tolist() == (2.5 * rows).tolist()
 
 
 def test_arrays_go_from_images_to_distances_as_tensors_do():

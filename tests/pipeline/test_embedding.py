@@ -3,6 +3,8 @@
 import csv
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -16,6 +18,11 @@ from pcle_torch.pipeline.methods import method_named
 from pcle_torch.pipeline.steps.embedding import HISTOLOGY
 from tests.cohorts import QUICK, SIGMAS, quick_settings, texture, texture_cohort
 
+QUERY = """
+import sys
+from pcle_torch.cli.main import main
+assert main(["query", *sys.argv[1:]]) == 0 and "sklearn" not in sys.modules
+"""
 SMALL = ["texton.words=12", "histology.words=10", "histology.radius=12"]
 
 
@@ -52,6 +59,8 @@ def test_a_query_needs_no_histology_and_finds_some(pcle, cohort, tmp_path):
     assert (result["classifier"], result["label"]) == ("mvmme", "coarse")
     assert [case["label"] for case in result["histology"]] == ["coarse"] * 5
     assert (tmp_path / "q.html").read_text().count("data:image/jpeg") == 11
+    # Only fitting may pay the second that scikit-learn takes to load.
+    subprocess.run([sys.executable, "-c", QUERY, tmp_path, tmp_path / "q.png"], check=True)
 
     new = with_histology(tmp_path / "new", patients=2, seed=3, prefix="n")
     status, _, _ = pcle("evaluate", f"data.cohort={new}", f"atlas={tmp_path}", f"output={new}")

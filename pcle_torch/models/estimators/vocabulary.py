@@ -19,7 +19,7 @@ from pcle_torch.errors import InputError
 from pcle_torch.models.estimators.base import Estimator, as_matrix, holds_matrices
 from pcle_torch.models.kmeans import kmeans
 from pcle_torch.models.vocabulary import check_finite, share_out
-from pcle_torch.nn.aggregation import RunSums, SoftWords
+from pcle_torch.nn.aggregation import SoftWords
 from pcle_torch.ops.batching import in_batches, upload
 from pcle_torch.ops.precision import floating, full_precision
 
@@ -131,13 +131,6 @@ class Vocabulary(Estimator):
         counts = words.sums(rows[None], None)[0]
         check_finite(counts)
         return in_kind(counts, descriptors)
-
-    def counter(self, device: torch.device) -> RunSums:
-        """`counts` of S runs of rows at once: (n, D) and their lengths → (S, K).
-
-        It never waits for a GPU, and so leaves `check_finite` of the counts to its caller.
-        """
-        return self._fixed(device).run_sums()
 
     def transform(self, descriptors: Any, valid: Any = None) -> Any:
         """Signatures that sum to 1: (B, N, D), (B, N) → (B, K).

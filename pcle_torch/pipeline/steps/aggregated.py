@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from pcle_torch.errors import InputError
 from pcle_torch.models.search import Distance
-from pcle_torch.models.vocabulary import Vocabulary, balanced_quota, check_finite
+from pcle_torch.models.vocabulary import balanced_quota, check_finite
 from pcle_torch.nn.aggregation import VLAD, Aggregation
 from pcle_torch.pipeline.graph import Run, State, Step, Training
 from pcle_torch.pipeline.views.own_aggregation import OwnAggregation, distance_of
@@ -41,21 +41,20 @@ class Aggregated(Step):
     def prepare(self, run: Run) -> None:
         run.store.sample_sizes(self.view, range(len(run.corpus)))
 
-    def vocabulary(self, settings: Settings) -> Vocabulary:
-        words = settings.words
-        return Vocabulary(
+    def fit(self, training: Training) -> State:
+        from pcle_torch.models.estimators.vocabulary import Vocabulary
+
+        words, sizes = training.settings.words, training.sample_sizes(self.view)
+        quota = balanced_quota(sizes, training.patients.tolist(), words.sample)
+        vocabulary = Vocabulary(
             self.count,
             soft=words.soft,
             softness=words.softness,
             sample=words.sample,
             iterations=words.iterations,
-            seed=settings.seed,
+            seed=training.settings.seed,
         )
-
-    def fit(self, training: Training) -> State:
-        sizes = training.sample_sizes(self.view)
-        quota = balanced_quota(sizes, training.patients.tolist(), training.settings.words.sample)
-        return self.vocabulary(training.settings).fit(training.samples(self.view, quota)).state()
+        return vocabulary.fit(training.samples(self.view, quota)).state()
 
     def transform(self, state: State, run: Run) -> Tensor:
         return aggregate(self.module(state, run.settings), self.view, run)

@@ -118,8 +118,8 @@ class EndToEnd(Step):
     def lexicons(self, run: Run) -> list[Lexicon]:
         state, lexicons = run.state(self), []
         for i, part in enumerate(self.words):
-            vocabulary = part.vocabulary(run.settings)
-            vocabulary.load_state({key: state[f"{key}{i}"] for key in ("centres", "temperature")})
+            own = {key: state[f"{key}{i}"] for key in ("centres", "temperature")}
+            vocabulary = part.module(own, run.settings).requires_grad_(False).to(run.device)
             vocabulary.soft |= int(state["outcome"]) == Outcome.LEARNED
             lexicons.append(Lexicon(part.view, vocabulary, state[f"weights{i}"].to(run.device)))
         return side_by_side(lexicons)

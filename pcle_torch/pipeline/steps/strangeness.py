@@ -24,7 +24,7 @@ class Residual(Step):
         histograms, parts = run.output(self.inputs[0]), []
         for lexicon in self.inputs[0].lexicons(run):
             counts = histograms[:, lexicon.columns] / lexicon.weights
-            words = counts / counts.sum(1, keepdim=True) @ lexicon.vocabulary.centres_.to(counts)
+            words = counts / counts.sum(1, keepdim=True) @ lexicon.vocabulary.centres.to(counts)
             parts.append(run.store.means(lexicon.view) - words)
         return torch.cat(parts, 1)
 

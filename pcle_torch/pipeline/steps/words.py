@@ -22,10 +22,10 @@ class Words(Aggregated):
     kind, distance = "words", "chi2"
 
     def module(self, state: State, settings: Settings) -> SoftWords:
-        return self.vocabulary(settings).load_state(state).module()
+        return SoftWords(state["centres"], state["temperature"], soft=settings.words.soft)
 
     def lexicons(self, run: Run) -> list[Lexicon]:
-        vocabulary = self.vocabulary(run.settings).load_state(run.state(self))
+        vocabulary = self.module(run.state(self), run.settings).requires_grad_(False).to(run.device)
         return [Lexicon(self.view, vocabulary, torch.ones(self.count, device=run.device))]
 
     def transform(self, state: State, run: Run) -> Tensor:
@@ -43,7 +43,7 @@ def aggregated(view: View, words: int, settings: Settings) -> Aggregated:
 
 def count_words(lexicon: Lexicon, run: Run) -> Tensor:
     """Each case's columns of a signature, (n,K), from all of its descriptors."""
-    counts = run.store.totals(lexicon.view, lexicon.vocabulary.counter(run.device))
+    counts = run.store.totals(lexicon.view, lexicon.vocabulary.run_sums())
     check_finite(counts)
     counts *= lexicon.weights
     return counts * (lexicon.share / counts.sum(1, keepdim=True))
