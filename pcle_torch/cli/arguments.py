@@ -13,6 +13,7 @@ common keys (--cfg shows them all):
   data.positive=LABEL  the diseased class
   protocol=kfold|lopo  with protocol.folds=N and protocol.repeats=N
   stages=[...]  method=NAME  methods=[...]  experiment=NAME
+  descriptor=NAME  aggregation=NAME  logger=NAME  trainer.KEY=VALUE  hydra/launcher=NAME
   sift.radii=[60]  sift.step=20  words.count=100  device=auto  devices=1  seed=0
 """
 
@@ -44,8 +45,14 @@ def make_parser() -> argparse.ArgumentParser:
         job.add_argument("-m", "--multirun", action="store_true", help="sweep over KEY=A,B values")
         job.add_argument("-cd", "--config-dir", type=Path, help="a folder of your own configs")
         job.add_argument(
-            "-c", "--cfg", nargs="?", const="job", choices=["job"], help="print the settings only"
+            "-c",
+            "--cfg",
+            nargs="?",
+            const="job",
+            choices=["job", "hydra", "all"],
+            help="print the settings only",
         )
+        job.add_argument("--repeat", type=Path, metavar="RUN", help="start from a run's settings")
 
     query = command("query", "find the cases most like new recordings, and estimate their class")
     _atlas_arguments(query)

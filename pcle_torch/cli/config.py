@@ -1,43 +1,34 @@
-"""From Hydra overrides to Settings."""
+"""A command line, composed by Hydra into the settings of each of its jobs."""
 
-import difflib
-import itertools
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import reduce
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-from hydra import compose, initialize_config_dir
+import yaml
+from hydra import version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.utils import JobReturn
 from hydra.errors import HydraException, MissingConfigException
-from omegaconf import OmegaConf
+from hydra.types import RunMode, TaskFunction
+from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 from omegaconf.errors import OmegaConfBaseException
-from yaml import YAMLError
 
 from pcle_torch.cli.opening import make_importable
+from pcle_torch.cli.overrides import column_name, escaped, quoted, translate
 from pcle_torch.errors import InputError
 from pcle_torch.settings import Settings
-from pcle_torch.settings.rules import leaves
-
-# Paths and users' own words go round Hydra's grammar, which refuses commas, brackets and accents,
-# expands ${...} and reads 2024_01 as a number.
-_TEXT_KEYS = re.compile(
-    r"output|atlas|cache|deep\.folder|"
-    r"data\.(cohort|images|ratings|sheet|positive|patient_pattern|columns\..+)"
-)
-_OPEN = ("descriptor.", "aggregation.", "trainer.", "logger.", "views.", "features.")
-"""These have no schema, so any key may be set in them, with or without a plus."""
 
 ConfigStore.instance().store(name="settings", node=Settings)
-
-
-@dataclass(frozen=True)
-class Job:
-    settings: Settings
-    swept: dict[str, str]
-    """This job's value for each key that the sweep varies."""
 
 
 def config_folder() -> Path:
@@ -46,111 +37,178 @@ def config_folder() -> Path:
     return package / "conf" if (package / "conf").is_dir() else package.parent / "conf"
 
 
-def make_jobs(overrides: Sequence[str], *, sweep: bool, config_dir: Path | None) -> list[Job]:
-    """One job or, in a sweep, one for each combination of values. All are checked first."""
-    choices = [_choices(override, sweep) for override in overrides]
-    return [
-        Job(
-            make_settings([f"{key}={value}" for key, value in combination], config_dir),
-            dict(pair for pair, all_ in zip(combination, choices, strict=True) if len(all_) > 1),
-        )
-        for combination in itertools.product(*choices)
-    ]
-
-
 def make_settings(overrides: Sequence[str], config_dir: Path | None = None) -> Settings:
-    pairs = [_split(override) for override in overrides]
-    for key, _ in pairs:
-        _check_key(key.lstrip("+~"))
-    composed = [_for_hydra(key, value) for key, value in pairs if not _is_text(key)]
-    make_importable(config_dir)
-    if config_dir is not None:
-        quoted = config_dir.resolve().as_posix().replace("'", "\\'")
-        composed.append(f"hydra.searchpath=['file://{quoted}']")
-    try:
-        with initialize_config_dir(str(config_folder()), version_base="1.3"):
-            settings = OmegaConf.to_object(compose("config", composed))
-    except (HydraException, OmegaConfBaseException, YAMLError) as error:
-        raise InputError(_explain(error)) from None
+    """The checked settings of one job."""
+    return Composition("pcle", overrides, config_dir).settings()[0]
+
+
+def as_settings(config: DictConfig) -> Settings:
+    settings = OmegaConf.to_object(config)
     assert isinstance(settings, Settings)
-    for key, value in pairs:
-        if _is_text(key):
-            _set_text(settings, key.lstrip("+"), value)
+    settings.data.columns = {column_name(k): v for k, v in settings.data.columns.items()}
     settings.check()
     return settings
 
 
-def as_yaml(settings: Settings) -> str:
-    return OmegaConf.to_yaml(OmegaConf.structured(settings))
+class Composition:
+    """One job or, in a sweep, one for each combination of values.
+
+    It calls Hydra as `hydra.main` does, whose argument parser fails on Python 3.14.
+    """
+
+    def __init__(
+        self,
+        command: str,
+        overrides: Sequence[str],
+        config_dir: Path | None = None,
+        *,
+        sweep: bool = False,
+        repeat: Path | None = None,
+    ) -> None:
+        self.latest = Path("outputs", command)
+        self._hydra = _make_hydra(command, config_dir)
+        loader = self._hydra.config_loader
+        sweep, groups = sweep or "hydra.mode=MULTIRUN" in overrides, loader.list_groups("")
+        self._overrides = [translate(override, groups, sweep=sweep) for override in overrides]
+        with _explained():
+            if repeat:
+                self._overrides.append(_recall(repeat))
+            whole = loader.load_configuration("config", self._overrides, RunMode.MULTIRUN)
+            self.hydra: DictConfig = whole.hydra
+            """Hydra's own settings, the `hydra.*` keys."""
+            self.sweep = sweep or self.hydra.mode == RunMode.MULTIRUN
+            self.swept: list[str] = []
+            """The keys that vary among the jobs."""
+            combinations = self._combinations()
+            self._jobs = [whole]
+            if self.sweep:
+                self._jobs = [loader.load_sweep_config(whole, each) for each in combinations]
+            self.output, self.hydra_folder = self._named_folders()
+
+    def settings(self, root: Path | None = None) -> list[Settings]:
+        """Every job's, checked. `root` is where the results go, if the settings name no place."""
+        root, jobs = root or self.output or self.hydra_folder, []
+        for number, config in enumerate(self._jobs):
+            with _explained(), self._entered(config, number, root or self.latest):
+                own = deepcopy(config)
+                with open_dict(own):
+                    del own["hydra"]
+                jobs.append(as_settings(own))
+            if root is None:
+                jobs[-1].output = None
+        return jobs
+
+    def as_yaml(self, part: str) -> str:
+        """What `--cfg job`, `hydra` or `all` prints."""
+        shown: list[dict[str, Any]] = [
+            {} if part == "hydra" else asdict(x) for x in self.settings()
+        ]
+        if part != "job":
+            shown[0]["hydra"] = OmegaConf.to_container(self.hydra, enum_to_str=True)
+        return yaml.safe_dump_all(filter(None, shown), sort_keys=False, allow_unicode=True)
+
+    def launch(self, task: TaskFunction, root: Path) -> list[JobReturn]:
+        """Have Hydra run every job, with its results in `root`."""
+        folder = quoted(escaped(str((self.hydra_folder or root).absolute())))
+        overrides = [*self._overrides, f"output={quoted(self._output(root))}"]
+        with _explained():
+            if not self.sweep:
+                return [self._hydra.run("config", task, [*overrides, f"hydra.run.dir={folder}"])]
+            overrides += [f"hydra.sweep.dir={folder}", "hydra.mode=MULTIRUN"]
+            return [
+                job for batch in self._hydra.multirun("config", task, overrides) for job in batch
+            ]
+
+    def _combinations(self) -> list[list[str]]:
+        sweeper = self.hydra.sweeper
+        if self.sweep and not sweeper._target_.endswith(BasicSweeper.__name__):
+            raise InputError("hydra/sweeper: use `basic`, whose jobs can all be checked first.")
+        listed = [f"{key}={value}" for key, value in (sweeper.get("params") or {}).items()]
+        own: Any = OmegaConf.to_container(self.hydra.overrides.task)
+        parser = OverridesParser.create(self._hydra.config_loader)
+        parsed = parser.parse_overrides([*listed, *own] if self.sweep else own)
+        for each in filter(lambda override: override.is_sweep_override(), parsed):
+            key, line = each.key_or_group, str(each.input_line).lstrip("+")
+            if not (self.sweep and each.is_discrete_sweep()):
+                raise InputError(
+                    f"{line}: write a list as {key}=[a,b], or sweep with -m {key}=a,b."
+                )
+            if not (count := len(list(each.sweep_string_iterator()))):
+                raise InputError(f"{line}: there is no such value to sweep over.")
+            if count > 1:
+                self.swept.append(key)
+        return BasicSweeper.split_arguments(parsed, None)[0]
+
+    def _named_folders(self) -> tuple[Path | None, Path | None]:
+        """`output`, and `hydra.run.dir` or `hydra.sweep.dir`, where the user has set them."""
+        first, kind = self._jobs[0], "sweep" if self.sweep else "run"
+        written: Any = OmegaConf.to_container(first)
+        output = folder = None
+        with _seen_by_resolvers(first):
+            if written.get("output") and "runtime.output_dir" not in written["output"]:
+                output = Path(first.output).expanduser()
+            with open_dict(first):
+                first.output = escaped(str(output or self.latest))
+            if written["hydra"][kind]["dir"] != "${output}":
+                folder = Path(first.hydra[kind].dir).expanduser()
+        return output, folder
+
+    def _output(self, root: Path) -> str:
+        return escaped(str(root)) + ("/${hydra:sweep.subdir}" if self.sweep else "")
+
+    @contextmanager
+    def _entered(self, config: DictConfig, number: int, root: Path) -> Iterator[None]:
+        """Give interpolations what Hydra gives them once the job runs."""
+        with open_dict(config), read_write(config.hydra):
+            config.output = self._output(root)
+            config.hydra.job.num = config.hydra.job.id = number
+            config.hydra.runtime.output_dir = self._output((self.hydra_folder or root).absolute())
+        with _seen_by_resolvers(config):
+            yield
 
 
-def _for_hydra(key: str, value: str) -> str:
-    if key.startswith("~") and not value:
-        return key
-    if key.lstrip("+").startswith(_OPEN):
-        key = f"++{key.lstrip('+')}"
-    return f"{key}={value}"
+def _make_hydra(command: str, config_dir: Path | None) -> Hydra:
+    make_importable(config_dir)
+    version.setbase("1.3")
+    path = create_config_search_path(str(config_folder()))
+    if config_dir is not None:
+        own = f"file://{config_dir.resolve()}"
+        path.prepend("command-line", own, SearchPathQuery(provider="schema"))
+    return Hydra(command, ConfigLoaderImpl(path))
 
 
-def _split(override: str) -> tuple[str, str]:
-    key, equals, value = override.partition("=")
-    if not (equals or key.startswith("~")):
-        raise InputError(f"{override}: settings are written KEY=VALUE, as in data.cohort=DIR.")
-    return key, value
+def _recall(run: Path) -> str:
+    """The override that starts from a run's snapshot, but for its output folder."""
+    file = run if run.is_file() else run / ".hydra" / "config.yaml"
+    if not (file.is_file() and isinstance(config := OmegaConf.load(file), DictConfig)):
+        raise InputError(f"--repeat {run}: name a run's folder, or its .hydra/config.yaml.")
+    config.output = None
+    ConfigStore.instance().store("repeated", config, group="snapshot", package="_global_")
+    return "snapshot=repeated"
 
 
-def _is_text(key: str) -> bool:
-    return bool(_TEXT_KEYS.fullmatch(key.lstrip("+")))
-
-
-def _choices(override: str, sweep: bool) -> list[tuple[str, str]]:
-    key, value = _split(override)
-    if key.startswith("~"):
-        return [(key, value)]
-    if _is_text(key):
-        several = sweep and key in ("data.cohort", "atlas") and not Path(_unquoted(value)).exists()
-        return [(key, part) for part in (value.split(",") if several else [value])]
+@contextmanager
+def _seen_by_resolvers(config: DictConfig) -> Iterator[None]:
+    holder = HydraConfig.instance()
+    before = holder.cfg
+    holder.set_config(config)
     try:
-        parsed = OverridesParser.create().parse_override(override)
-    except HydraException:
-        raise InputError(
-            f"{override}: cannot be parsed. Write lists as [a,b], and put text with spaces or "
-            f"accents in inner quotes, as in \"{key}=['a b']\"."
-        ) from None
-    if not parsed.is_sweep_override():
-        return [(key, value)]
-    if not (sweep and parsed.is_discrete_sweep()):
-        raise InputError(f"{override}: write a list as {key}=[a,b], or sweep with -m {key}=a,b.")
-    return [(key, choice) for choice in parsed.sweep_string_iterator()]
+        yield
+    finally:
+        holder.cfg = before
 
 
-def _unquoted(value: str) -> str:
-    return value[1:-1] if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"" else value
-
-
-def _set_text(settings: Settings, key: str, value: str) -> None:
-    if not value:
-        raise InputError(f"{key}= has no value. Give one, or leave the key out.")
-    if key.startswith("data.columns."):
-        settings.data.columns[key.removeprefix("data.columns.")] = _unquoted(value)
-        return
-    *groups, name = key.split(".")
-    off = value == "null" or (key == "cache" and value.casefold() in ("false", "none", "off"))
-    setattr(reduce(getattr, groups, settings), name, None if off else _unquoted(value))
-
-
-def _check_key(key: str) -> None:
-    known = [key for key, _, _ in leaves(Settings())]
-    groups = {key.partition(".")[0] for key in known} | {"experiment"}
-    if key not in groups and not any(f"{key}.".startswith(f"{k}.") for k in known):
-        close = difflib.get_close_matches(key, [*known, *groups], 1)
-        hint = f"Did you mean {close[0]}?" if close else "`pcle train --cfg` lists them."
-        raise InputError(f"There is no key {key}. {hint}")
-
-
-def _explain(error: BaseException) -> str:
-    if isinstance(error, MissingConfigException):
-        options = ", ".join(error.options or ["none"])
-        return f"There is no config {error.missing_cfg_file}. The choices are: {options}."
-    lines = [str(cause).partition("\n")[0] for cause in (error, error.__cause__) if cause]
-    return ": ".join(dict.fromkeys(line for line in lines if line))
+@contextmanager
+def _explained() -> Iterator[None]:
+    """Turn Hydra's errors into one line."""
+    try:
+        yield
+    except MissingConfigException as error:
+        name, options = error.missing_cfg_file or "", ", ".join(error.options or ["none"])
+        message = f"There is no config {name}. The choices are: {options}."
+        if name.startswith("hydra/launcher/"):
+            message += ' For joblib and submitit, in the checkout: pip install ".[sweep]"'
+        raise InputError(message) from None
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        lines = [str(cause).partition("\n")[0] for cause in (error, error.__cause__) if cause]
+        raise InputError(": ".join(dict.fromkeys(filter(None, lines)))) from None

@@ -1,63 +1,239 @@
-"""What `train` and `evaluate` share: settings from the command line, the cohort, and sweeps."""
+"""What `train` and `evaluate` share: Hydra runs their jobs, here or through a launcher."""
 
 import logging
+import os
+import platform
+import shutil
+import sys
 from argparse import Namespace
 from collections.abc import Callable
+from contextlib import ExitStack, chdir, redirect_stdout
+from dataclasses import dataclass, field
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf
+from torch import OutOfMemoryError
+
+from pcle_torch.cli import results
 from pcle_torch.cli.commands.simulate import default_cohort
-from pcle_torch.cli.config import as_yaml, make_jobs
+from pcle_torch.cli.config import Composition, as_settings
 from pcle_torch.cli.hardware import announce
+from pcle_torch.cli.logs import recording, reporting, restoring, verbose_loggers
+from pcle_torch.cli.opening import make_importable
+from pcle_torch.cli.overrides import TEXT_KEYS
 from pcle_torch.cli.terminal import say
 from pcle_torch.cohort.cohort import Cohort
-from pcle_torch.errors import InputError
+from pcle_torch.errors import InputError, TeamError
 from pcle_torch.io.files import write_csv
+from pcle_torch.ops.devices import resolve_device
+from pcle_torch.pipeline.corpus.cache import cache_folder
 from pcle_torch.pipeline.corpus.corpus import Corpus
 from pcle_torch.pipeline.launch import joined
 from pcle_torch.settings import Settings
-from pcle_torch.team.cluster import leads
+from pcle_torch.team.cluster import launched, leads
+from pcle_torch.team.sharing import by_first
 
 log = logging.getLogger(__name__)
 
 Row = dict[str, Any]
+SWEEP = results.Kind("sweep", ("sweep.csv",))
 
 
-@joined()
-def run_jobs(arguments: Namespace, work: Callable[[Cohort, Settings, Path], list[Row]]) -> None:
+@dataclass(frozen=True)
+class Work:
+    """A command's job. Every process computes, and the first writes and gives its table's rows."""
+
+    kind: results.Kind
+    compute: Callable[[Cohort, Settings], Any]
+    write: Callable[[Any, Path], list[Row]]
+
+
+@dataclass
+class Outcome:
+    """What a job sends back. Raised, its error would get a second line from Hydra."""
+
+    output: Path
+    rows: list[Row] = field(default_factory=list)
+    printed: str = ""
+    error: Exception | None = None
+
+
+def run_jobs(arguments: Namespace, work: Work) -> None:
     """Do the work once, or once for each job of a sweep, whose rows make one joint table."""
-    jobs = make_jobs(arguments.overrides, sweep=arguments.multirun, config_dir=arguments.config_dir)
-    tell = say if leads() else lambda text: None
-    if arguments.cfg:
-        tell("---\n".join(as_yaml(job.settings) for job in jobs))
+    with joined():
+        plan = Composition(
+            arguments.command,
+            arguments.overrides,
+            arguments.config_dir,
+            sweep=arguments.multirun,
+            repeat=arguments.repeat,
+        )
+        if arguments.cfg:
+            text = plan.as_yaml(arguments.cfg)
+            if leads():
+                say(text)
+            return
+        root = _prepare(plan, arguments.command)
+    own = arguments.config_dir and arguments.config_dir.resolve()
+    task = _Task(work, root.absolute(), own, plan.swept if plan.sweep else None)
+    if not leads():  # the same jobs in the same order, with no files of Hydra's
+        _raise_first([task.attempt(job, {}) for job in plan.settings(root)], plan.sweep)
         return
-    root = Path(jobs[0].settings.output or Path("outputs", arguments.command)).expanduser()
-    if root.exists() and not root.is_dir():
-        raise InputError(f"output={root} is a file. Name a folder.")
-    table: list[Row] = []
-    for number, job in enumerate(jobs):
-        settings, output = job.settings, root / str(number) if arguments.multirun else root
-        if not number or settings.device != jobs[number - 1].settings.device:
-            announce(settings.device)
-        if arguments.multirun:
-            tell(f"Job {number}: {' '.join(f'{key}={value}' for key, value in job.swept.items())}")
-        cohort = Cohort.read(settings.data.cohort or default_cohort(settings, root), settings.data)
-        output.mkdir(parents=True, exist_ok=True)  # an unwritable place fails before the long work
-        settings.output = str(output)
+    outcomes = _launch(plan, task, root)
+    done = [outcome for outcome in outcomes if outcome.error is None]
+    parts = {outcome.output.relative_to(task.root): work.kind for outcome in done}
+    if plan.sweep and done:
+        _write_table(root, plan.hydra_folder or root, [row for x in done for row in x.rows])
+        parts[Path()] = SWEEP
+    if done and not (plan.output or plan.hydra_folder):
+        results.publish(root, plan.latest, parts)
+    _raise_first(outcomes, plan.sweep)
+
+
+def _prepare(plan: Composition, command: str) -> Path:
+    """Check every job's settings, and make the folder for the results."""
+    jobs, launcher = plan.settings(), plan.hydra.launcher._target_ if plan.sweep else "Basic"
+    if "Basic" not in launcher and launched():
+        raise InputError("hydra/launcher: under torchrun or srun, leave it out.")
+    if "Slurm" not in launcher:  # else the devices are another machine's
+        for job in jobs:
+            resolve_device(job.device)
+    elif not shutil.which("srun"):
+        raise InputError("hydra/launcher=submitit_slurm: there is no `srun` on this machine.")
+    root = plan.output or by_first(
+        lambda: plan.hydra_folder or results.own_folder(command, jobs, sweep=plan.sweep)
+    )
+    for folder in {root, plan.hydra_folder or root} if leads() else ():
+        if folder.exists() and not folder.is_dir():
+            raise InputError(f"output={folder} is a file. Name a folder.")
+        folder.mkdir(parents=True, exist_ok=True)  # an unwritable place fails before the long work
+    return root.absolute() if plan.hydra.job.chdir or "Basic" not in launcher else root
+
+
+def _launch(plan: Composition, task: "_Task", root: Path) -> list[Outcome]:
+    verbose_loggers(plan.hydra.verbose)  # so that they exist, to be restored
+    try:
+        with restoring():
+            outcomes: list[Outcome] = [job.return_value for job in plan.launch(task, root)]
+    except RuntimeError as error:
+        if not type(error).__module__.startswith(("submitit", "joblib")):
+            raise
+        cause = str(error).partition("\n")[0]
+        raise TeamError(f"A job's process ended early. {cause} The logs are in {root}.") from None
+    sys.stdout.write("".join(outcome.printed for outcome in outcomes))
+    return outcomes
+
+
+def _write_table(root: Path, hydra_folder: Path, table: list[Row]) -> None:
+    header = list(dict.fromkeys(key for row in table for key in row))
+    with results.superseding(root, SWEEP, {"multirun.yaml": hydra_folder / "multirun.yaml"}):
+        write_csv(root / "sweep.csv", header, ([row.get(key) for key in header] for row in table))
+    say(f"All jobs: {root / 'sweep.csv'}")
+
+
+def _raise_first(outcomes: list[Outcome], sweep: bool) -> None:
+    errors = {number: each.error for number, each in enumerate(outcomes) if each.error}
+    for number, error in errors.items():
+        if sweep and isinstance(error, InputError):
+            raise InputError(f"Job {number} ({len(errors)} of {len(outcomes)} failed): {error}")
+        raise error
+
+
+def _process() -> tuple[str, int]:
+    return platform.node(), os.getpid()
+
+
+@dataclass(frozen=True)
+class _Task:
+    """Hydra's task function. A launcher may carry it to another process, or another machine."""
+
+    work: Work
+    root: Path
+    config_dir: Path | None
+    swept: list[str] | None
+    """The keys that vary; None outside a sweep."""
+    home: Path = field(default_factory=Path.cwd)
+    parent: tuple[str, int] = field(default_factory=_process)
+
+    def __call__(self, config: DictConfig) -> Outcome:
+        hydra, printed = HydraConfig.get(), StringIO()
+        folder = Path(hydra.runtime.output_dir)
+        file = folder / f"{hydra.job.name}.log"
+        notes = {file.name: file}
+        for name in ("config.yaml", "hydra.yaml", "overrides.yaml") if hydra.output_subdir else ():
+            notes[f".hydra/{name}"] = folder / str(hydra.output_subdir) / name
+        with ExitStack() as stack:
+            if _process() != self.parent:
+                make_importable(self.config_dir)
+                stack.enter_context(reporting(quiet=not leads(), bars=False))
+                stack.enter_context(redirect_stdout(printed))
+            ours = leads() and hydra.job_logging.get("root") is None
+            stack.enter_context(recording(file if ours else None, verbose_loggers(hydra.verbose)))
+            label = self._label(config)
+            outcome = self.attempt(as_settings(config), notes)
+        if outcome.error and ours:
+            with file.open("a", encoding="utf-8", errors="backslashreplace") as lines:
+                print(f"error: {outcome.error}", file=lines)
+        outcome.rows, outcome.printed = [label | row for row in outcome.rows], printed.getvalue()
+        return outcome
+
+    def attempt(self, settings: Settings, notes: dict[str, Path]) -> Outcome:
+        outcome = Outcome(self.home / str(settings.output))
+        try:
+            with joined():
+                outcome.rows = self._run(settings, notes)
+        except (InputError, OSError, TeamError, OutOfMemoryError) as error:
+            outcome.error = error
+        return outcome
+
+    def _label(self, config: DictConfig) -> Row:
+        """Announce a sweep's job, and give the cells that its rows start with."""
+        if self.swept is None:
+            return {}
+        hydra = HydraConfig.get()
+        lines: Any = OmegaConf.to_container(hydra.overrides.task)
+        given = dict(line.lstrip("+").partition("=")[::2] for line in lines)
+        values = {
+            key: OmegaConf.select(config, key) if TEXT_KEYS.fullmatch(key) else given.get(key)
+            for key in self.swept
+        }
+        say(f"Job {hydra.job.num}: {' '.join(f'{key}={value}' for key, value in values.items())}")
+        return {"job": hydra.job.num, **values}
+
+    def _run(self, settings: Settings, notes: dict[str, Path]) -> list[Row]:
+        announce(settings.device)
+        log.debug("%s", settings)
+        moved, output = Path.cwd() != self.home, Path(str(settings.output))
+        with chdir(self.home):  # relative paths start where the command was given
+            if moved:
+                _anchor(settings)
+            data = settings.data
+            cohort = Cohort.read(data.cohort or default_cohort(settings, self.root), data)
+        output.mkdir(parents=True, exist_ok=True)
         patients = len({case.patient for case in cohort.cases})
         kind = "simulated cases" if cohort.simulated else "cases"
         log.info("%d %s from %d patients", len(cohort), kind, patients)
-        mark = {"data": "simulated"} if cohort.simulated else {}
-        table += [
-            {"job": number, **job.swept, **mark, **row} for row in work(cohort, settings, output)
-        ]
-        if arguments.multirun and leads():
-            header = list(dict.fromkeys(key for row in table for key in row))
-            write_csv(
-                root / "sweep.csv", header, ([row.get(key) for key in header] for row in table)
-            )
-    if arguments.multirun:
-        tell(f"All jobs: {root / 'sweep.csv'}")
+        result = self.work.compute(cohort, settings)
+        if not leads():
+            return []
+        notes = notes | {"recordings.csv": output / "recordings.csv"}
+        with results.superseding(output, self.work.kind, notes):
+            rows = self.work.write(result, output)
+        return [{"data": "simulated"} | row for row in rows] if cohort.simulated else rows
+
+
+def _anchor(settings: Settings) -> None:
+    """Make absolute the paths that are opened after the cohort's tables."""
+    deep = settings.deep
+    if settings.cache:
+        settings.cache = str(cache_folder(settings.cache).absolute())
+    if settings.atlas:
+        settings.atlas = str(Path(settings.atlas).expanduser().absolute())
+    if deep.folder or Path(deep.model).is_dir():
+        deep.folder = str(Path(deep.folder or deep.model).expanduser().absolute())
 
 
 def show_skipped(corpus: Corpus) -> None:

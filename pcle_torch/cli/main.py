@@ -1,19 +1,14 @@
 """The `pcle` command. Each subcommand is the module of its name in `commands`."""
 
 import gc
-import logging
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
 
-from rich.console import Console
-
 from pcle_torch.cli.arguments import parse
+from pcle_torch.cli.logs import reporting
 from pcle_torch.cli.terminal import printable
 from pcle_torch.errors import InputError, TeamError
-from pcle_torch.progress import show_progress
 from pcle_torch.team.cluster import leads
 
 
@@ -22,7 +17,7 @@ def main(argv: list[str] | None = None) -> int:
     arguments = parse(argv)
     quiet = arguments.command in ("train", "evaluate") and not leads()
     try:
-        with _reporting(quiet):
+        with reporting(quiet=quiet):
             _load(arguments.command).run(arguments)
     except BrokenPipeError:  # the reader of our output, such as `head`, has had enough
         return 0
@@ -58,31 +53,3 @@ def _load(command: str) -> ModuleType:
     finally:
         gc.freeze()
         gc.enable()
-
-
-class _Lines(logging.Handler):
-    """Prints log records above the progress bars."""
-
-    def __init__(self, console: Console) -> None:
-        super().__init__()
-        self.console = console
-
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        self.console.out(prefix + printable(record.getMessage()), highlight=False)
-
-
-@contextmanager
-def _reporting(quiet: bool) -> Iterator[None]:
-    console, logger = Console(stderr=True, quiet=quiet), logging.getLogger("pcle_torch")
-    handler, level, propagate = _Lines(console), logger.level, logger.propagate
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
-    try:
-        with show_progress(console):
-            yield
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
-        logger.propagate = propagate

@@ -42,15 +42,21 @@ def evaluate(cohort: Cohort, settings: Settings | None = None) -> Evaluation:
     The result's `metrics` holds the figures. With `settings.output`, they are also saved there,
     and the folds that an identical evaluation finished there are not fitted again.
     """
-    settings = deepcopy(settings or Settings())
+    evaluation = score(cohort, settings or Settings())
+    if settings and settings.output and leads():
+        evaluation.save(settings.output)
+    return evaluation
+
+
+def score(cohort: Cohort, settings: Settings) -> Evaluation:
+    """`evaluate`, with the saving left to the caller."""
+    settings = deepcopy(settings)
     settings.check()
     evaluation = together(evaluate_atlas if settings.atlas else _cross_validate, cohort, settings)
     if not leads():
         return evaluation
     for warning in evaluation.warnings:
         log.warning(warning)
-    if settings.output:
-        evaluation.save(settings.output)
     return evaluation
 
 

@@ -10,7 +10,7 @@ from pcle_torch.pipeline.methods import on_descriptor
 from pcle_torch.pipeline.views.descriptor_store import DescriptorStore
 from pcle_torch.report.andre import concept_exhibits, rating_exhibits
 from pcle_torch.report.comparisons import all_figures, comparisons
-from pcle_torch.report.exhibits import Plot, Section, Table
+from pcle_torch.report.exhibits import EXHIBITS, Plot, Section, Table, remove_exhibits
 from pcle_torch.report.gallery import RETRIEVERS, Example, examples, explanation, preferred
 from pcle_torch.report.gu import embedding_tables, maps
 from pcle_torch.report.pages import render, write_page
@@ -97,12 +97,8 @@ def _save(exhibits: list[Table | Plot], evaluation: Evaluation, folder: Path) ->
         f"tables/{x.name}.csv" if isinstance(x, Table) else f"figures/{x.name}.svg"
         for x in exhibits
     ]
-    listing = folder / ".exhibits"
-    earlier = listing.read_text(encoding="utf-8").split() if listing.is_file() else []
-    for path in [*folder.glob("tables/*.csv"), *folder.glob("figures/*.svg")]:
-        if path.relative_to(folder).as_posix() in earlier:
-            path.unlink()
-    write_text(listing, "\n".join(names))
+    remove_exhibits(folder)
+    write_text(folder / EXHIBITS, "\n".join(names))
     for name, exhibit in zip(names, exhibits, strict=True):
         if isinstance(exhibit, Table):
             evaluation.write_table(folder / name, exhibit.header, iter(exhibit.rows))

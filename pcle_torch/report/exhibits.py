@@ -5,10 +5,14 @@ import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+EXHIBITS = ".exhibits"
+"""Lists the files that a folder's report has written."""
 
 # Okabe and Ito's colours, which stay apart with any colour vision.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -90,3 +94,12 @@ def panels(
 def line_style(number: int) -> dict[str, Any]:
     dashes = ("-", "--", "-.", ":")[number // len(COLOURS) % 4]
     return {"color": COLOURS[number % len(COLOURS)], "linestyle": dashes}
+
+
+def remove_exhibits(folder: Path) -> None:
+    """Remove the files that the folder's report wrote, and none of the user's."""
+    listing = folder / EXHIBITS
+    earlier = listing.read_text(encoding="utf-8").split() if listing.is_file() else []
+    for path in [*folder.glob("tables/*.csv"), *folder.glob("figures/*.svg")]:
+        if path.relative_to(folder).as_posix() in earlier:
+            path.unlink()

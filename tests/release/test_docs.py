@@ -10,7 +10,7 @@ from PIL import Image
 
 import pcle_torch
 from pcle_torch.cli.arguments import parse
-from pcle_torch.cli.config import make_jobs
+from pcle_torch.cli.config import Composition
 from tests.cohorts import SIGMAS, texture, write_rows
 from tests.release.surface import METHODS, surface
 from tests.web.serving import probe_video
@@ -63,7 +63,7 @@ def test_the_commands_are_understood(monkeypatch):
             arguments = parse([name.removesuffix(".py"), *words])
             sweep, folder = vars(arguments).get("multirun"), vars(arguments).get("config_dir")
             if "overrides" in arguments:
-                assert make_jobs(arguments.overrides, sweep=bool(sweep), config_dir=folder)
+                assert Composition(name, arguments.overrides, folder, sweep=bool(sweep)).settings()
             count += 1
         for mention in re.findall(r"`pcle ([a-z][^`]*)`", prose(page)):  # these may be fragments
             name, *words = shlex.split(mention)
@@ -71,7 +71,7 @@ def test_the_commands_are_understood(monkeypatch):
             assert {f"pcle {name}", *flags} <= known, (page.name, mention)
             keys = [word for word in words if "=" in word and not PLACEHOLDER.search(word)]
             if keys and name in ("train", "evaluate"):
-                assert make_jobs(keys, sweep="-m" in words, config_dir=None)
+                assert Composition(name, keys, sweep="-m" in words).settings()
     assert count > 10
 
 

@@ -3,24 +3,28 @@
 from argparse import Namespace
 from pathlib import Path
 
-from pcle_torch.cli.jobs import Row, run_jobs, show_skipped
+from pcle_torch.cli.jobs import Row, Work, run_jobs, show_skipped
+from pcle_torch.cli.results import Kind
 from pcle_torch.cli.terminal import say, show_table
-from pcle_torch.cohort.cohort import Cohort
-from pcle_torch.evaluation.protocol import evaluate
+from pcle_torch.evaluation.outcome import Evaluation
+from pcle_torch.evaluation.protocol import score
 from pcle_torch.report.evaluation import write_report
+from pcle_torch.report.exhibits import EXHIBITS
 from pcle_torch.report.wording import headline, number, span
-from pcle_torch.settings import Settings
-from pcle_torch.team.cluster import leads
+
+RESULTS = Kind(
+    "evaluate",
+    ("metrics.json", "predictions.csv", "folds.csv"),
+    ("recordings.csv", "report.html", "tables", "figures", EXHIBITS),
+)
 
 
 def run(arguments: Namespace) -> None:
-    run_jobs(arguments, _evaluate)
+    run_jobs(arguments, Work(RESULTS, score, _write))
 
 
-def _evaluate(cohort: Cohort, settings: Settings, output: Path) -> list[Row]:
-    evaluation = evaluate(cohort, settings)
-    if not leads():
-        return []
+def _write(evaluation: Evaluation, output: Path) -> list[Row]:
+    evaluation.save(output)
     report = write_report(evaluation, output)
     if evaluation.simulated:
         say("Results on simulated data. They say nothing about clinical accuracy.")

@@ -4,8 +4,9 @@ from argparse import Namespace
 from pathlib import Path
 
 from pcle_torch.atlas.atlas import Atlas
-from pcle_torch.atlas.store import check_target
-from pcle_torch.cli.jobs import Row, run_jobs, show_skipped
+from pcle_torch.atlas.store import MANIFEST, check_target
+from pcle_torch.cli.jobs import Row, Work, run_jobs, show_skipped
+from pcle_torch.cli.results import Kind
 from pcle_torch.cli.terminal import say
 from pcle_torch.cohort.cohort import Cohort
 from pcle_torch.errors import InputError
@@ -13,20 +14,22 @@ from pcle_torch.io.files import write_csv
 from pcle_torch.pipeline.intake import ACCOUNT_HEADER, account
 from pcle_torch.report.query import write_words_page
 from pcle_torch.settings import Settings
-from pcle_torch.team.cluster import leads
+
+RESULTS = Kind("train", (f"atlas/{MANIFEST}",), ("recordings.csv",), optional=("words.html",))
 
 
 def run(arguments: Namespace) -> None:
-    run_jobs(arguments, _train)
+    run_jobs(arguments, Work(RESULTS, _fit, _write))
 
 
-def _train(cohort: Cohort, settings: Settings, output: Path) -> list[Row]:
+def _fit(cohort: Cohort, settings: Settings) -> Atlas:
     if settings.atlas:
         raise InputError("atlas= is a key of `pcle evaluate`. Training writes to output=DIR.")
-    check_target(output / "atlas")
-    atlas = Atlas.fit(cohort, settings)
-    if not leads():
-        return []
+    check_target(Path(str(settings.output), "atlas"))
+    return Atlas.fit(cohort, settings)
+
+
+def _write(atlas: Atlas, output: Path) -> list[Row]:
     path = atlas.save(output / "atlas")
     assert atlas.corpus is not None
     write_csv(output / "recordings.csv", ACCOUNT_HEADER, account(atlas.corpus))
