@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import asdict
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import yaml
@@ -109,9 +110,9 @@ class Composition:
 
     def launch(self, task: TaskFunction, root: Path) -> list[JobReturn]:
         """Have Hydra run every job, with its results in `root`."""
-        folder = quoted(escaped(str((self.hydra_folder or root).absolute())))
         overrides = [*self._overrides, f"output={quoted(self._output(root))}"]
-        with _explained():
+        with _explained(), _plainly_named((self.hydra_folder or root).absolute()) as place:
+            folder = quoted(str(place))
             if not self.sweep:
                 return [self._hydra.run("config", task, [*overrides, f"hydra.run.dir={folder}"])]
             overrides += [f"hydra.sweep.dir={folder}", "hydra.mode=MULTIRUN"]
@@ -185,6 +186,18 @@ def _recall(run: Path) -> str:
     config.output = None
     ConfigStore.instance().store("repeated", config, group="snapshot", package="_global_")
     return "snapshot=repeated"
+
+
+@contextmanager
+def _plainly_named(folder: Path) -> Iterator[Path]:
+    """The folder, or a link to it, as Hydra expands even an escaped `${` in its name."""
+    if "${" not in str(folder):
+        yield folder
+        return
+    with TemporaryDirectory(prefix="pcle-") as temporary:
+        link = Path(temporary, "run")
+        link.symlink_to(folder, target_is_directory=True)
+        yield link
 
 
 @contextmanager

@@ -140,12 +140,12 @@ def test_a_mistake_is_found_before_any_job_starts(pcle, keys, words, message):
 )
 def test_a_launcher_runs_every_job_and_a_mistake_is_one_line(pcle, keys, launcher, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    words = [*keys, "-m", "data.cohort=nowhere,c", "hydra.sweep.dir=2024_01, é", *launcher]
+    words = [*keys, "-m", "data.cohort=nowhere,c", "output=2024_01, é ${", *launcher]
     status, out, err = pcle("train", *words)
     assert status == 2 and err.count("rror") == 1 and "Traceback" not in err
     assert err.splitlines()[-1].startswith("error: Job 0 (1 of 2 failed): ") and "nowhere" in err
     assert out.count("Job 1: data.cohort=c\n") == out.count("Atlas of 8 cases") == 1
-    sweep = Path("2024_01, é")
+    sweep = Path("2024_01, é ${")
     assert [(row["job"], row["data.cohort"]) for row in table(sweep)] == [("1", "c")]
     assert count(sweep / "1") == 12 and snapshot(sweep / "1")["data"]["cohort"] == "c"
     assert "8 cases" in (sweep / "1/train.log").read_text()

@@ -102,7 +102,13 @@ def test_a_sweep_with_an_own_module_and_a_bad_recording(pcle, tmp_path, monkeypa
     status, out, err = pcle(*words, "methods=[patches]", "devices=2,1", *own[2:], "-m", *own[:2])
     assert status == 0 and out.count("Skipped: ") == 2, err
     assert sorted(path.name for path in tmp_path.iterdir()) == ["cohort", "out"]
-    assert sorted(path.name for path in Path("out").iterdir()) == ["0", "1", "sweep.csv"]
+    assert sorted(path.name for path in Path("out").iterdir()) == [
+        ".runs",
+        "0",
+        "1",
+        "multirun.yaml",
+        "sweep.csv",
+    ]
     with Path("out/sweep.csv").open() as file:
         assert [row["devices"] for row in csv.DictReader(file)] == ["2", "1"]
     two, one = (figures(Path("out", job))["patches"] for job in "01")
