@@ -11,13 +11,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from benchmarks.frames import moving_frames, still_frames
-from pcle_torch import DenseSIFT, FisherSemantics, Vocabulary, chi2_distance
+from pcle_torch import DenseSIFT, chi2_distance
 from pcle_torch.models.fusion import weigh_features, weigh_views
 from pcle_torch.models.kmeans import kmeans
 from pcle_torch.models.mvmme import Choice, MVMMEProblem, Paired, solve
 from pcle_torch.models.novelty import Novelty
 from pcle_torch.models.search import nearest
+from pcle_torch.models.semantics import fisher_weights
+from pcle_torch.models.vocabulary import median_gap
 from pcle_torch.mosaic.stitch import Stitcher
+from pcle_torch.nn import FisherProjection, SoftWords
 from pcle_torch.nn.haralick import Haralick
 from pcle_torch.nn.hh_sift import HarrisHessianSIFT
 from pcle_torch.nn.hog import hog
@@ -66,15 +69,15 @@ def stages(sizes: Sizes) -> Iterator[Stage]:
     yield from _descriptors(*frames)
     descriptors, valid, _ = DenseSIFT(16, 8)(*frames)
     points = descriptors[valid][: sizes.points]
-    words = Vocabulary(100, sample=5000, iterations=5).fit(points)
-    state = words.centres_, words.temperature_
+    centres = kmeans(points[:: 1 + len(points) // 5000], 100, iterations=5)
+    state = centres, median_gap(points[:2048], centres) / 2  # `Vocabulary` needs scikit-learn
 
     def inertia(rows: Tensor) -> Tensor:
         return torch.cdist(rows.cpu(), kmeans(rows, 100).cpu()).amin(1).square().sum()
 
     def signatures(*given: Tensor) -> Tensor:
-        own = Vocabulary(100).load_state({"centres": given[2], "temperature": given[3]})
-        return own.transform(*given[:2])
+        found: Tensor = SoftWords(*given[2:]).requires_grad_(False)(*given[:2])
+        return found
 
     def whole(images: Tensor, masks: Tensor, *fitted: Tensor) -> Tensor:
         return signatures(*DenseSIFT(60, 20)(images, masks)[:2], *fitted)
@@ -161,7 +164,8 @@ def _signatures(gallery: Tensor, count: int) -> Iterator[Stage]:
         yield Stage(name, search, (rows[:queries].flip(1), gallery), 1e-4, large=True, speedup=10)
 
     def concepts(rows: Tensor, numbers: Tensor) -> Any:
-        return FisherSemantics().fit(rows, numbers[:, None] % 2).transform(rows)
+        weights = fisher_weights(rows.double(), numbers[:, None] % 2, 0.01)
+        return FisherProjection(weights).requires_grad_(False)(rows)
 
     def embed(rows: Tensor, numbers: Tensor) -> Tensor:
         data = Paired([rows[:, :60]], numbers % 4, rows[:, :0], rows[:, 60:], numbers)

@@ -1,8 +1,9 @@
-"""Drawing descriptors for a vocabulary, so that patients weigh equally."""
+"""What a vocabulary needs beside k-means: a fair draw of descriptors, and a temperature."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
+import torch
 from torch import Tensor
 
 from pcle_torch.errors import InputError
@@ -33,6 +34,14 @@ def share_out(supplies: Sequence[int], total: int) -> list[int]:
         amounts[index] = min(supplies[index], total // (len(supplies) - served))
         total -= amounts[index]
     return amounts
+
+
+def median_gap(points: Tensor, centres: Tensor) -> Tensor:
+    """The median of second-nearest minus nearest squared distance, ignoring exact ties."""
+    origin = centres.double().mean(0)
+    squared = torch.cdist(points.double() - origin, centres.double() - origin).square_()
+    gaps = squared.topk(2, largest=False).values.diff()[:, 0]
+    return gaps[gaps > 0].median()
 
 
 def check_finite(values: Tensor) -> None:

@@ -18,7 +18,7 @@ from pcle_torch.arrays import as_tensor, in_kind
 from pcle_torch.errors import InputError
 from pcle_torch.models.estimators.base import Estimator, as_matrix, holds_matrices
 from pcle_torch.models.kmeans import kmeans
-from pcle_torch.models.vocabulary import check_finite, share_out
+from pcle_torch.models.vocabulary import check_finite, median_gap, share_out
 from pcle_torch.nn.aggregation import SoftWords
 from pcle_torch.ops.batching import in_batches, upload
 from pcle_torch.ops.precision import floating, full_precision
@@ -102,7 +102,7 @@ class Vocabulary(Estimator):
         sample = self._draw(descriptors, patients, generator).to(floating(descriptors))
         self.centres_ = kmeans(sample, self.count, iterations=self.iterations, seed=self.seed)
         probe = torch.randperm(len(sample), generator=generator)[:2048]
-        self.temperature_ = self.softness * _median_gap(
+        self.temperature_ = self.softness * median_gap(
             sample[upload(probe, sample.device)], self.centres_
         )
         self.n_features_in_ = descriptors.shape[1]
@@ -242,11 +242,3 @@ def _codes(patients: Any, rows: int) -> Tensor:
         raise InputError(f"{len(names)} patients for {rows} rows. Give one a row.")
     code = {name: number for number, name in enumerate(dict.fromkeys(names))}
     return torch.from_numpy(np.fromiter((code[name] for name in names), np.int64))
-
-
-def _median_gap(points: Tensor, centres: Tensor) -> Tensor:
-    """The median of second-nearest minus nearest squared distance, ignoring exact ties."""
-    origin = centres.double().mean(0)
-    squared = torch.cdist(points.double() - origin, centres.double() - origin).square_()
-    gaps = squared.topk(2, largest=False).values.diff()[:, 0]
-    return gaps[gaps > 0].median()
