@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from pcle_torch.errors import InputError
@@ -86,6 +85,7 @@ def _transformers(source: str) -> Any:
 
 
 def _torchvision(name: str, folder: str | None) -> nn.Module:
+    from safetensors.torch import load_file
     from torchvision.models import get_model
 
     network = get_model(name, weights=None if folder else "DEFAULT")
