@@ -4,9 +4,8 @@ Only safetensors and weights-only checkpoints are read, so a model cannot bring 
 """
 
 import hashlib
-from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -33,6 +32,10 @@ class Backbone(nn.Module):
             raise ValueError(f"its tokens are not {self.stride} px apart")
         self.width = tokens.shape[1]
 
+    def train(self, mode: bool = True) -> Self:
+        """It keeps its pretrained batch statistics and drops nothing out, even while it learns."""
+        return super().train(False)
+
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
         if self.kind == "torchvision":
             return self.network(images), None
@@ -44,7 +47,6 @@ class Backbone(nn.Module):
         return hidden[:, -rows * columns :].mT.unflatten(2, (rows, columns)), hidden[:, 0]
 
 
-@lru_cache(maxsize=2)
 def load_backbone(model: str, folder: str | None = None) -> Backbone:
     """A Hugging Face name or folder, or `torchvision:NAME`; `folder` holds the weights instead."""
     try:

@@ -38,8 +38,9 @@ class _Cut(NamedTuple):
 class _Tile(NamedTuple):
     pixels: Tensor
     valid: Tensor
-    tokens: Tensor
-    """Its place in the result."""
+    out: Tensor
+    box: tuple[int, slice, slice]
+    """Its place in `out`."""
 
 
 def precision(mixed: bool, device: torch.device) -> torch.dtype:
@@ -53,6 +54,7 @@ class DeepTokens(nn.Module):
     Images are resized by `scale` and cut into equal tiles. What is outside the mask is black, and
     only tokens on tissue are valid. Tokens are averaged over `rotations` turns of the tile: 1, 2,
     4, or 8 with mirror images. `mixed` uses 16-bit products where the hardware has fast ones.
+    Gradients reach images that require them, and the network once it is made to require them.
     """
 
     def __init__(
@@ -66,7 +68,6 @@ class DeepTokens(nn.Module):
         """(B, 1, H, W) in 0 to 1 → descriptors (B, N, 2D)."""
         return self.together([(images, masks)])[0]
 
-    @torch.no_grad()
     def together(self, batches: Sequence[tuple[Tensor, Tensor | None]]) -> list[Descriptors]:
         """`forward` for batches of any sizes. Tiles of one shape share the network's calls."""
         cuts, stride = [self._cut(*batch) for batch in batches], self.backbone.stride
@@ -82,7 +83,7 @@ class DeepTokens(nn.Module):
                 if own.view(count, height, width)[box].any():
                     rows, columns = (slice(s.start * stride, s.stop * stride) for s in box[1:])
                     pixels = cut.images[i, :, rows, columns]
-                    alike[cut.tile].append(_Tile(pixels, cut.valid[box], out[box]))
+                    alike[cut.tile].append(_Tile(pixels, cut.valid[box], out, box))
         size = batch_size(outs[0].device, TILE_BYTES, on_cpu=4, most=256)
         for tiles in alike.values():
             list(in_batches(partial(self._fill, tiles), len(tiles), size, "run the network"))
@@ -92,23 +93,24 @@ class DeepTokens(nn.Module):
         ]
 
     def _fill(self, tiles: list[_Tile], part: slice) -> None:
-        pixels, valid, places = zip(*tiles[part], strict=True)
+        pixels, valid, outs, boxes = zip(*tiles[part], strict=True)
         found = self._describe(torch.stack(pixels), torch.stack(valid))
-        for place, tokens in zip(places, found, strict=True):
-            place.copy_(tokens)
+        for out, box, tokens in zip(outs, boxes, found, strict=True):
+            out[box] = tokens
 
     def _cut(self, images: Tensor, masks: Tensor | None) -> _Cut:
         masks = check_batch(images, masks, 1)
         inside = torch.ones_like(images, dtype=torch.bool) if masks is None else masks[:, None]
         stride, shape = self.backbone.stride, images.shape[2:]
         size = [max(1, round(side * self.scale)) for side in shape]
+        dtype = next(self.backbone.parameters()).dtype
         small, cover = (
-            F.interpolate(planes.float(), size, mode="bilinear", antialias=True)
+            F.interpolate(planes.to(dtype), size, mode="bilinear", antialias=True)
             for planes in (torch.where(inside, images, 0), inside)
         )
         # 10 to 14 bits stored in 16 would look black, so they are raised by whole powers of two.
-        peak = small.amax((2, 3), keepdim=True).clamp_min(1e-6)
-        small *= torch.where(peak <= 0.25, (-peak.log2()).floor().exp2(), 1)
+        peak = small.detach().amax((2, 3), keepdim=True).clamp_min(1e-6)
+        small = small * torch.where(peak <= 0.25, (-peak.log2()).floor().exp2(), 1)
 
         counts = [max(1, round(side / TILE)) for side in size]
         tokens = [max(1, round(side / n / stride)) for side, n in zip(size, counts, strict=True)]
@@ -133,10 +135,10 @@ class DeepTokens(nn.Module):
         tiles = (tiles - mean) / std
         total = tiles.new_zeros(())
         for number in range(self.rotations):
-            turns, mirror = number * 4 // min(4, self.rotations) % 4, [3] * (number // 4)
+            turns, mirror = number * 4 // min(4, self.rotations) % 4, [3] if number >= 4 else []
             with computing_in(precision(self.mixed, device), device):
                 tokens, summary = self.backbone(tiles.flip(mirror).rot90(turns, (2, 3)))
-            tokens = tokens.float().rot90(-turns, (2, 3)).flip(mirror)
+            tokens = tokens.to(tiles.dtype).rot90(-turns, (2, 3)).flip(mirror)
             if summary is None:
                 summary = (tokens * valid[:, None]).sum((2, 3)) / valid.sum((1, 2))[:, None]
             total = total + torch.cat([tokens, summary[..., None, None].expand_as(tokens)], 1)

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from pcle_torch.nn.descriptors import Descriptors, check_batch, grid_positions, takes_arrays
 from pcle_torch.ops.batching import batch_size, in_batches
+from pcle_torch.ops.precision import floating
 
 WINDOW = 64
 LEVELS = 32
@@ -116,7 +117,7 @@ class Haralick(nn.Module):
 
     Centres are at 32 + 64 · k, row by row. A window is valid when at least half of it is tissue.
     Its levels follow its own mean and deviation, so it ignores affine changes of brightness.
-    Invalid windows give zeros.
+    Invalid windows give zeros. It counts whole grey levels, so it has no gradient.
     """
 
     margin = WINDOW // 2
@@ -127,11 +128,11 @@ class Haralick(nn.Module):
     def forward(self, images: Tensor, masks: Tensor | None = None) -> Descriptors:
         """Describe (B, 1, H, W) images inside masks of the same shape, bool or 0/1.
 
-        Returns float32 descriptors (B, N, 21), valid (B, N) and positions (N, 2), where N is
-        ⌈H / 64⌉ · ⌈W / 64⌉.
+        Returns descriptors (B, N, 21), valid (B, N) and positions (N, 2), where N is
+        ⌈H / 64⌉ · ⌈W / 64⌉. They are float64 for float64 images, else float32.
         """
         masks = check_batch(images, masks, 2)
-        planes, device = images[:, 0].float(), images.device
+        planes, device = images[:, 0].to(floating(images)), images.device
         inside = _windows(planes.isfinite() if masks is None else planes.isfinite() & masks)
         windows = _windows(planes)
 
@@ -142,8 +143,8 @@ class Haralick(nn.Module):
         described = torch.cat(list(in_batches(work, len(windows), size, "describe a window")))
         ys, xs = (torch.arange(0, n, WINDOW, device=device) + self.margin for n in planes.shape[1:])
         valid = (2 * inside.sum((1, 2)) >= WINDOW**2).view(len(planes), len(ys) * len(xs))
-        descriptors = described.float().view(*valid.shape, len(STATISTICS)) * valid[..., None]
-        return Descriptors(descriptors, valid, grid_positions(xs, ys).float())
+        descriptors = described.to(planes).view(*valid.shape, len(STATISTICS)) * valid[..., None]
+        return Descriptors(descriptors, valid, grid_positions(xs, ys).to(planes))
 
 
 def _windows(planes: Tensor) -> Tensor:

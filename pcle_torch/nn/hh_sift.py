@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from pcle_torch.nn.descriptors import Descriptors, check_batch, takes_arrays
 from pcle_torch.nn.sift import DenseSIFT
-from pcle_torch.ops.precision import full_precision
+from pcle_torch.ops.precision import floating, full_precision
 
 SCALES = (2, 4, 8)
 """Each octave's σ in pixels, which is also the side of the cells that its detectors work on."""
@@ -56,7 +56,7 @@ class _Octave(DenseSIFT):
     """Oriented SIFT at the centres of those cells, `step` pixels a side, that are points."""
 
     def at_points(self, images: Tensor, masks: Tensor) -> Descriptors:
-        points = interest_points(images, masks, self.step)
+        points = interest_points(images.detach(), masks, self.step)
         rows, columns = points.any(0).nonzero().unbind(1)
         ys, xs = (range(self.step // 2, n * self.step, self.step) for n in points.shape[1:])
         positions = torch.stack([columns, rows], dim=1) * self.step + self.step // 2
@@ -64,14 +64,15 @@ class _Octave(DenseSIFT):
         maps = self.block_maps(images[:, 0], masks[:, 0])
         around = self.surroundings(maps, ys, xs)[:, rows, columns]
         descriptors = self.assemble(maps, positions, valid, around)
-        return Descriptors(descriptors, valid & descriptors.any(2), positions.float())
+        return Descriptors(descriptors, valid & descriptors.any(2), positions.to(images.dtype))
 
 
 class HarrisHessianSIFT(nn.Module):
     """Oriented SIFT of discs of radius 6σ about corners and blobs of σ = 2, 4 and 8 pixels.
 
     The positions are the points of all the images in a batch, octave by octave, and `valid` says
-    which are an image's own. A flat image has none.
+    which are an image's own. A flat image has none. Gradients reach images through the
+    descriptors, and not through the choice of points.
     """
 
     size = (2 * REACH + 1) * SCALES[0]
@@ -86,14 +87,14 @@ class HarrisHessianSIFT(nn.Module):
         self.margin = max((2 * REACH + 1) * SCALES[-1], self._octaves[-1].margin)
 
     @takes_arrays
-    @torch.no_grad()
     def forward(self, images: Tensor, masks: Tensor | None = None) -> Descriptors:
         """Describe (B, 1, H, W) images inside masks of the same shape, bool or 0/1.
 
-        Returns float32 descriptors (B, N, 128), valid (B, N) and positions (N, 2).
+        Returns descriptors (B, N, 128), valid (B, N) and positions (N, 2). They are float64 for
+        float64 images, else float32.
         """
         masks = check_batch(images, masks, self.size)
-        images = images.float()
+        images = images.to(floating(images))
         inside = images.isfinite() if masks is None else images.isfinite() & masks[:, None]
         octaves = [o for o in self._octaves if (2 * REACH + 1) * o.step <= min(images.shape[2:])]
         with full_precision():

@@ -25,13 +25,15 @@ def hog(images: Tensor) -> Tensor:
     dy = F.pad(images[:, 2:] - images[:, :-2], (0, 0, 1, 1))[:, : rows * CELL, : columns * CELL]
     # Folded onto dy ≥ 0 by signs, so that a horizontal gradient is in the first bin exactly.
     angle = torch.atan2(dy.abs(), dx * (dy.sign() + (dy == 0) * dx.sign()))
-    bins = angle.mul_(BINS / math.pi).long().clamp_max_(BINS - 1)
-    lengths, shape = torch.hypot(dx, dy), (batch, rows, CELL, columns, CELL)
+    bins = angle.detach().mul_(BINS / math.pi).long().clamp_max_(BINS - 1)
+    flat = (dx == 0) & (dy == 0)  # where the length has no slope
+    lengths = torch.hypot(dx.masked_fill(flat, 1), dy).masked_fill(flat, 0)
+    shape = batch, rows, CELL, columns, CELL
     # A sum for each direction, since a GPU's scatter would add in another order on every run.
     sums = [(lengths * (bins == own)).reshape(shape).sum((2, 4)) for own in range(BINS)]
     cells = torch.stack(sums, 3) / CELL**2
     corners = (cells[:, :-1, :-1], cells[:, :-1, 1:], cells[:, 1:, :-1], cells[:, 1:, 1:])
-    return _unit(_unit(torch.cat(corners, 3)).clamp_max_(CLIP)).flatten(1)
+    return _unit(_unit(torch.cat(corners, 3)).clamp_max(CLIP)).flatten(1)
 
 
 def _unit(blocks: Tensor) -> Tensor:
@@ -39,14 +41,16 @@ def _unit(blocks: Tensor) -> Tensor:
 
 
 class HoG(nn.Module):
-    """One descriptor an image: the HoG of the largest rectangle in its mask, resized to `size`."""
+    """One descriptor an image: the HoG of the largest rectangle in its mask, resized to `size`.
+
+    Gradients reach images through each edge's strength, and not through its choice of direction.
+    """
 
     def __init__(self, size: int = 128) -> None:
         super().__init__()
         self.size = size
 
     @takes_arrays
-    @torch.no_grad()
     def forward(self, images: Tensor, masks: Tensor | None = None) -> Descriptors:
         """(B, 1, H, W) → descriptors (B, 1, D), valid where the rectangle holds a block."""
         masks = check_batch(images, masks, 1)

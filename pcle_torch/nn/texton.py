@@ -16,7 +16,7 @@ from pcle_torch.nn.descriptors import (
     takes_arrays,
 )
 from pcle_torch.ops.masks import disc_centres, discs_inside
-from pcle_torch.ops.precision import full_precision
+from pcle_torch.ops.precision import floating, full_precision
 
 RADIUS = 24
 ORIENTATIONS = 6
@@ -56,7 +56,7 @@ class Textons(nn.Module):
 
     Centres are at 24 + k · step, as far as the disc fits, row by row. A descriptor has unit
     length, so it ignores affine changes of brightness; flat patches and invalid descriptors give
-    zeros. It does not ignore rotation.
+    zeros. It does not ignore rotation. Gradients reach images that require them.
     """
 
     margin = RADIUS
@@ -82,15 +82,14 @@ class Textons(nn.Module):
         return maps.flatten(2).mT.contiguous()
 
     @takes_arrays
-    @torch.no_grad()
     def forward(self, images: Tensor, masks: Tensor | None = None) -> Descriptors:
         """Describe (B, 1, H, W) images inside masks of the same shape, bool or 0/1.
 
-        Returns float32 descriptors (B, N, 48), valid (B, N) and positions (N, 2), where N is
-        ⌈(H - 48) / step⌉ · ⌈(W - 48) / step⌉.
+        Returns descriptors (B, N, 48), valid (B, N) and positions (N, 2), where N is
+        ⌈(H - 48) / step⌉ · ⌈(W - 48) / step⌉. They are float64 for float64 images, else float32.
         """
         masks = check_batch(images, masks, 2 * RADIUS + 1)
-        images = images.float()
+        images = images.to(floating(images))
         inside = images[:, 0].isfinite()
         inside = inside if masks is None else inside & masks
         images = torch.where(inside[:, None], images, 0)
@@ -101,5 +100,7 @@ class Textons(nn.Module):
         responses = self.responses(images)
         length = torch.linalg.vector_norm(responses, dim=2)
         brightness = images[:, 0, ys[:, None], xs].flatten(1).abs()
-        scale = torch.where(valid & (length > _FLAT * brightness), 1 / length, 0)
-        return Descriptors(responses.mul_(scale[..., None]), valid, grid_positions(xs, ys).float())
+        usable = valid & (length > _FLAT * brightness)
+        scale = usable / length.where(usable, 1)
+        positions = grid_positions(xs, ys).to(images.dtype)
+        return Descriptors(responses * scale[..., None], valid, positions)

@@ -15,7 +15,10 @@ from tests.cohorts import quick_settings, texture_rows, write_rows
 from tests.web.serving import probe_video
 from tests.web.test_search import examined
 
-KINDS = ("bare", "features", "beside", "one_patient", "words", "key_frames", "roi", "histology")
+KINDS = (
+    *("bare", "features", "beside", "one_patient", "words", "key_frames", "roi", "histology"),
+    "vlad",
+)
 
 
 def atlas_of(kind, folder):
@@ -40,6 +43,8 @@ def atlas_of(kind, folder):
         settings.mosaic.describe = kind
     elif kind == "words":
         settings.stages = ["words"]
+    elif kind == "vlad":
+        settings.aggregation = {"name": kind}
     elif kind == "beside":
         settings.method = "mine"
     write_rows(folder / "cases.csv", rows)

@@ -3,7 +3,7 @@
 import hashlib
 import statistics
 from collections.abc import Iterable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain
 
 import torch
@@ -27,9 +27,11 @@ VERSION = 1
 """Part of every key. Raise it with any change to the tokens."""
 DEEP_VIEWS = ("deep", "deep_tokens")
 
+_shared_backbone = lru_cache(maxsize=2)(load_backbone)
+
 
 def checked_backbone(settings: DeepSettings) -> Backbone:
-    backbone = load_backbone(settings.model, settings.folder)
+    backbone = _shared_backbone(settings.model, settings.folder)
     if settings.digest not in (None, backbone.digest):
         raise InputError(
             f"{settings.folder or settings.model}: these are not the weights that the atlas was "
