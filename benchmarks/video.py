@@ -20,7 +20,8 @@ from benchmarks.harness import DATA, ROOT, THREADS, Row, publish, race, speedup
 from benchmarks.memory import measure
 from pcle_torch import Atlas, Cohort, Settings
 from pcle_torch.io.encoding import write_video
-from pcle_torch.io.recordings.opening import distinct, open_clip
+from pcle_torch.io.recordings.opening import open_clip
+from pcle_torch.io.recordings.repeats import distinct
 from pcle_torch.mosaic.registration import find_translations
 
 VIDEO = DATA / "pcle" / "colon.mpeg"
@@ -103,22 +104,22 @@ def answerer(tree: Path, atlas: Path) -> Iterator[Callable[[], None]]:
         yield ask
 
 
-def beside_the_release(folder: Path, cohort: Path = DATA / "glas", rounds: int = 5) -> list[Row]:
+def beside_the_release(folder: Path) -> list[Row]:
     """Both answer from one atlas, which the release trains, in processes that take turns."""
     trees = {"ours": ROOT.resolve(), "peer": folder / "release"}
     trees["peer"].mkdir()
     archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
     subprocess.run(["tar", "-x"], input=archive, cwd=trees["peer"], check=True)
-    output = folder / "released"
+    cohort, output = DATA / "glas", folder / "released"
     options = f"data.cohort={cohort.resolve()}", f"output={output}", "device=cpu", "cache=null"
     pcle_in(trees["peer"], "train", *options)
     with (
         answerer(trees["ours"], output / "atlas") as ours,
         answerer(trees["peer"], output / "atlas") as peer,
     ):
-        loaded = race({"ours": ours, "peer": peer}, rounds)
+        loaded = race({"ours": ours, "peer": peer}, rounds=5)
     words = "query", output, VIDEO.resolve(), "--device=cpu"
-    whole = race({name: partial(pcle_in, tree, *words) for name, tree in trees.items()}, rounds)
+    whole = race({name: partial(pcle_in, tree, *words) for name, tree in trees.items()}, rounds=5)
     name = f"{VIDEO.name} to its answer, against {RELEASE}"
     return [
         speedup(f"{name}: atlas loaded", loaded["ours"], loaded["peer"], 2.5),

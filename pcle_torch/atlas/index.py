@@ -13,7 +13,7 @@ from torch import Tensor
 from pcle_torch.atlas import store
 from pcle_torch.atlas.playback import write_playback
 from pcle_torch.cohort.cohort import Case
-from pcle_torch.io.files import replacing
+from pcle_torch.io.files import replacing, write_bytes
 from pcle_torch.io.images import preview
 from pcle_torch.mosaic.image import Mosaic
 from pcle_torch.pipeline.corpus.sources import Source
@@ -114,8 +114,7 @@ class Index:
         list(track(in_threads(write_video, videos), "Storing videos", len(videos)))
         for name, load in self.previews.items():
             if not (path := store.histology_file(folder, name)).is_file():
-                with replacing(path, durable=True) as scratch:
-                    scratch.write_bytes(load())
+                write_bytes(path, load(), durable=True)
         cases = [
             {
                 "id": case.id,

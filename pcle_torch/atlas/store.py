@@ -4,7 +4,6 @@ Every other file is named by its content and never changed, so replacing the man
 step that alters an atlas. A reader sees the old atlas or the new one, whenever a writer is killed.
 """
 
-import hashlib
 import json
 import os
 import re
@@ -21,7 +20,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from pcle_torch.errors import InputError
-from pcle_torch.io.files import replacing, write_json
+from pcle_torch.io.files import bytes_digest, replacing, write_bytes, write_json
 from pcle_torch.io.images import read_image, read_mask, write_png
 from pcle_torch.mosaic.image import Mosaic
 
@@ -143,24 +142,19 @@ def _file(folder: Path, kind: str, name: str, suffix: str) -> Path:
     return folder / kind / f"{name}{suffix}"
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]
-
-
 def write_tensors(folder: Path, tensors: Mapping[str, Tensor]) -> str:
     content = save(
         {key: value.detach().cpu().contiguous().clone() for key, value in tensors.items()}
     )
-    name = _digest(content)
-    with replacing(_file(folder, "tensors", name, ".safetensors"), durable=True) as scratch:
-        scratch.write_bytes(content)
+    name = bytes_digest(content)
+    write_bytes(_file(folder, "tensors", name, ".safetensors"), content, durable=True)
     return name
 
 
 def read_tensors(folder: Path, name: str, device: torch.device) -> dict[str, Tensor]:
     path = _file(folder, "tensors", name, ".safetensors")
     content = path.read_bytes()
-    if _digest(content) != name:
+    if bytes_digest(content) != name:
         raise ValueError(f"{path.name} does not match its checksum")
     return {key: value.to(device) for key, value in load(content).items()}
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from pcle_torch.cohort.records import Case
 from pcle_torch.errors import InputError
-from pcle_torch.io.files import content_digest, fingerprint
+from pcle_torch.io.files import fingerprint
 from pcle_torch.io.ratings_file import Rating
 
 HEADER = Rating._fields
@@ -35,17 +35,14 @@ def tissue_digest(digests: Iterable[str], spans: Iterable[Sequence[float | None]
 
 def still_shows(case: Case, digest: str) -> bool:
     """Whether a case has one of the recordings that were rated, as far as its files can tell."""
-    from pcle_torch.io.recordings.opening import frame_files
+    from pcle_torch.io.recordings.folders import recording_digest
 
     recordings = [(r.path, (r.start, r.end)) for r in case.recordings if r.path]
     for path, span in recordings:
+        if not (os.path.isdir(path) or os.path.isfile(path)):  # noqa: PTH112, PTH113
+            return True
         try:
-            if os.path.isdir(path):  # noqa: PTH112
-                content = fingerprint([content_digest(file) for file in frame_files(path)])
-            elif os.path.isfile(path):  # noqa: PTH113
-                content = content_digest(path)
-            else:
-                return True
+            content = recording_digest(path)
         except InputError:  # reported when the recordings are read
             return True
         if tissue_digest([content], [span]) in digest.split():

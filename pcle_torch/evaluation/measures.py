@@ -40,6 +40,12 @@ def weighted_mean(values: Floats, weights: Floats) -> Floats:
     return ratio(weights @ np.nan_to_num(values), weights @ np.isfinite(values))
 
 
+def mean_over_repeats(repeats: list[Floats], weights: Floats) -> Floats:
+    """(B,) the mean of each repeat's `weighted_mean`."""
+    mean: Floats = np.mean([weighted_mean(values, weights) for values in repeats], 0)
+    return mean
+
+
 def auc(scores: Floats, positive: Bools, weights: Floats) -> Floats:
     """(B,) the chance that a positive outscores a negative, ties counting a half."""
     order = np.argsort(scores, kind="stable")

@@ -21,6 +21,7 @@ from pcle_torch.evaluation.splits import Fold
 from pcle_torch.evaluation.summary import (
     CLASSIFIERS,
     Figure,
+    Repeats,
     Resampling,
     Truth,
     class_figures,
@@ -65,12 +66,12 @@ class Evaluation:
     def figures(self) -> dict[str, dict[str, Figure]]:
         """By method and measure."""
         return {
-            method: class_figures(self.folds, scores, self.truth, self.settings)
-            | per_case_figures(self.folds, scores, self._resampling)
-            | trust_figures(self.folds, scores, self.truth, self._resampling)
+            method: class_figures(repeats, self.settings)
+            | per_case_figures(repeats, self._resampling)
+            | trust_figures(repeats, self._resampling)
             | self._ratings.figures[method]
             | self._concepts.figures[method]
-            for method, scores in self.scores.items()
+            for method, repeats in self._repeats.items()
         }
 
     def held_out_concepts(self, method: str) -> Floats | None:
@@ -101,11 +102,9 @@ class Evaluation:
             "undefined": table("reason"),
             "left_out": table("left_out"),
             "classes": list(self.truth.classes),
-            "confusion": {m: confusion(self.folds, s, self.truth) for m, s in self.scores.items()},
+            "confusion": {method: confusion(own) for method, own in self._repeats.items()},
             "reliability": {
-                method: bins
-                for method, scores in self.scores.items()
-                if (bins := reliability(self.folds, scores, self.truth, self._resampling.held_out))
+                m: bins for m, own in self._repeats.items() if (bins := reliability(own))
             },
             **self._ratings.metrics(),
             **self._concepts.metrics(),
@@ -147,6 +146,10 @@ class Evaluation:
         write_csv(path, header, rows)
 
     @cached_property
+    def _repeats(self) -> dict[str, Repeats]:
+        return {method: Repeats(self.folds, own, self.truth) for method, own in self.scores.items()}
+
+    @cached_property
     def _resampling(self) -> Resampling:
         count, seed = self.settings.protocol.bootstrap, self.settings.seed
         return Resampling(self.truth.patients, held_out_rows(self.folds), count, seed)
@@ -162,8 +165,7 @@ class Evaluation:
         return ConceptResults(self.cohort, self.folds, self.scores, self._resampling, lopo=lopo)
 
     def _tests(self) -> list[dict[str, Any]]:
-        rows = held_out_rows(self.folds)
-        labelled = len(np.unique(self.truth.patients[rows][self.truth.labels[rows] >= 0]))
+        labelled = len(np.unique(next(iter(self._repeats.values())).patients))
         return list(compare_methods(self.figures, self._ratings, self._concepts, labelled))
 
     def _learning(self) -> dict[str, Any]:

@@ -6,15 +6,14 @@ cannot be judged.
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from pcle_torch.cohort.cohort import Case
-from pcle_torch.evaluation.measures import Floats, weighted_mean
+from pcle_torch.evaluation.measures import Floats, mean_over_repeats
 from pcle_torch.evaluation.scoring import Scores
 from pcle_torch.evaluation.splits import Fold
-from pcle_torch.evaluation.summary import Figure, Resampling, pooled
+from pcle_torch.evaluation.summary import Figure, Repeats, Resampling
 from pcle_torch.models.search import pairwise
 from pcle_torch.models.tuning import cross_modal_distance
 from pcle_torch.pipeline.codes import fine_codes, fine_matrix, label_codes
@@ -80,21 +79,15 @@ def score_histology(
     return scores | _measure("own_histology_auc", wins, torch.full_like(wins, 0.5), paired)
 
 
-def per_case_figures(
-    folds: Sequence[Fold], scores: Sequence[Scores], resampling: Resampling
-) -> dict[str, Figure]:
+def per_case_figures(repeats: Repeats, resampling: Resampling) -> dict[str, Figure]:
     """Pooled within a repeat, then averaged over repeats."""
-    weights = resampling.draws[resampling.patients[resampling.held_out]].T
 
     def mean(key: str) -> Floats:
-        filled = [
-            {key: own.get(key, np.full(len(fold.test), np.nan))}
-            for fold, own in zip(folds, scores, strict=True)
-        ]
-        means: Floats = np.mean([weighted_mean(x, weights) for x in pooled(folds, filled, key)], 0)
-        return means
+        return mean_over_repeats(repeats.joined(key), resampling.weights)
 
-    names = dict.fromkeys(key[5:] for own in scores for key in own if key.startswith("each:"))
+    names = dict.fromkeys(
+        key[5:] for own in repeats.scores for key in own if key.startswith("each:")
+    )
     reason = "No held-out case has the labels or the histology that it needs."
     return {
         name: Figure.of(mean(f"each:{name}"), float(mean(f"chance:{name}")[0]), reason)

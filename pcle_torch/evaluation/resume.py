@@ -1,6 +1,5 @@
 """Finished folds on disk, so that a killed evaluation goes on at the next one."""
 
-import hashlib
 import io
 import re
 from collections.abc import Sequence
@@ -11,7 +10,7 @@ import numpy as np
 
 from pcle_torch.evaluation.scoring import Scores
 from pcle_torch.evaluation.splits import Fold
-from pcle_torch.io.files import fingerprint, replacing
+from pcle_torch.io.files import bytes_digest, fingerprint, write_bytes
 
 VERSION = 2
 """Raise it whenever the same cohort and settings would give other scores."""
@@ -55,12 +54,11 @@ class FinishedFolds:
         }
         buffer = io.BytesIO()
         np.savez(buffer, **arrays)
-        with replacing(self._path(fold, buffer.getvalue())) as scratch:
-            scratch.write_bytes(buffer.getvalue())
+        write_bytes(self._path(fold, buffer.getvalue()), buffer.getvalue())
 
     def _key(self, fold: Fold) -> str:
         split = [fold.repeat, fold.name, fold.train.tolist(), fold.test.tolist()]
         return fingerprint(VERSION, self._identity, split)
 
     def _path(self, fold: Fold, content: bytes) -> Path:
-        return self._folder / f"{self._key(fold)}-{hashlib.sha256(content).hexdigest()[:32]}.npz"
+        return self._folder / f"{self._key(fold)}-{bytes_digest(content)}.npz"

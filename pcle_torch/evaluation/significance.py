@@ -89,9 +89,8 @@ class Placements:
         """(count,) the AUC without each patient; NaN where that leaves one value."""
         positive = self._positive
         present, absent = patients[positive], patients[~positive]
-        base: Floats = patients.astype(np.float64) * len(
-            patients
-        )  # keys sort by patient, then by score
+        # The keys sort by patient, then by score.
+        base: Floats = patients.astype(np.float64) * len(patients)
         keys: Floats = base + np.unique(self._scores, return_inverse=True)[1]
         own = wins(keys[positive], keys[~positive]) - wins(base[positive] - 0.5, keys[~positive])
         rows, columns = self.rows * len(absent), self.columns * len(present)

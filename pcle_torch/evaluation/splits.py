@@ -9,10 +9,9 @@ from sklearn.model_selection import StratifiedGroupKFold
 
 from pcle_torch.cohort.cohort import Cohort
 from pcle_torch.errors import InputError, listing
+from pcle_torch.evaluation.measures import Ints
 from pcle_torch.pipeline.codes import label_codes, patient_codes
 from pcle_torch.settings.groups import ProtocolSettings
-
-Rows = NDArray[np.int64]
 
 TRAINING_ONLY = ("train", "training")
 """Values of the `fold` column that are never held out."""
@@ -22,8 +21,8 @@ TRAINING_ONLY = ("train", "training")
 class Fold:
     repeat: int
     name: str
-    train: Rows
-    test: Rows
+    train: Ints
+    test: Ints
 
 
 def protocol_name(cohort: Cohort, protocol: ProtocolSettings) -> str:
@@ -59,10 +58,10 @@ def make_folds(cohort: Cohort, protocol: ProtocolSettings, seed: int) -> list[Fo
     ]
 
 
-def stratified_parts(patients: Rows, labels: Rows, parts: int, seed: list[int]) -> Rows:
+def stratified_parts(patients: Ints, labels: Ints, parts: int, seed: list[int]) -> Ints:
     """(n,) each case's part: patients stay whole, classes are spread, and no part is empty."""
     shuffled = np.random.default_rng(seed).permutation(patients.max() + 1)[patients]
-    part: Rows = shuffled % parts
+    part: Ints = shuffled % parts
     if np.unique(labels, return_counts=True)[1].max() < parts:
         return part  # too few of every class to spread any
     # scikit-learn places the most lopsided patients first and takes equals in the order of their

@@ -12,17 +12,16 @@ from pcle_torch.evaluation.measures import (
     Ints,
     auc,
     defined_mean,
+    mean_over_repeats,
     patient_weights,
     ratio,
     sensitivity_specificity,
-    weighted_mean,
 )
 from pcle_torch.evaluation.scoring import Scores
 from pcle_torch.evaluation.splits import Fold
 from pcle_torch.settings import Settings
 
 CLASSIFIERS = ("knn", "svm")
-PER_CASE = ("precision", "chance_precision", "average_precision", "chance_average_precision")
 
 
 @dataclass(frozen=True)
@@ -85,6 +84,11 @@ class Resampling:
         draws[drawn] = weights.T
         return draws
 
+    @cached_property
+    def weights(self) -> Floats:
+        """(1+B,n) the draws of each held-out case's patient."""
+        return self.draws[self.patients[self.held_out]].T
+
 
 @dataclass(frozen=True)
 class Truth:
@@ -96,35 +100,47 @@ class Truth:
     positive: str | None
 
 
-def pooled(folds: Sequence[Fold], scores: Sequence[Scores], name: str) -> list[Floats]:
-    """For each repeat, its folds' per-case arrays joined in the order of the cohort's rows."""
-    joined = []
-    for repeat in sorted({fold.repeat for fold in folds}):
-        own = [(f, s) for f, s in zip(folds, scores, strict=True) if f.repeat == repeat]
-        order = np.argsort(np.concatenate([fold.test for fold, _ in own]))
-        joined.append(np.concatenate([score[name] for _, score in own])[order])
-    return joined
-
-
 def held_out_rows(folds: Sequence[Fold]) -> Ints:
     return np.unique(np.concatenate([fold.test for fold in folds]))
 
 
-def class_figures(
-    folds: Sequence[Fold], scores: Sequence[Scores], truth: Truth, settings: Settings
-) -> dict[str, Figure]:
+class Repeats:
+    """One method's scores of the held-out cases, with the folds of each repeat joined."""
+
+    def __init__(self, folds: Sequence[Fold], scores: Sequence[Scores], truth: Truth) -> None:
+        self._folds, self.scores, self.truth = folds, scores, truth
+        rows = held_out_rows(folds)
+        self.known = truth.labels[rows] >= 0
+        """Which held-out cases have a label. `labels` and `patients` are those cases'."""
+        self.labels, self.patients = (
+            truth.labels[rows[self.known]],
+            truth.patients[rows[self.known]],
+        )
+
+    def has(self, name: str) -> bool:
+        return all(name in score for score in self.scores)
+
+    def joined(self, name: str) -> list[Floats]:
+        """For each repeat, an array in the cohort's order. It is NaN where a fold has none."""
+        repeats, pairs = [], list(zip(self._folds, self.scores, strict=True))
+        for repeat in sorted({fold.repeat for fold in self._folds}):
+            own = [(fold, score) for fold, score in pairs if fold.repeat == repeat]
+            order = np.argsort(np.concatenate([fold.test for fold, _ in own]))
+            parts = [score.get(name, np.full(len(fold.test), np.nan)) for fold, score in own]
+            repeats.append(np.concatenate(parts)[order])
+        return repeats
+
+    def labelled(self, name: str) -> list[Floats]:
+        """`joined`, of the cases that have a label."""
+        return [repeat[self.known] for repeat in self.joined(name)]
+
+
+def class_figures(repeats: Repeats, settings: Settings) -> dict[str, Figure]:
     """The measures that need labels: pooled within a repeat, then averaged over repeats."""
-    rows = held_out_rows(folds)
-    known = truth.labels[rows] >= 0
-    if not known.any() or not all("knn" in score for score in scores):
+    labels, patients, truth = repeats.labels, repeats.patients, repeats.truth
+    if not len(labels) or not repeats.has("knn"):
         absent = Figure(reason="It needs a `label` column, filled in for training and test cases.")
         return {"knn_accuracy": absent, "svm_accuracy": absent}
-    labels, patients = truth.labels[rows][known], truth.patients[rows][known]
-    arrays = {
-        name: [repeat[known] for repeat in pooled(folds, scores, name)]
-        for name in (*CLASSIFIERS, *PER_CASE)
-        if name in scores[0]
-    }
     # One patient cannot be resampled, so there is no interval then.
     resamplings = settings.protocol.bootstrap if len(np.unique(patients)) > 1 else 0
     by_case = patient_weights(patients, resamplings, settings.seed)
@@ -133,17 +149,18 @@ def class_figures(
         ("", by_case),
         ("_by_patient", by_case / np.bincount(patients)[patients]),
     ):
-        for classifier in CLASSIFIERS:
-            if classifier in arrays:
-                for name, figure in _classification(arrays[classifier], labels, truth, weights):
-                    measure, colon, label = name.partition(":")
-                    figures[f"{classifier}_{measure}{suffix}{colon}{label}"] = figure
+        for classifier in filter(repeats.has, CLASSIFIERS):
+            for name, figure in _classification(
+                repeats.labelled(classifier), labels, truth, weights
+            ):
+                measure, colon, label = name.partition(":")
+                figures[f"{classifier}_{measure}{suffix}{colon}{label}"] = figure
         for name, key in (
             (f"precision_at_{settings.classifier.neighbours}", "precision"),
             ("mean_average_precision", "average_precision"),
         ):
-            value = np.mean([weighted_mean(x, weights) for x in arrays[key]], 0)
-            chance = np.mean([weighted_mean(x, weights[:1]) for x in arrays[f"chance_{key}"]])
+            value = mean_over_repeats(repeats.labelled(key), weights)
+            chance = mean_over_repeats(repeats.labelled(f"chance_{key}"), weights[:1])[0]
             reason = "No held-out case has its class among the other patients."
             figures[name + suffix] = Figure.of(value, float(chance), reason)
     figures.setdefault("svm_accuracy", Figure(reason="The stage `classifier` was left out."))
@@ -158,7 +175,7 @@ def _classification(
     count = len(truth.classes)
     share = ratio(weights[0] @ (labels[:, None] == np.arange(count)), weights[0].sum(keepdims=True))
     called = [probabilities.argmax(1) for probabilities in repeats]
-    accuracy = np.mean([weighted_mean(1.0 * (x == labels), weights) for x in called], 0)
+    accuracy = mean_over_repeats([1.0 * (x == labels) for x in called], weights)
     sensitivity, specificity = np.mean(
         [sensitivity_specificity(labels, x, count, weights) for x in called], 0
     )
@@ -186,19 +203,11 @@ def _classification(
         yield from ((f"{measure}:{label}", figure) for label, figure in by_class.items())
 
 
-def confusion(
-    folds: Sequence[Fold], scores: Sequence[Scores], truth: Truth
-) -> dict[str, list[list[int]]]:
+def confusion(repeats: Repeats) -> dict[str, list[list[int]]]:
     """For each classifier, counts of true class (rows) by called class, summed over repeats."""
-    labels, count = truth.labels[held_out_rows(folds)], len(truth.classes)
-    known = labels >= 0
-    tables = {}
-    for classifier in CLASSIFIERS:
-        if all(classifier in score for score in scores):
-            cells = [
-                labels[known] * count + p[known].argmax(1)
-                for p in pooled(folds, scores, classifier)
-            ]
-            counts = np.bincount(np.concatenate(cells), minlength=count**2)
-            tables[classifier] = counts.reshape(count, count).tolist()
+    count, tables = len(repeats.truth.classes), {}
+    for classifier in filter(repeats.has, CLASSIFIERS):
+        cells = [repeats.labels * count + p.argmax(1) for p in repeats.labelled(classifier)]
+        counts = np.bincount(np.concatenate(cells), minlength=count**2)
+        tables[classifier] = counts.reshape(count, count).tolist()
     return tables

@@ -1,15 +1,20 @@
 """When to trust an answer: the SVM's calibration, and how many held-out cases are flagged."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from pcle_torch.evaluation.measures import Bools, Floats, Ints, ratio, weighted_mean
+from pcle_torch.evaluation.measures import (
+    Bools,
+    Floats,
+    Ints,
+    mean_over_repeats,
+    ratio,
+    weighted_mean,
+)
 from pcle_torch.evaluation.scoring import Scores
-from pcle_torch.evaluation.splits import Fold
-from pcle_torch.evaluation.summary import Figure, Resampling, Truth, pooled
+from pcle_torch.evaluation.summary import Figure, Repeats, Resampling
 from pcle_torch.models.novelty import LEAST_CASES, LEAST_PATIENTS, RATE
 from pcle_torch.pipeline.graph import Run
 from pcle_torch.pipeline.steps.strangeness import Strangeness
@@ -26,25 +31,22 @@ def score_unfamiliar(step: Strangeness, run: Run, test: Ints, known: Tensor) -> 
     return {"unfamiliar": values}
 
 
-def trust_figures(
-    folds: Sequence[Fold], scores: Sequence[Scores], truth: Truth, resampling: Resampling
-) -> dict[str, Figure]:
+def trust_figures(repeats: Repeats, resampling: Resampling) -> dict[str, Figure]:
     """Pooled within a repeat, then averaged over repeats."""
-    weights = resampling.draws[resampling.patients[resampling.held_out]].T
-    figures = {}
-    labels, known, repeats = _labelled(folds, scores, truth, resampling.held_out)
-    if repeats:
+    figures, labels = {}, repeats.labels
+    if len(labels) and repeats.has("svm"):
+        probabilities, weights = repeats.labelled("svm"), resampling.weights[:, repeats.known]
         share = np.bincount(labels) / len(labels)
         share = share[share > 0]
-        floor = np.mean([sampling_error(p.max(1)) for p in repeats])
+        floor = np.mean([sampling_error(p.max(1)) for p in probabilities])
         chances = 1 - share @ share, -share @ np.log(share), floor
-        values = np.mean([calibration(p, labels, weights[:, known]) for p in repeats], 0)
+        values = np.mean([calibration(p, labels, weights) for p in probabilities], 0)
         for name, own, chance in zip(CALIBRATION, values, chances, strict=True):
             figures[name] = Figure.of(own, float(chance), "")
-    if all("unfamiliar" in own for own in scores):
-        shares = [weighted_mean(x, weights) for x in pooled(folds, scores, "unfamiliar")]
+    if repeats.has("unfamiliar"):
+        shares = mean_over_repeats(repeats.joined("unfamiliar"), resampling.weights)
         reason = f"The flag needs {LEAST_CASES} training cases from {LEAST_PATIENTS} patients."
-        figures["unfamiliar_share"] = Figure.of(np.mean(shares, 0), RATE, reason)
+        figures["unfamiliar_share"] = Figure.of(shares, RATE, reason)
     return figures
 
 
@@ -68,15 +70,13 @@ def sampling_error(confidence: Floats) -> float:
     return float(np.sqrt(2 / np.pi * variances).sum() / len(confidence))
 
 
-def reliability(
-    folds: Sequence[Fold], scores: Sequence[Scores], truth: Truth, held_out: Ints
-) -> list[dict[str, Any]]:
+def reliability(repeats: Repeats) -> list[dict[str, Any]]:
     """The SVM's calls by their probability, over all repeats. Empty bins are left out."""
-    labels, _, repeats = _labelled(folds, scores, truth, held_out)
-    if not repeats:
+    if not len(repeats.labels) or not repeats.has("svm"):
         return []
-    confidence = np.concatenate([p.max(1) for p in repeats])
-    right = np.concatenate([p.argmax(1) == labels for p in repeats])
+    probabilities = repeats.labelled("svm")
+    confidence = np.concatenate([p.max(1) for p in probabilities])
+    right = np.concatenate([p.argmax(1) == repeats.labels for p in probabilities])
     return [
         {
             "low": number / BINS,
@@ -88,16 +88,6 @@ def reliability(
         for number, inside in enumerate(_bins(confidence).T)
         if inside.any()
     ]
-
-
-def _labelled(
-    folds: Sequence[Fold], scores: Sequence[Scores], truth: Truth, held_out: Ints
-) -> tuple[Ints, Bools, list[Floats]]:
-    """The known labels, which held-out cases have them, and each repeat's probabilities there."""
-    known = truth.labels[held_out] >= 0
-    scored = known.any() and all("svm" in own for own in scores)
-    repeats = [p[known] for p in pooled(folds, scores, "svm")] if scored else []
-    return truth.labels[held_out][known], known, repeats
 
 
 def _bins(confidence: Floats) -> Bools:

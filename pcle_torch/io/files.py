@@ -45,6 +45,11 @@ def _remove_abandoned(folder: Path) -> None:
                 scratch.unlink()
 
 
+def write_bytes(path: Path, content: bytes, *, durable: bool = False) -> None:
+    with replacing(path, durable=durable) as scratch:
+        scratch.write_bytes(content)
+
+
 def write_text(path: Path, text: str, *, durable: bool = False) -> None:
     with replacing(path, durable=durable) as scratch:
         scratch.write_text(text, encoding="utf-8")
@@ -69,9 +74,14 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) 
         writer.writerows(map(as_cell, row) for row in rows)
 
 
+def bytes_digest(content: bytes) -> str:
+    """A name for some bytes."""
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
 def fingerprint(*parts: object) -> str:
     """A name for values that JSON can hold."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+    return bytes_digest(json.dumps(parts, sort_keys=True).encode())
 
 
 def content_digest(path: Path) -> str:

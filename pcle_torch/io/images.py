@@ -12,9 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from pcle_torch.errors import InputError
-from pcle_torch.io.image_formats import MAX_PIXELS, Array, Raster, bands, decode
-
-__all__ = ["MAX_PIXELS", "Still", "read_image", "read_mask", "to_grey", "write_png"]
+from pcle_torch.io.image_formats import Array, Raster, bands, decode
 
 LUMINANCE = (0.299, 0.587, 0.114)  # ITU-R BT.601
 STRAY_COLOUR = 0.25  # what a white logo and JPEG's bleeding may put in the unused channels

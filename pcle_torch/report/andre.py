@@ -2,16 +2,13 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
-from pcle_torch.report.exhibits import Plot, Table, line_style, panels
+from pcle_torch.evaluation.correlation import CORRELATIONS
+from pcle_torch.report.exhibits import Metrics, Plot, Table, line_style, panels
 from pcle_torch.report.wording import title
 
-Metrics = dict[str, Any]
-
-CORRELATIONS = ("pearson", "spearman", "kendall_tau", "kendall_tau_c")
 LEVELS = {"very_similar": "Rated very similar (+2)", "similar": "Rated similar (+1 or +2)"}
 SCORES = {
     "-2": ("very dissimilar", "#b2182b"),

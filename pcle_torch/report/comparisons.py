@@ -1,13 +1,12 @@
 """Tables that compare the methods: every figure, the tests between them, and what was learned."""
 
 from collections.abc import Iterator
-from typing import Any
 
-from pcle_torch.report.exhibits import Table
+from pcle_torch.report.exhibits import Metrics, Table
 from pcle_torch.report.wording import title
 
 
-def all_figures(metrics: dict[str, Any]) -> Table:
+def all_figures(metrics: Metrics) -> Table:
     rows = [
         [
             *(method, measure, value),
@@ -22,7 +21,7 @@ def all_figures(metrics: dict[str, Any]) -> Table:
     return Table("figures", "Every figure", header, rows)
 
 
-def comparisons(metrics: dict[str, Any]) -> Iterator[Table]:
+def comparisons(metrics: Metrics) -> Iterator[Table]:
     if tests := metrics.get("tests"):
         header = ["measure", "a", "b", "a − b", "low", "high", "p by patient", "the paper's p"]
         rows = [

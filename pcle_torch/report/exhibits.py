@@ -4,7 +4,7 @@ import base64
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 EXHIBITS = ".exhibits"
 """Lists the files that a folder's report has written."""
+
+Metrics = dict[str, Any]
+"""The content of metrics.json."""
 
 # Okabe and Ito's colours, which stay apart with any colour vision.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -58,7 +61,7 @@ class Plot:
 @dataclass(frozen=True)
 class Section:
     title: str
-    exhibits: Sequence[Table | Plot] = field(default_factory=list)
+    exhibits: Sequence[Table | Plot]
 
 
 @contextmanager

@@ -11,10 +11,8 @@ from pcle_torch.pipeline.catalogue import DIMENSIONS
 from pcle_torch.pipeline.graph import Run
 from pcle_torch.pipeline.methods import GU_METHODS, method_named
 from pcle_torch.pipeline.radii import with_chosen_radii
-from pcle_torch.report.exhibits import COLOURS, Plot, Table, panels
+from pcle_torch.report.exhibits import COLOURS, Metrics, Plot, Table, panels
 from pcle_torch.report.wording import title
-
-Metrics = dict[str, Any]
 
 MAPPED = ("dense_sift", "texton", "hog", "joined_svm", "mvcca", "mvmme")
 MOST_POINTS = 1000
@@ -108,14 +106,6 @@ def maps(evaluation: Evaluation, run: Run) -> Iterator[Plot]:
                 x, y = points[labels == code].T
                 own.scatter(x, y, s=10, c=colour, label=label, linewidths=0)
             x, y = points[held].T
-            own.scatter(
-                x,
-                y,
-                s=34,
-                c="none",
-                edgecolors="black",
-                linewidths=0.6,
-                label="held out",
-            )
+            own.scatter(x, y, s=34, c="none", edgecolors="black", linewidths=0.6, label="held out")
             own.set(title=name, xticks=[], yticks=[])
     yield plot

@@ -10,14 +10,14 @@ from pcle_torch.io.files import write_text
 from pcle_torch.report import wording
 from pcle_torch.report.stars import Ray
 
-_pages = Environment(
+environment = Environment(
     loader=PackageLoader("pcle_torch.report"),
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_pages.filters.update(
+environment.filters.update(
     number=wording.number, span=wording.span, measure=wording.title, cell=wording.cell
 )
 
@@ -35,7 +35,7 @@ class Card:
 
 
 def render(template: str, **values: object) -> str:
-    return _pages.get_template(template).render(**values)
+    return environment.get_template(template).render(**values)
 
 
 def write_page(path: Path, template: str, **values: object) -> Path:

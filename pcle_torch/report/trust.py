@@ -1,15 +1,14 @@
 """The reliability plot: whether the SVM is right as often as its probabilities say."""
 
 from collections.abc import Iterator
-from typing import Any
 
-from pcle_torch.report.exhibits import COLOURS, Plot, Table, panels
+from pcle_torch.report.exhibits import COLOURS, Metrics, Plot, Table, panels
 
 MOST_PANELS = 8
 _COLUMNS = ("low", "high", "count", "probability", "accuracy")
 
 
-def trust_exhibits(metrics: dict[str, Any]) -> Iterator[Table | Plot]:
+def trust_exhibits(metrics: Metrics) -> Iterator[Table | Plot]:
     curves = metrics["reliability"]
     if not curves:
         return
@@ -31,8 +30,7 @@ def trust_exhibits(metrics: dict[str, Any]) -> Iterator[Table | Plot]:
             )
             own.plot([0, 1], [0, 1], ":", color="grey", label="exact probabilities")
             own.plot(x, y, "o-", color=COLOURS[0], markersize=3.5, label="held-out calls")
-            for *point, count in zip(x, y, counts, strict=True):
-                place = point[0], point[1]
+            for place, count in zip(zip(x, y, strict=True), counts, strict=True):
                 own.annotate(str(count), place, (0, 4), textcoords="offset points", ha="center")
             error, floor = (
                 metrics[key][method]["svm_calibration_error"] for key in ("methods", "chance")

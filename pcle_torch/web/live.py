@@ -2,14 +2,14 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi import APIRouter, FastAPI, Response
 
 from pcle_torch.live.recent import Overview
 from pcle_torch.live.watcher import Update
 from pcle_torch.report.pictures import data_url, picture
 from pcle_torch.web.pages import render
 from pcle_torch.web.search import shown
-from pcle_torch.web.site import CurrentSite, Edition
+from pcle_torch.web.site import CurrentSite, Edition, from_app
 
 PICTURE = 800  # pixels across
 STATES = {
@@ -64,16 +64,11 @@ def add_live_page(app: FastAPI) -> Screen:
     return screen
 
 
-def _screen(request: Request) -> Screen:
-    screen: Screen = request.app.state.screen
-    return screen
-
-
 @router.get("/live")
 def page(site: CurrentSite) -> Response:
     return site.page("live.html", "/live")
 
 
 @router.get("/live/now")
-def now(screen: Annotated[Screen, Depends(_screen)]) -> dict[str, object]:
+def now(screen: Annotated[Screen, from_app("screen")]) -> dict[str, object]:
     return screen.contents()

@@ -1,14 +1,12 @@
 """The app's pages and pictures as responses. All text is escaped."""
 
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, PackageLoader
 from starlette.responses import HTMLResponse, Response
 
-_pages = Environment(
-    loader=ChoiceLoader([PackageLoader("pcle_torch.web"), PackageLoader("pcle_torch.report")]),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
+from pcle_torch.report.pages import environment
+
+_pages = environment.overlay(
+    loader=ChoiceLoader([PackageLoader("pcle_torch.web"), PackageLoader("pcle_torch.report")])
 )
 
 

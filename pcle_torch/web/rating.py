@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from functools import lru_cache
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, HTTPException, Path, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Path, Response
 from fastapi.responses import HTMLResponse
 
 from pcle_torch.atlas.store import mosaic_files
@@ -16,7 +16,7 @@ from pcle_torch.rating.rounds import Rounds
 from pcle_torch.rating.store import Rater, RatingStore
 from pcle_torch.report.pictures import jpeg_bytes, picture
 from pcle_torch.web.pages import jpeg, render
-from pcle_torch.web.site import CurrentSite, Edition, video_response
+from pcle_torch.web.site import CurrentSite, Edition, from_app, video_response
 
 log = logging.getLogger(__name__)
 
@@ -43,12 +43,7 @@ def rounds_of(edition: Edition) -> Rounds:
     return Rounds(edition.atlas)
 
 
-def _store(request: Request) -> RatingStore:
-    store: RatingStore = request.app.state.ratings
-    return store
-
-
-Store = Annotated[RatingStore, Depends(_store)]
+Store = Annotated[RatingStore, from_app("ratings")]
 Slot = Annotated[int, Path(ge=0, le=CANDIDATES)]
 
 

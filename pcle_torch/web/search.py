@@ -16,7 +16,7 @@ from pcle_torch.report.pictures import jpeg_bytes, picture
 from pcle_torch.report.stars import star
 from pcle_torch.report.why import heat_picture
 from pcle_torch.web.pages import jpeg
-from pcle_torch.web.site import GONE, CurrentSite, Edition, case_key, video_response
+from pcle_torch.web.site import GONE, CurrentSite, Edition, case_key, from_app, video_response
 from pcle_torch.web.subjects import Subject, read_box
 from pcle_torch.web.uploads import Upload, Uploads
 
@@ -24,14 +24,7 @@ LARGE, SMALL = 1100, 120  # pixels across
 
 router = APIRouter()
 _of_case = lru_cache(8)(Subject.of_case)
-
-
-def _uploads(request: Request) -> Uploads:
-    uploads: Uploads = request.app.state.uploads
-    return uploads
-
-
-AllUploads = Annotated[Uploads, Depends(_uploads)]
+AllUploads = Annotated[Uploads, from_app("uploads")]
 
 
 def _upload(key: str, uploads: AllUploads) -> Upload:

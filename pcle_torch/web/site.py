@@ -108,9 +108,13 @@ class Site:
         return status.st_ino, status.st_mtime_ns
 
 
-def _site(request: Request) -> Site:
-    site: Site = request.app.state.site
-    return site
+def from_app(name: str) -> object:
+    """Gives a route's parameter what the app keeps under a name."""
+
+    def kept(request: Request) -> object:
+        return getattr(request.app.state, name)
+
+    return Depends(kept)
 
 
-CurrentSite = Annotated[Site, Depends(_site)]
+CurrentSite = Annotated[Site, from_app("site")]

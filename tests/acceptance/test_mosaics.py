@@ -3,7 +3,8 @@ import pytest
 import torch
 from PIL import Image
 
-from pcle_torch.io.recordings.opening import distinct, open_clip
+from pcle_torch.io.recordings.opening import open_clip
+from pcle_torch.io.recordings.repeats import distinct
 from pcle_torch.mosaic.field import tissue_mask
 from pcle_torch.mosaic.image import cut_out
 from pcle_torch.mosaic.pattern import remove_fibres

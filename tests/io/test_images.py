@@ -10,7 +10,8 @@ import torch
 from PIL import Image, ImageOps
 
 from pcle_torch.errors import InputError
-from pcle_torch.io.images import MAX_PIXELS, read_image, read_mask, to_grey, write_png
+from pcle_torch.io.image_formats import MAX_PIXELS
+from pcle_torch.io.images import read_image, read_mask, to_grey, write_png
 
 GREY = np.random.default_rng(0).integers(0, 256, (40, 56), np.uint8)
 DEEP = np.random.default_rng(1).integers(0, 4096, (40, 56), np.uint16)

@@ -10,7 +10,8 @@ from PIL import Image
 from pydicom import uid
 
 from pcle_torch.errors import InputError
-from pcle_torch.io.recordings.opening import frame_files, open_clip
+from pcle_torch.io.recordings.folders import frame_files
+from pcle_torch.io.recordings.opening import open_clip
 from tests.io.recording_files import in_green, moving, read
 
 FRAMES = moving(12)

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from pcle_torch.io.recordings.opening import Frame, distinct, open_clip
-from pcle_torch.io.recordings.repeats import REACH
+from pcle_torch.io.recordings.clips import Frame
+from pcle_torch.io.recordings.opening import open_clip
+from pcle_torch.io.recordings.repeats import REACH, distinct
 from tests.io.recording_files import moving, write_video
 
 

@@ -46,8 +46,7 @@ def run(arguments: Namespace) -> None:
         "mosaics": entries,
     }
     write_json(output / LISTING, record)
-    causes = ", ".join(f"{count} {cause}" for cause, count in reading.left_out.items() if count)
-    say(f"{len(reading.numbers)} distinct frames; left out: {causes or 'none'}.")
+    say(f"{len(reading.numbers)} distinct frames; left out: {reading.causes or 'none'}.")
     for warning in reading.warnings:
         say(f"Warning: {warning}")
     noun = "mosaic" if len(entries) == 1 else "mosaics"

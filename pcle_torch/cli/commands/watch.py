@@ -13,8 +13,6 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict
 from itertools import accumulate
 
-import torch
-
 from pcle_torch.atlas.atlas import Atlas
 from pcle_torch.cli.arguments import LOOPBACK
 from pcle_torch.cli.commands.serve import prepare
@@ -23,6 +21,7 @@ from pcle_torch.cli.opening import open_atlas
 from pcle_torch.errors import InputError
 from pcle_torch.io.feeds import open_feed
 from pcle_torch.live.watcher import Update, Watcher
+from pcle_torch.threads import sharing_threads
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +34,8 @@ def run(arguments: Namespace) -> None:
     # oneDNN keeps the code for 1,024 shapes, about 100 MB, and a growing mosaic repeats none.
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(name, "16")
-    with suppress(KeyboardInterrupt), _sharing_cores():
+    # Stitching and answering run side by side, and would each take every core.
+    with suppress(KeyboardInterrupt), sharing_threads(2):
         if arguments.port is None:
             _watch(arguments, open_atlas(arguments), lambda *_: None)
             return
@@ -86,17 +86,6 @@ def _summary(last: Update, latencies: Counter[int]) -> str:
         f"{total:,} updates; latency: median {median} ms, 95% within {most} ms, "
         f"longest {times[-1]} ms."
     )
-
-
-@contextmanager
-def _sharing_cores() -> Iterator[None]:
-    """Stitching and answering run side by side, and would each take every core."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(max(1, threads // 2))
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from pcle_torch.errors import InputError
+from pcle_torch.io.files import content_digest, fingerprint
 from pcle_torch.io.image_formats import Array, Raster, decode
 from pcle_torch.io.images import oriented
 from pcle_torch.io.recordings.clips import (
@@ -84,3 +85,10 @@ def _raster(file: Path) -> Raster:
         return decode(file)
     except InputError as error:
         raise NamedError(*error.args) from error
+
+
+def recording_digest(path: Path) -> str:
+    """A name for the bytes of a file, or of a folder's frames."""
+    if path.is_dir():
+        return fingerprint([content_digest(file) for file in frame_files(path)])
+    return content_digest(path)

@@ -6,25 +6,10 @@ from pcle_torch.errors import InputError
 from pcle_torch.io.image_formats import PILLOW_READERS
 from pcle_torch.io.recordings import containers, dicom, folders, mkt, stacks
 from pcle_torch.io.recordings.clips import (
-    MAX_FRAME_PIXELS,
-    MAX_FRAMES,
     Clip,
-    Frame,
     Source,
     reading,
 )
-from pcle_torch.io.recordings.folders import frame_files
-from pcle_torch.io.recordings.repeats import distinct
-
-__all__ = [
-    "MAX_FRAMES",
-    "MAX_FRAME_PIXELS",
-    "Clip",
-    "Frame",
-    "distinct",
-    "frame_files",
-    "open_clip",
-]
 
 HEADER_BYTES = 1024
 

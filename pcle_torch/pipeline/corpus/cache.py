@@ -17,7 +17,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from pcle_torch.errors import InputError
-from pcle_torch.io.files import replacing, write_json
+from pcle_torch.io.files import write_bytes, write_json
 from pcle_torch.pipeline.corpus.leases import Lease
 from pcle_torch.team.sharing import by_first
 
@@ -62,10 +62,11 @@ class Cache:
         return found
 
     def put_tensors(self, key: str, tensors: Mapping[str, Tensor]) -> None:
-        with replacing(self._path(key, "safetensors")) as scratch:
-            # `save_file` would write a draft of its own, which a kill leaves behind for good.
-            scratch.write_bytes(save({name: x.cpu().contiguous() for name, x in tensors.items()}))
-        self._wrote(sum(value.nbytes for value in tensors.values()))
+        # `save_file` would write a draft of its own, which a kill leaves behind for good.
+        content = save({name: x.cpu().contiguous() for name, x in tensors.items()})
+        write_bytes(self._path(key, "safetensors"), content)
+        if self._lease:
+            self._lease.grew(sum(value.nbytes for value in tensors.values()))
 
     def record(self, key: str) -> Any:
         path = self._path(key, "json")
@@ -82,10 +83,6 @@ class Cache:
         if self._lease:
             self._lease.claim(key)
         return self.folder / f"{key}.{suffix}"
-
-    def _wrote(self, size: int) -> None:
-        if self._lease:
-            self._lease.grew(size)
 
 
 class MemoryCache(Cache):

@@ -9,8 +9,8 @@ from pcle_torch.cohort.cohort import Case, Cohort, Recording
 from pcle_torch.cohort.features import case_features, feature_names, find_layout
 from pcle_torch.errors import InputError
 from pcle_torch.io.images import read_image, read_mask
+from pcle_torch.io.recordings.folders import recording_digest
 from pcle_torch.io.recordings.opening import open_clip
-from pcle_torch.pipeline.corpus.sources import recording_digest
 from pcle_torch.progress import track
 from pcle_torch.threads import in_threads
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from pcle_torch.errors import InputError
-from pcle_torch.io.images import MAX_PIXELS
+from pcle_torch.io.image_formats import MAX_PIXELS
 from pcle_torch.mosaic.image import scaled_shape
 
 MAX_RESCALE = 16

@@ -13,7 +13,9 @@ from pcle_torch.errors import InputError
 from pcle_torch.io.image_formats import Raster
 from pcle_torch.io.images import read_image, read_mask, still_of
 from pcle_torch.io.recordings.arrays import as_frames, open_frames
-from pcle_torch.io.recordings.opening import Clip, distinct, open_clip
+from pcle_torch.io.recordings.clips import Clip
+from pcle_torch.io.recordings.opening import open_clip
+from pcle_torch.io.recordings.repeats import distinct
 from pcle_torch.mosaic.field import tissue_mask
 from pcle_torch.mosaic.image import Mosaic, bounding_box, cut_out
 from pcle_torch.mosaic.pattern import remove_fibres
@@ -52,14 +54,16 @@ class Reading:
                 found = True
                 yield stitched
         if not found:
-            counts = ", ".join(
-                f"{count} {cause}" for cause, count in self.left_out.items() if count
-            )
             what = "the image is blank" if clip is None else "no frame is usable"
             raise InputError(
-                f"{self.path}: {what} ({counts or 'no tissue was found'}). "
+                f"{self.path}: {what} ({self.causes or 'no tissue was found'}). "
                 "Leave it out, or give its outline in the `mask` column."
             )
+
+    @property
+    def causes(self) -> str:
+        """`left_out` in words."""
+        return ", ".join(f"{count} {cause}" for cause, count in self.left_out.items() if count)
 
     def _open(self) -> Clip | None:
         recording = self.recording

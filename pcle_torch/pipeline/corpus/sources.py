@@ -12,7 +12,7 @@ from pcle_torch.cohort.cohort import Recording
 from pcle_torch.errors import InputError
 from pcle_torch.io.files import content_digest, fingerprint
 from pcle_torch.io.recordings.arrays import frames_digest
-from pcle_torch.io.recordings.opening import frame_files
+from pcle_torch.io.recordings.folders import recording_digest
 from pcle_torch.mosaic.image import Mosaic, cut_out
 from pcle_torch.ops.devices import resolve_device
 from pcle_torch.pipeline.corpus.cache import Cache
@@ -44,13 +44,6 @@ class Summary:
 
 Found = tuple[str, str, Summary]
 """A source's digest, key and summary: with them, another process need not read the recording."""
-
-
-def recording_digest(path: Path) -> str:
-    """A name for the bytes of a file, or of a folder's frames."""
-    if path.is_dir():
-        return fingerprint([content_digest(file) for file in frame_files(path)])
-    return content_digest(path)
 
 
 class Source:
