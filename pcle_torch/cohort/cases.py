@@ -13,7 +13,7 @@ from pcle_torch.cohort.consistency import check_cases, join_rows
 from pcle_torch.cohort.paths import Locator, plain_path, setting_path
 from pcle_torch.cohort.problems import Findings, TableError, quoted
 from pcle_torch.cohort.records import Case, Recording
-from pcle_torch.cohort.tables import CASE_COLUMNS, Layout, Table, read_table
+from pcle_torch.cohort.tables import CASE_COLUMNS, CellTable, Schema, read_table
 from pcle_torch.settings.groups import DataSettings
 
 MAX_ROWS = 100_000
@@ -36,8 +36,8 @@ def read_cases(settings: DataSettings, findings: Findings) -> Cases:
     pattern = _compile(settings.patient_pattern, path) if settings.patient_pattern else None
     folder = setting_path("data.images", settings.images, path) if settings.images else None
     required = ("path",) if pattern else ("path", "patient")
-    layout = Layout(CASE_COLUMNS, required, MAX_ROWS, True, settings.keep, settings.sheet)
-    table = read_table(layout, settings, findings)
+    schema = Schema(CASE_COLUMNS, required, MAX_ROWS, True, settings.keep, settings.sheet)
+    table = read_table(schema, settings, findings)
     if not table.rows and not findings.problems:
         findings.refuse(None, "it has no rows below the header", "Add one row a recording")
 
@@ -75,7 +75,11 @@ class _RowReader:
     """Turns the table's columns into values, and those into one `Case` a row."""
 
     def __init__(
-        self, table: Table, locator: Locator, pattern: re.Pattern[str] | None, findings: Findings
+        self,
+        table: CellTable,
+        locator: Locator,
+        pattern: re.Pattern[str] | None,
+        findings: Findings,
     ) -> None:
         self.table, self.locator, self.pattern, self.findings = table, locator, pattern, findings
         self.files = ["path", *(f"features:{name}" for name in table.names("features"))]

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from pcle_torch.cohort.cells import folded, is_empty
 from pcle_torch.cohort.problems import Findings, quoted
-from pcle_torch.cohort.tables import Table
+from pcle_torch.cohort.tables import CellTable
 
 _TICKS = frozenset({"✓", "✔", "☑"})
 _CROSSES = frozenset({"x", "×"})
@@ -16,7 +16,7 @@ _ABSENT = frozenset({"0", "0.0", "0,0", "0.00", "0,00", "no", "n", "absent", "�
 _ABSENT |= {"false", "f", "falsch", "faux", "falso", "nein", "non"}
 
 
-def read_concept(table: Table, name: str, findings: Findings) -> list[bool | None]:
+def read_concept(table: CellTable, name: str, findings: Findings) -> list[bool | None]:
     """One value a row; None is unknown. What a blank or a dash means depends on the column."""
     column = f"concept:{name}"
     cells = [folded(cell) for cell in table.columns[column]]

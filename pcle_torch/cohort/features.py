@@ -21,7 +21,7 @@ MAX_MAGNITUDE = 1e15  # so that sums of squares fit float32
 
 
 @dataclass(frozen=True)
-class Layout:
+class FeatureLayout:
     """What all files of one column have in common."""
 
     kind: str
@@ -49,7 +49,7 @@ def feature_names(cases: Iterable[Case]) -> list[str]:
     return sorted({name for case in cases for r in case.recordings for name in r.features})
 
 
-def find_layout(cases: Sequence[Case], name: str, distance: str | None = None) -> Layout:
+def find_layout(cases: Sequence[Case], name: str, distance: str | None = None) -> FeatureLayout:
     """The layout of most of a column's files. Those that do not open have no say."""
     shapes, histograms = [], []
     for path in (r.features[name] for c in cases for r in c.recordings if name in r.features):
@@ -62,12 +62,12 @@ def find_layout(cases: Sequence[Case], name: str, distance: str | None = None) -
     usual = Counter((len(shape), shape[-1]) for shape in shapes).most_common(1)
     axes, width = usual[0][0] if usual else (1, 0)
     if axes == 2 and any(len(shape) == 2 and shape[0] > 1 for shape in shapes):
-        return Layout("set", width, "chi2")
-    return Layout("vector", width, distance or ("chi2" if all(histograms) else "cosine"))
+        return FeatureLayout("set", width, "chi2")
+    return FeatureLayout("vector", width, distance or ("chi2" if all(histograms) else "cosine"))
 
 
 def case_features(
-    case: Case, layouts: Mapping[str, Layout]
+    case: Case, layouts: Mapping[str, FeatureLayout]
 ) -> tuple[dict[str, list[FeatureFile]], list[str]]:
     """A case's distinct files by column, and a message for each one that is bad or absent."""
     found: dict[str, list[FeatureFile]] = {}
@@ -87,7 +87,7 @@ def case_features(
     return found, [f"row {row}: {fault}" if row else fault for row, fault in faults]
 
 
-def _checked(path: Path, name: str, layout: Layout) -> FeatureFile:
+def _checked(path: Path, name: str, layout: FeatureLayout) -> FeatureFile:
     array, width = _opened(path), layout.width
     many = layout.kind == "set"
     if array.shape[-1] != width or (array.ndim != 2 if many else array.size != width):

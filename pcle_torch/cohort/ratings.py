@@ -13,7 +13,7 @@ from pcle_torch.cohort.paths import plain_path
 from pcle_torch.cohort.problems import Findings, TableError, listed, quoted
 from pcle_torch.cohort.rated_tissue import HEADER, exported, still_shows, unmarked
 from pcle_torch.cohort.records import Ratings
-from pcle_torch.cohort.tables import RATING_COLUMNS, Layout, Table, read_table
+from pcle_torch.cohort.tables import RATING_COLUMNS, CellTable, Schema, read_table
 from pcle_torch.errors import InputError
 from pcle_torch.io.files import as_cell
 from pcle_torch.io.ratings_file import MAX_NAME_LENGTH, Database, is_store
@@ -21,7 +21,7 @@ from pcle_torch.settings.groups import DataSettings
 
 MAX_ROWS = 1_000_000
 SCORES = (-2, -1, 1, 2)
-_LAYOUT = Layout(RATING_COLUMNS, ("a", "b", "score"), MAX_ROWS)
+_SCHEMA = Schema(RATING_COLUMNS, ("a", "b", "score"), MAX_ROWS)
 _UNUSABLE = -3
 """Neither a case's index nor a score."""
 
@@ -29,7 +29,7 @@ _UNUSABLE = -3
 def read_ratings(cases: Cases, settings: DataSettings, findings: Findings) -> Ratings:
     """Read `findings.file`. Rows with a problem are added to `findings` and left out."""
     stored = is_store(findings.file)
-    table = _stored(findings) if stored else read_table(_LAYOUT, settings, findings)
+    table = _stored(findings) if stored else read_table(_SCHEMA, settings, findings)
     find = _case_finder(cases)
     if "a_digest" in table.columns or "b_digest" in table.columns:
         table = _current(table, cases, find, findings)
@@ -46,7 +46,7 @@ def read_ratings(cases: Cases, settings: DataSettings, findings: Findings) -> Ra
     return Ratings(a[kept], b[kept], score[kept], rater[kept], mode[kept])
 
 
-def _stored(findings: Findings) -> Table:
+def _stored(findings: Findings) -> CellTable:
     """A store of the rating tool, cell for cell as it is exported."""
     try:
         rows = exported(Database(findings.file).ratings())
@@ -57,10 +57,12 @@ def _stored(findings: Findings) -> Table:
         remedy = "Rate some pairs first, or leave data.ratings out"
         raise TableError(findings.file, None, "it holds no ratings", remedy)
     columns = {name: [str(as_cell(row[i])) for row in rows] for i, name in enumerate(HEADER)}
-    return Table(list(range(2, len(rows) + 2)), columns)
+    return CellTable(list(range(2, len(rows) + 2)), columns)
 
 
-def _current(table: Table, cases: Cases, find: Callable[[str], int], findings: Findings) -> Table:
+def _current(
+    table: CellTable, cases: Cases, find: Callable[[str], int], findings: Findings
+) -> CellTable:
     """Without the rating tool's rows for cases that have left the cohort, or show other tissue."""
     gone, changed = "are not in the cohort", "had other recordings when they were rated"
     remedies = {
@@ -93,7 +95,7 @@ def _current(table: Table, cases: Cases, find: Callable[[str], int], findings: F
         elif rows:
             findings.refuse(None, f"no rating can be used: it names {which}", remedies[cause])
     columns = {name: [cells[i] for i in kept] for name, cells in columns.items()}
-    return Table([table.rows[i] for i in kept], columns)
+    return CellTable([table.rows[i] for i in kept], columns)
 
 
 def _case_finder(cases: Cases) -> Callable[[str], int]:
@@ -136,7 +138,7 @@ def _score(cell: str) -> int:
 
 
 def _integers(
-    table: Table, name: str, parse: Callable[[str], int], findings: Findings
+    table: CellTable, name: str, parse: Callable[[str], int], findings: Findings
 ) -> NDArray[np.int64]:
     column = table.columns[name]
     values, errors = {}, {}
@@ -154,7 +156,7 @@ def _integers(
     return np.fromiter(map(values.__getitem__, column), np.int64, len(column))
 
 
-def _names(table: Table, name: str, findings: Findings) -> NDArray[np.str_]:
+def _names(table: CellTable, name: str, findings: Findings) -> NDArray[np.str_]:
     column = table.column(name)
     spelling = {
         cell: "" if is_empty(cell) else unmarked(best) for cell, best in spellings(column).items()

@@ -23,7 +23,7 @@ _FAILED_FORMULAS = frozenset(
 
 
 @dataclass(frozen=True)
-class Layout:
+class Schema:
     """The columns of one kind of table."""
 
     columns: tuple[str, ...]
@@ -36,7 +36,7 @@ class Layout:
 
 
 @dataclass
-class Table:
+class CellTable:
     """Trimmed cells by column; entry i of each belongs to the user's row `rows[i]`."""
 
     rows: list[int]
@@ -52,20 +52,20 @@ class Table:
         return [name.partition(":")[2] for name in self.columns if name.startswith(f"{prefix}:")]
 
 
-def read_table(layout: Layout, settings: DataSettings, findings: Findings) -> Table:
+def read_table(schema: Schema, settings: DataSettings, findings: Findings) -> CellTable:
     """Read `findings.file`. Raises `TableError` if it has no usable header."""
     path = findings.file
-    names = _Names(layout, _mapping(path, settings.columns))
-    rows = read_rows(path, names.fit, layout.max_rows, settings.encoding, layout.sheet)
+    names = _Names(schema, _mapping(path, settings.columns))
+    rows = read_rows(path, names.fit, schema.max_rows, settings.encoding, schema.sheet)
     if not any(map(_filled, rows)):
-        raise TableError(path, None, "it is empty", f"Add the columns {listed(layout.required)}")
+        raise TableError(path, None, "it is empty", f"Add the columns {listed(schema.required)}")
     fits = [names.fit(row) for row in rows[:HEADER_ROWS]]
     top = fits.index(max(fits)) if any(fits) else None
     # A partial match below other rows of cells may be data, which no message should repeat.
     if top is None or (fits[top] < 1 and any(len({*row} - {""}) > 1 for row in rows[:top])):
-        wanted = [names.mapped.get(name, name) for name in layout.required]
+        wanted = [names.mapped.get(name, name) for name in schema.required]
         cause = f"none of its first {HEADER_ROWS} rows is a header with {listed(wanted)}"
-        keys = " ".join(f"+data.columns.{name}=HEADER" for name in layout.required)
+        keys = " ".join(f"+data.columns.{name}=HEADER" for name in schema.required)
         remedy = f"Add one, or name your header for each column in use, as in {keys}"
         raise TableError(path, None, cause, remedy)
     header = [tidy(cell) for cell in rows[top]]
@@ -86,7 +86,7 @@ def read_table(layout: Layout, settings: DataSettings, findings: Findings) -> Ta
         numbers = [number for i, number in enumerate(numbers) if i not in unusable]
         for index, column in cells.items():
             cells[index] = [cell for i, cell in enumerate(column) if i not in unusable]
-    return Table(
+    return CellTable(
         numbers,
         {name: cells[index] for name, index in ours.items()},
         {name: cells[index] for name, index in kept.items()},
@@ -126,17 +126,17 @@ def _mapping(path: Path, columns: Mapping[str, str]) -> dict[str, str]:
 class _Names:
     """Says which of our columns a header stands for."""
 
-    def __init__(self, layout: Layout, mapping: Mapping[str, str]) -> None:
-        self.layout = layout
+    def __init__(self, schema: Schema, mapping: Mapping[str, str]) -> None:
+        self.schema = schema
         self.mapped = {
             name: header
             for name, header in mapping.items()
-            if name in layout.columns or (layout.prefixed and ":" in name)
+            if name in schema.columns or (schema.prefixed and ":" in name)
         }
         self.by_key: dict[str, list[str]] = {}
         for name, header in self.mapped.items():
             self.by_key.setdefault(_key(header), []).append(name)
-        for name in layout.columns:
+        for name in schema.columns:
             if name not in self.mapped:
                 self.by_key.setdefault(_key(name), [name])
 
@@ -145,14 +145,14 @@ class _Names:
             return []
         if names := self.by_key.get(_key(header)):
             return names
-        name = _prefixed(header, ":") if self.layout.prefixed else None
+        name = _prefixed(header, ":") if self.schema.prefixed else None
         return [name] if name and name not in self.mapped else []
 
     def lacking(self, found: Sequence[str]) -> list[str]:
         features = any(name.startswith("features:") for name in found)
         return [
             name
-            for name in self.layout.required
+            for name in self.schema.required
             if name not in found and not (name == "path" and features)
         ]
 
@@ -164,7 +164,7 @@ class _Names:
         self, header: list[str], row: int, findings: Findings
     ) -> tuple[dict[str, int], dict[str, int]]:
         """The positions of our columns, and of those that `data.keep` lists."""
-        keep = {_key(name): name for name in self.layout.keep}
+        keep = {_key(name): name for name in self.schema.keep}
         ours: dict[str, int] = {}
         kept: dict[str, int] = {}
         first: dict[str, int] = {}
@@ -185,10 +185,10 @@ class _Names:
 
         choices = f"The headers are {listed(filter(None, header))}"
         for name, theirs in self.mapped.items():
-            if name not in ours and name not in self.layout.required:
+            if name not in ours and name not in self.schema.required:
                 cause = f"there is no column {quoted(theirs)}, which data.columns gives for {name}"
                 findings.refuse(row, cause, choices)
-        for name in self.layout.keep:
+        for name in self.schema.keep:
             if name not in kept:
                 findings.refuse(row, f"there is no column {quoted(name)} for data.keep", choices)
         if lacking := self.lacking(list(ours)):
@@ -207,9 +207,9 @@ class _Names:
         """The column that an unknown header may be a slip for."""
         word, *name = re.split(r"[\s:_.\-]+", folded(header), maxsplit=1)
         prefix = difflib.get_close_matches(word, ("concept", "features"), 1, 0.8)
-        if prefix and self.layout.prefixed:
+        if prefix and self.schema.prefixed:
             return f"{prefix[0]}:{''.join(name) or 'NAME'}"
-        absent = {_key(name): name for name in self.layout.columns if name not in found}
+        absent = {_key(name): name for name in self.schema.columns if name not in found}
         close = difflib.get_close_matches(_key(header), absent, 1, 0.8)
         if _key(header) in ("caseid", "case") and "id" in absent:
             return "id"

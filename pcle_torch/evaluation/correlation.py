@@ -10,7 +10,7 @@ from pcle_torch.evaluation.measures import Floats, Ints, ratio
 CORRELATIONS = ("pearson", "spearman", "kendall_tau", "kendall_tau_c")
 
 
-class Agreement:
+class Correlations:
     """R distances and their scores, sorted once for any number of weightings.
 
     Scores have few levels, so the rank statistics all follow from the Mann–Whitney counts between

@@ -11,7 +11,7 @@ from scipy.stats import kendalltau, rankdata
 
 from pcle_torch.cohort.cohort import Ratings
 from pcle_torch.cohort.ratings import SCORES
-from pcle_torch.evaluation.correlation import CORRELATIONS, Agreement
+from pcle_torch.evaluation.correlation import CORRELATIONS, Correlations
 from pcle_torch.evaluation.measures import Floats, Ints, bhattacharyya, defined_median
 from pcle_torch.evaluation.recall import chance_recall, sparse_recall
 from pcle_torch.evaluation.scoring import Scores, rated_within
@@ -128,12 +128,12 @@ class RatingResults:
         shape = (len(self._rows), len(CORRELATIONS), draws.shape[1])
         values = {method: np.full(shape, np.nan) for method in self._scores}
         for fold, rows in enumerate(self._rows):
-            agreements = {
-                method: Agreement(self._distances(method, fold), self._ratings.score[rows])
+            correlations = {
+                method: Correlations(self._distances(method, fold), self._ratings.score[rows])
                 for method in self._scores
                 if not self._gap(method, fold)
             }
-            if not agreements:
+            if not correlations:
                 continue
             a, b = patients[self._ratings.a[rows]], patients[self._ratings.b[rows]]
             size = max(8, _BLOCK // len(rows))
@@ -141,8 +141,8 @@ class RatingResults:
                 block = draws[:, start : start + size]
                 weights = block[a] * block[b]
                 weights[a == b] = block[a[a == b]]  # one patient is drawn once, not twice
-                for method, agreement in agreements.items():
-                    values[method][fold, :, start : start + size] = agreement(weights)
+                for method, correlate in correlations.items():
+                    values[method][fold, :, start : start + size] = correlate(weights)
         return values
 
     def _recall(self, chosen: Ints, others: Ints, longest: int) -> dict[str, Any]:

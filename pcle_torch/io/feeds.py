@@ -20,7 +20,7 @@ USUAL_RATE = 12.0  # frames a second, for a file that states none
 
 
 @dataclass
-class Feed:
+class LiveFeed:
     """An open source."""
 
     name: str
@@ -36,12 +36,12 @@ class Arrival(NamedTuple):
     """On `time.monotonic`. A file's frame arrives when it is due, however late it is decoded."""
 
 
-def open_feed(source: str) -> Feed:
+def open_feed(source: str) -> LiveFeed:
     path = Path(source)
     if re.match(r"\w{2,}://|dshow:|avfoundation:", source) or path.is_char_device():
         from pcle_torch.io.streams import open_stream
 
-        return Feed(*open_stream(source))
+        return LiveFeed(*open_stream(source))
     if (clip := open_clip(path)) is None:
         raise InputError(f"{path}: this is a still image. Use `pcle query` for it.")
     warnings = list(clip.warnings)
@@ -51,7 +51,7 @@ def open_feed(source: str) -> Feed:
         (frame.pixels, frame.number / USUAL_RATE if frame.time is None else frame.time)
         for frame in clip.frames()
     )
-    return Feed(source, frames, clip.pixel_size_um, warnings)
+    return LiveFeed(source, frames, clip.pixel_size_um, warnings)
 
 
 class Reader:

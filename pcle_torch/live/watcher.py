@@ -12,7 +12,7 @@ import torch
 from pcle_torch.atlas.atlas import Atlas
 from pcle_torch.atlas.results import SIMULATED, QueryResult
 from pcle_torch.errors import InputError
-from pcle_torch.io.feeds import Feed, Reader
+from pcle_torch.io.feeds import LiveFeed, Reader
 from pcle_torch.io.images import read_mask
 from pcle_torch.live.recent import Overview, RecentTissue, Tissue
 from pcle_torch.mosaic.image import Mosaic, region_of_interest, rescale
@@ -58,7 +58,7 @@ class _Progress(NamedTuple):
 class _Stitching:
     """Grows the mosaic on a thread of its own, so that a slow answer costs it no frame."""
 
-    def __init__(self, feed: Feed, atlas: Atlas, side: int, mask: Path | None) -> None:
+    def __init__(self, feed: LiveFeed, atlas: Atlas, side: int, mask: Path | None) -> None:
         self._name, self._settings, self._side, self._mask = feed.name, atlas.settings, side, mask
         self._changed = threading.Condition()
         self._progress = _Progress()
@@ -126,7 +126,7 @@ class Watcher:
         noise = torch.randint(256, (256, 256), generator=generator, dtype=torch.uint8)
         self._answer([Mosaic(noise, torch.ones_like(noise, dtype=torch.bool))], 1.0)
 
-    def follow(self, feed: Feed) -> Generator[Update, None, None]:
+    def follow(self, feed: LiveFeed) -> Generator[Update, None, None]:
         """Updates until the source ends. Close the generator to stop."""
         sizes = self._pixel_size_um or feed.pixel_size_um, self._atlas.settings.pixel_size_um
         factor = scale_factor(feed.name, *sizes)

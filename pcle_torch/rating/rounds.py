@@ -9,7 +9,7 @@ from pcle_torch.cohort.rated_tissue import tissue_digest
 from pcle_torch.pipeline.codes import patient_codes
 from pcle_torch.pipeline.steps.own import needs_of
 from pcle_torch.rating.drawing import Drawer
-from pcle_torch.rating.store import Progress, Rater, RatingStore, Round, Tissue
+from pcle_torch.rating.store import Progress, Rater, RatingStore, Round, ShownCase
 
 REPEATED = 0.2
 """The share of rounds taken from other raters. By chance, large atlases would give no overlap."""
@@ -25,7 +25,7 @@ class Rounds:
         # Precomputed features come last, and may change while the tissue does not.
         shown = slice(-1 if needs_of([method.signature]).features else None)
         self.tissues = [
-            Tissue(index.cases[row].id, tissue_digest(held.digests[shown], held.spans[shown]))
+            ShownCase(index.cases[row].id, tissue_digest(held.digests[shown], held.spans[shown]))
             for row in rows
             for held in [index.holdings[row]]
         ]

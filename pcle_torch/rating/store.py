@@ -24,7 +24,7 @@ class Rater(NamedTuple):
     """The last part of their link; None once it is revoked."""
 
 
-class Tissue(NamedTuple):
+class ShownCase(NamedTuple):
     """A case as it was shown."""
 
     id: str
@@ -33,7 +33,7 @@ class Tissue(NamedTuple):
 
 class Round(NamedTuple):
     key: str
-    cases: dict[int, Tissue]
+    cases: dict[int, ShownCase]
     """By slot: 0 is the reference."""
     scores: dict[int, int | None]
     """By the slots of the candidates."""
@@ -104,23 +104,23 @@ class RatingStore(Database):
             query = "SELECT count(*) FROM rounds WHERE rater = ?"
             return int(db.execute(query, (rater.id,)).fetchone()[0])
 
-    def rated_by(self, rater: Rater) -> list[tuple[Tissue, Tissue]]:
+    def rated_by(self, rater: Rater) -> list[tuple[ShownCase, ShownCase]]:
         query = f"""SELECT a.name, a.digest, b.name, b.digest FROM {PAIRS}
             WHERE rater = ? AND score IS NOT NULL"""
         with self.transaction() as db:
-            return [(Tissue(*r[:2]), Tissue(*r[2:])) for r in db.execute(query, (rater.id,))]
+            return [(ShownCase(*r[:2]), ShownCase(*r[2:])) for r in db.execute(query, (rater.id,))]
 
-    def rounds_of_others(self, rater: Rater) -> list[list[Tissue]]:
+    def rounds_of_others(self, rater: Rater) -> list[list[ShownCase]]:
         """What others have rated in this rater's mode: each a reference, then its candidates."""
         query = f"""SELECT round, a.name, a.digest, b.name, b.digest FROM {PAIRS}
             WHERE rater != ? AND mode = ? AND score IS NOT NULL ORDER BY round, slot"""
-        rounds: dict[int, list[Tissue]] = {}
+        rounds: dict[int, list[ShownCase]] = {}
         with self.transaction() as db:
             for number, *row in db.execute(query, (rater.id, rater.mode)):
-                rounds.setdefault(number, [Tissue(*row[:2])]).append(Tissue(*row[2:]))
+                rounds.setdefault(number, [ShownCase(*row[:2])]).append(ShownCase(*row[2:]))
         return list(rounds.values())
 
-    def begin_round(self, rater: Rater, cases: Sequence[Tissue]) -> Round:
+    def begin_round(self, rater: Rater, cases: Sequence[ShownCase]) -> Round:
         """A reference and its candidates, unless the rater has a round to finish."""
         with self.transaction(write=True) as db:
             if unfinished := _unfinished(db, rater):
@@ -195,5 +195,5 @@ def _round(db: sqlite3.Connection, rater: Rater, key: str) -> Round | None:
         WHERE key = ? AND rater = ? ORDER BY slot"""
     if not (rows := db.execute(query, (key, rater.id)).fetchall()):
         return None
-    cases = {0: Tissue(*rows[0][2:4])} | {row[0]: Tissue(*row[4:]) for row in rows}
+    cases = {0: ShownCase(*rows[0][2:4])} | {row[0]: ShownCase(*row[4:]) for row in rows}
     return Round(key, cases, {row[0]: row[1] for row in rows})

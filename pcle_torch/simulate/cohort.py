@@ -34,7 +34,7 @@ NOTICE = (
 
 
 @dataclass(frozen=True, slots=True)
-class Case:
+class SimulatedCase:
     """The truth about one simulated recording."""
 
     id: str
@@ -44,7 +44,7 @@ class Case:
     traits: Traits
 
 
-def draw_cases(patients: int, rng: np.random.Generator) -> list[Case]:
+def draw_cases(patients: int, rng: np.random.Generator) -> list[SimulatedCase]:
     """One to three cases for each patient, two on average, with the fine labels in turn."""
     fine_labels = list(LABELS)
     cases = []
@@ -55,7 +55,7 @@ def draw_cases(patients: int, rng: np.random.Generator) -> list[Case]:
             # A third site is another lesion, so some patients have both classes.
             fine_label = fine_labels[(number + (site == "c")) % len(fine_labels)]
             latent = draw_latent(fine_label, tendency, rng)
-            cases.append(Case(f"{patient}-{site}", patient, fine_label, latent, traits))
+            cases.append(SimulatedCase(f"{patient}-{site}", patient, fine_label, latent, traits))
     return cases
 
 

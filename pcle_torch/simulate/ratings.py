@@ -16,7 +16,7 @@ SALIENCE = {"round_crypt": 1.3, "elongated_crypt": 1.3, "abnormal_nuclei": 0.7, 
 """How much a concept weighs with the raters, where not 1: the shape of the crypts weighs most."""
 
 
-class Rating(NamedTuple):
+class SimulatedRating(NamedTuple):
     """One rater's score for the cases at positions `a` and `b`."""
 
     a: int
@@ -27,7 +27,7 @@ class Rating(NamedTuple):
 
 def rate(
     latents: Sequence[Latent], patients: Sequence[str], count: int, rng: np.random.Generator
-) -> list[Rating]:
+) -> list[SimulatedRating]:
     """`count` ratings of pairs from different patients, drawn with replacement.
 
     As in the first mode of André et al. 2012, a pair is drawn more often the rarer its distance
@@ -47,4 +47,6 @@ def rate(
     raters = rng.integers(RATERS, size=count)
     perceived = distances[pairs] + rng.normal(bias[raters], noise[raters])
     scores = np.array(SCORES)[np.digitize(perceived, THRESHOLDS)]
-    return [Rating(*row) for row in np.stack([a[pairs], b[pairs], scores, raters], 1).tolist()]
+    return [
+        SimulatedRating(*row) for row in np.stack([a[pairs], b[pairs], scores, raters], 1).tolist()
+    ]

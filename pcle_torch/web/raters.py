@@ -13,7 +13,7 @@ from fastapi.responses import RedirectResponse
 from pcle_torch.cohort.rated_tissue import HEADER, exported
 from pcle_torch.errors import InputError
 from pcle_torch.io.files import as_cell
-from pcle_torch.rating.agreement import agreements
+from pcle_torch.rating.between_raters import agreements
 from pcle_torch.rating.store import RatingStore
 from pcle_torch.web.guard import is_loopback
 from pcle_torch.web.rating import Store, rounds_of

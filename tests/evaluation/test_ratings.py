@@ -7,7 +7,7 @@ from scipy import stats
 
 from pcle_torch.cohort.cohort import Ratings
 from pcle_torch.evaluation import scoring
-from pcle_torch.evaluation.correlation import Agreement
+from pcle_torch.evaluation.correlation import Correlations
 from pcle_torch.evaluation.measures import bhattacharyya
 from pcle_torch.evaluation.ratings import CONSTANT, NO_RATINGS, ONE_LEVEL, RatingResults
 from pcle_torch.evaluation.recall import chance_recall, sparse_recall
@@ -36,7 +36,7 @@ def results(positions, a, b, score, tests=None, mode=None, patients=None, resamp
 
 
 def test_worked_correlations():
-    found = Agreement(np.arange(1, 7) / 10, np.array([2, 1, 2, -1, -2, -1]))(np.ones((6, 1)))
+    found = Correlations(np.arange(1, 7) / 10, np.array([2, 1, 2, -1, -2, -1]))(np.ones((6, 1)))
     assert found[:, 0] == pytest.approx([0.837906, 0.794461, 9 / 195**0.5, 2 / 3], abs=1e-6)
 
 
@@ -46,7 +46,9 @@ def test_weights_count_as_copies_in_scipy(digits, levels):
     rng = np.random.default_rng(0)
     scores, weights = rng.choice(levels, 80), rng.poisson(1.0, (80, 4))
     distances = (rng.normal(9, 2, 80) - scores).round(digits)
-    for found, counts in zip(Agreement(distances, scores)(1.0 * weights).T, weights.T, strict=True):
+    for found, counts in zip(
+        Correlations(distances, scores)(1.0 * weights).T, weights.T, strict=True
+    ):
         x, y = np.repeat(-distances, counts), np.repeat(scores, counts)
         expected = [stats.pearsonr(x, y), stats.spearmanr(x, y), stats.kendalltau(x, y)]
         expected.append(stats.kendalltau(x, y, variant="c"))

@@ -13,8 +13,8 @@ from pcle_torch.errors import InputError
 from pcle_torch.io import ratings_file as rating_schema
 from pcle_torch.io.files import content_digest
 from pcle_torch.io.ratings_file import Rating
-from pcle_torch.rating.agreement import agreements
-from pcle_torch.rating.store import RatingStore, Tissue
+from pcle_torch.rating.between_raters import agreements
+from pcle_torch.rating.store import RatingStore, ShownCase
 from pcle_torch.settings.groups import DataSettings
 from tests.cohorts import write_rows
 
@@ -33,7 +33,7 @@ def store(tmp_path):
     cases = []
     for number, name in enumerate(IDS):
         (file := tmp_path / f"{number}.png").write_text(name)
-        cases.append(Tissue(name, tissue_digest([content_digest(file)], [(None, None)])))
+        cases.append(ShownCase(name, tissue_digest([content_digest(file)], [(None, None)])))
     store = RatingStore(tmp_path / "ratings.sqlite")
     rater = store.add_rater("=Ann", "nearest")
     key = store.begin_round(rater, cases).key

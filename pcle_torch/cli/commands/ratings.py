@@ -9,7 +9,7 @@ from pcle_torch.cohort.rated_tissue import HEADER, exported
 from pcle_torch.errors import InputError
 from pcle_torch.io.files import write_csv
 from pcle_torch.io.ratings_file import FILE_NAME, is_store
-from pcle_torch.rating.agreement import agreements
+from pcle_torch.rating.between_raters import agreements
 from pcle_torch.rating.store import RatingStore, store_at, store_beside
 
 

@@ -9,7 +9,7 @@ import torch
 
 from pcle_torch.errors import InputError
 from pcle_torch.io.image_formats import Array
-from pcle_torch.io.recordings.clips import Source, Stream, channel_of, check_alike, spread
+from pcle_torch.io.recordings.clips import Footage, Stream, channel_of, check_alike, sampled
 
 _FORMS = "Give (H, W) or (H, W, 3) for a still, and (T, H, W) or a list of frames for a video."
 
@@ -45,13 +45,13 @@ def frames_digest(frames: tuple[Array, ...]) -> str:
     return digest.hexdigest()[:32]
 
 
-def open_frames(frames: tuple[Array, ...]) -> Source:
+def open_frames(frames: tuple[Array, ...]) -> Footage:
     def stream() -> Stream:
         for frame in frames:
             yield None, frame.view
 
-    channel = channel_of(frames[number] for number in spread(len(frames)))
-    return Source(stream, frames[0], len(frames), channel=channel)
+    channel = channel_of(frames[number] for number in sampled(len(frames)))
+    return Footage(stream, frames[0], len(frames), channel=channel)
 
 
 def _frame(samples: Array) -> Array:

@@ -38,7 +38,7 @@ class Frame(NamedTuple):
 
 
 @dataclass
-class Source:
+class Footage:
     """What the reader of a format knows of a file."""
 
     stream: Callable[[], Stream]
@@ -54,19 +54,19 @@ class Clip:
     """A recording's frames from `start` up to `end` seconds. It holds no file open."""
 
     def __init__(
-        self, path: Path, source: Source, start: float | None = None, end: float | None = None
+        self, path: Path, footage: Footage, start: float | None = None, end: float | None = None
     ) -> None:
         self.path = path
-        self.shape: tuple[int, int] = (source.first.shape[0], source.first.shape[1])
-        self.rate = source.rate
-        self.count = source.count  # for progress bars only: it may be an estimate
-        self.pixel_size_um = source.pixel_size_um
-        self.warnings = source.warnings
-        self._source = source
+        self.shape: tuple[int, int] = (footage.first.shape[0], footage.first.shape[1])
+        self.rate = footage.rate
+        self.count = footage.count  # for progress bars only: it may be an estimate
+        self.pixel_size_um = footage.pixel_size_um
+        self.warnings = footage.warnings
+        self._footage = footage
         self._start = 0.0 if start is None else start
         self._end = math.inf if end is None else end
         with reading(path):
-            check_size(*self.shape, source.count)
+            check_size(*self.shape, footage.count)
             if start is not None or end is not None:
                 self._check_window()
 
@@ -98,7 +98,7 @@ class Clip:
 
     def _window(self) -> Generator[tuple[int, float | None, Callable[[], Array]], None, None]:
         length, found = 0.0, False
-        with closing(self._source.stream()) as stream:
+        with closing(self._footage.stream()) as stream:
             for number, (time, load) in enumerate(stream):
                 check_size(*self.shape, number + 1)
                 if time is None and self.rate is not None:
@@ -126,13 +126,13 @@ class Clip:
             )
 
     def _grey(self, number: int, samples: Array) -> Array:
-        check_alike(f"frame {number + 1}", samples, self._source.first)
-        return samples if samples.ndim == 2 else grey_from(samples, self._source.channel)
+        check_alike(f"frame {number + 1}", samples, self._footage.first)
+        return samples if samples.ndim == 2 else grey_from(samples, self._footage.channel)
 
     @cached_property
     def _scale(self) -> tuple[float, float]:
         """Signed and float samples take one pass over the whole file to find their range."""
-        with closing(self._source.stream()) as stream:
+        with closing(self._footage.stream()) as stream:
             return unsigned_scale(self._grey(n, load()) for n, (_, load) in enumerate(stream))
 
 
@@ -184,7 +184,7 @@ def check_alike(name: str, samples: Array, first: Array) -> None:
         )
 
 
-def spread(count: int) -> list[int]:
+def sampled(count: int) -> list[int]:
     """The numbers of a few frames from the first to the last."""
     return sorted({round(k * (count - 1) / (COLOUR_SAMPLES - 1)) for k in range(COLOUR_SAMPLES)})
 

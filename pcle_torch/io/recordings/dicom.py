@@ -10,13 +10,13 @@ import numpy as np
 from pcle_torch.errors import InputError
 from pcle_torch.io.image_formats import Array
 from pcle_torch.io.recordings.clips import (
-    Source,
+    Footage,
     Stream,
     channel_of,
     check_size,
     damaged,
     positive,
-    spread,
+    sampled,
 )
 
 DEFERRED_BYTES = 1 << 18  # longer elements, which are the pixels, stay in the file
@@ -28,7 +28,7 @@ def is_dicom(header: bytes) -> bool:
     return header[128:132] == b"DICM"
 
 
-def open_dicom(path: Path) -> Source:
+def open_dicom(path: Path) -> Footage:
     """Read the header and a few frames, among them the last."""
     try:
         import pydicom
@@ -53,13 +53,13 @@ def open_dicom(path: Path) -> Source:
     warnings = []
     if spacing and abs(spacing[0] / spacing[1] - 1) > 0.02:
         warnings.append("its pixels are not square, and are read as if they were")
-    return Source(
+    return Footage(
         stream=partial(_stream, path, header, count),
         first=first,
         count=count,
         rate=_rate(header),
         pixel_size_um=1000 * spacing[1] if spacing else None,
-        channel=channel_of(_frames(path, header, spread(count))),
+        channel=channel_of(_frames(path, header, sampled(count))),
         warnings=warnings,
     )
 

@@ -9,14 +9,14 @@ from pcle_torch.io.files import content_digest, fingerprint
 from pcle_torch.io.image_formats import Array, Raster, decode
 from pcle_torch.io.images import oriented
 from pcle_torch.io.recordings.clips import (
+    Footage,
     NamedError,
-    Source,
     Stream,
     channel_of,
     check_alike,
     check_size,
     reading,
-    spread,
+    sampled,
 )
 from pcle_torch.io.recordings.dicom import open_dicom
 
@@ -36,7 +36,7 @@ def frame_files(folder: Path) -> list[Path]:
     return sorted(files, key=_natural)
 
 
-def open_folder(folder: Path) -> Source:
+def open_folder(folder: Path) -> Footage:
     """List the frames and read a few."""
     files = frame_files(folder)
     if not files:
@@ -48,12 +48,12 @@ def open_folder(folder: Path) -> Source:
     raster = _raster(files[0])
     first = oriented(raster.samples, raster.orientation)
     check_size(first.shape[0], first.shape[1], len(files))
-    return Source(
+    return Footage(
         stream=partial(_stream, files, first),
         first=first,
         count=len(files),
         pixel_size_um=raster.pixel_size_um,
-        channel=channel_of(_samples(files[number], first) for number in spread(len(files))),
+        channel=channel_of(_samples(files[number], first) for number in sampled(len(files))),
     )
 
 
@@ -77,10 +77,10 @@ def _samples(file: Path, first: Array) -> Array:
 def _raster(file: Path) -> Raster:
     if file.suffix.lower() == ".dcm":
         with reading(file):
-            source = open_dicom(file)
-            if source.count != 1:
+            footage = open_dicom(file)
+            if footage.count != 1:
                 raise InputError("it holds several frames. Name the file, not its folder.")
-        return Raster(source.first, None, 1, source.pixel_size_um)
+        return Raster(footage.first, None, 1, footage.pixel_size_um)
     try:
         return decode(file)
     except InputError as error:

@@ -12,7 +12,14 @@ import numpy as np
 
 from pcle_torch.errors import InputError
 from pcle_torch.io.image_formats import Array
-from pcle_torch.io.recordings.clips import MAX_FRAMES, Source, Stream, check_size, damaged, positive
+from pcle_torch.io.recordings.clips import (
+    MAX_FRAMES,
+    Footage,
+    Stream,
+    check_size,
+    damaged,
+    positive,
+)
 
 OPENING, CLOSING = b"\n<CSTA", b"<CEND"
 MARKER_BYTES = 16
@@ -22,7 +29,7 @@ MAX_METADATA_BYTES = 1 << 24
 SETTING = re.compile(rb"^[ \t]*(width|height|framerate|fovx|fovy)[ \t]*=(.{0,40})$", re.MULTILINE)
 
 
-def open_mkt(path: Path) -> Source:
+def open_mkt(path: Path) -> Footage:
     """Check every chunk's markers, and read the metadata and the first frame."""
     with path.open("rb") as file:
         frames, settings = _chunks(file)
@@ -41,7 +48,7 @@ def open_mkt(path: Path) -> Source:
                 "compressed. Export it as a video from the Cellvizio viewer."
             )
         offsets = [offset for offset, _ in frames]
-        return Source(
+        return Footage(
             stream=partial(_stream, path, offsets, shape),
             first=_frame(file, offsets[0], shape),
             count=len(offsets),

@@ -7,7 +7,7 @@ from pcle_torch.io.image_formats import PILLOW_READERS
 from pcle_torch.io.recordings import containers, dicom, folders, mkt, stacks
 from pcle_torch.io.recordings.clips import (
     Clip,
-    Source,
+    Footage,
     reading,
 )
 
@@ -20,11 +20,11 @@ def open_clip(path: Path, start: float | None = None, end: float | None = None) 
     Returns None for a still image, which `read_image` reads.
     """
     with reading(path):
-        source = _source(path)
-    return None if source is None else Clip(path, source, start, end)
+        footage = _footage(path)
+    return None if footage is None else Clip(path, footage, start, end)
 
 
-def _source(path: Path) -> Source | None:
+def _footage(path: Path) -> Footage | None:
     if path.is_dir():
         return folders.open_folder(path)
     if path.exists() and not path.is_file():

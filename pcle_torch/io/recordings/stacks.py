@@ -12,19 +12,19 @@ from pcle_torch.errors import InputError
 from pcle_torch.io.image_formats import Array, decode_tiff_page, tiff_pixel_size
 from pcle_torch.io.images import oriented
 from pcle_torch.io.recordings.clips import (
-    Source,
+    Footage,
     Stream,
     channel_of,
     check_size,
     damaged,
     positive,
-    spread,
+    sampled,
 )
 
 SECONDS = {"s": 1.0, "sec": 1.0, "ms": 1e-3, "msec": 1e-3, "µs": 1e-6, "min": 60.0}
 
 
-def open_stack(path: Path) -> Source | None:
+def open_stack(path: Path) -> Footage | None:
     """Read the directory and a few frames of a TIFF file; None if it has one image."""
     with _opened(path) as tiff:
         check_size(0, 0, len(tiff.pages))
@@ -42,13 +42,13 @@ def open_stack(path: Path) -> Source | None:
             if len(pages) > 1 or not page.is_final or end > tiff.filehandle.size:
                 raise damaged(f"it holds {len(pages):,} of its {count:,} frames")
         load = partial(_samples, tiff, pages)
-        return Source(
+        return Footage(
             stream=partial(_stream, path, pages, count),
             first=load(0),
             count=count,
             rate=_rate(tiff),
             pixel_size_um=tiff_pixel_size(tiff),
-            channel=channel_of(map(load, spread(count))),
+            channel=channel_of(map(load, sampled(count))),
         )
 
 

@@ -20,7 +20,7 @@ from pcle_torch.io.images import grey_from
 from pcle_torch.io.recordings.clips import (
     COLOUR_SAMPLES,
     MAX_FRAME_PIXELS,
-    Source,
+    Footage,
     Stream,
     channel_of,
     check_size,
@@ -36,7 +36,7 @@ ATTACHED_PICTURE = 0x400  # FFmpeg's disposition of cover art
 DECODER_OPTIONS = {"max_pixels": str(2 * MAX_FRAME_PIXELS)}
 
 
-def open_video(path: Path, demuxer: str) -> Source:
+def open_video(path: Path, demuxer: str) -> Footage:
     """Read the header and a few frames of a video."""
     with _opened(path, demuxer) as (container, video):
         rate = video.guessed_rate or video.average_rate
@@ -57,7 +57,7 @@ def open_video(path: Path, demuxer: str) -> Source:
     warnings = []
     if abs(float(aspect) - 1) > 0.02:
         warnings.append(f"its pixels are not square ({aspect}), and are read as if they were")
-    return Source(
+    return Footage(
         stream=partial(_stream, path, demuxer, channel is not None, turns),
         first=_samples(first, channel is not None, turns),
         count=count,

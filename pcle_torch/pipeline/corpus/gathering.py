@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pcle_torch.cohort.cohort import Case, Recording
-from pcle_torch.cohort.features import FeatureFile, Layout, case_features
+from pcle_torch.cohort.features import FeatureFile, FeatureLayout, case_features
 from pcle_torch.errors import InputError, listing
 from pcle_torch.io.recordings.opening import open_clip
 from pcle_torch.pipeline.corpus.cache import Cache
@@ -35,7 +35,7 @@ def read_features(
     cases: Sequence[Case], names: Sequence[str], settings: Settings
 ) -> tuple[list[dict[str, list[FeatureFile]]], list[Skipped]]:
     """Each case's files of precomputed features, and what is left out."""
-    layouts = {name: Layout(**settings.features[name]) for name in names}
+    layouts = {name: FeatureLayout(**settings.features[name]) for name in names}
     found, bad = [], []
     for case in cases:
         files, faults = case_features(case, layouts)

@@ -12,7 +12,7 @@ from pcle_torch.cohort.ratings import SCORES
 from pcle_torch.io.ratings_file import Rating
 
 
-class Agreement(NamedTuple):
+class RaterAgreement(NamedTuple):
     first: str
     second: str
     pairs: int
@@ -23,7 +23,7 @@ class Agreement(NamedTuple):
     """Cohen's, with linear weights over the four levels. None where chance explains it all."""
 
 
-def agreements(ratings: Iterable[Rating]) -> list[Agreement]:
+def agreements(ratings: Iterable[Rating]) -> list[RaterAgreement]:
     """For each two raters with pairs in common, those with the most first."""
     scores: dict[str, dict[frozenset[tuple[str, str]], int]] = defaultdict(dict)
     for r in ratings:
@@ -37,5 +37,5 @@ def agreements(ratings: Iterable[Rating]) -> list[Agreement]:
         if len(shared) > 1 and len({*x, *y}) > 1:
             kappa = float(cohen_kappa_score(x, y, labels=SCORES, weights="linear"))
         same, side = float(np.mean(x == y)), float(np.mean(x * y > 0))
-        found.append(Agreement(first, second, len(shared), same, side, kappa))
+        found.append(RaterAgreement(first, second, len(shared), same, side, kappa))
     return sorted(found, key=lambda each: -each.pairs)
