@@ -7,7 +7,7 @@ from pathlib import Path
 from pcle_torch.atlas import store
 from pcle_torch.atlas.atlas import Atlas
 from pcle_torch.atlas.examining import examine_cohort
-from pcle_torch.atlas.index import Holding, Index
+from pcle_torch.atlas.index import Index
 from pcle_torch.atlas.manifest import write_atlas
 from pcle_torch.cohort.cohort import Case, Cohort
 from pcle_torch.errors import InputError, listing
@@ -57,18 +57,12 @@ def _refuse_held_ids(atlas: Atlas, cohort: Cohort) -> None:
 
 def _refuse_held_files(index: Index, added: Index) -> None:
     """Another part of a held video may be added, but only under the same patient."""
-
-    def parts(case: Case, holding: Holding) -> list[tuple[str, Case, list[float | None]]]:
-        return [(d, case, span) for d, span in zip(holding.digests, holding.spans, strict=True)]
-
     held: dict[str, list[tuple[Case, list[float | None]]]] = {}
-    for own in map(parts, index.cases, index.holdings):
-        for digest, case, span in own:
-            held.setdefault(digest, []).append((case, span))
+    for digest, case, span in index.recordings():
+        held.setdefault(digest, []).append((case, span))
     again = [
         f"{case.id} (held as {other.id})"
-        for own in map(parts, added.cases, added.holdings)
-        for digest, case, span in own
+        for digest, case, span in added.recordings()
         for other, other_span in held.get(digest, ())
         if span == other_span or case.patient != other.patient
     ]

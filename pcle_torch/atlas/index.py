@@ -56,6 +56,12 @@ class Index:
         """Of all its files."""
         return {*self.loaders, *self.previews, *self.videos}
 
+    def recordings(self) -> Iterator[tuple[str, Case, list[float | None]]]:
+        """Each one's digest, case and span."""
+        for case, holding in zip(self.cases, self.holdings, strict=True):
+            for digest, span in zip(holding.digests, holding.spans, strict=True):
+                yield digest, case, span
+
     @classmethod
     def of(cls, run: Run, steps: Iterable[Step]) -> "Index":
         corpus, steps = run.corpus, list(steps)

@@ -155,11 +155,11 @@ def preview(path: Path, size: int = 640) -> bytes:
     """A still in its own colours, as a JPEG at most `size` across, without its metadata."""
     raster = decode(path)
     stride = max(1, max(raster.samples.shape[:2]) // (4 * size))
-    samples = np.nan_to_num(np.atleast_3d(raster.samples[::stride, ::stride]))
+    samples = np.nan_to_num(raster.samples[::stride, ::stride])
     if samples.dtype != np.uint8:
         samples = (samples.clip(0) * (255 / max(samples.max(), 1e-30))).astype(np.uint8)
-    planes = [_upright(plane, raster.orientation).numpy() for plane in samples.transpose(2, 0, 1)]
-    image, file = Image.fromarray(np.dstack(planes * (3 // len(planes)))), io.BytesIO()
+    image = Image.fromarray(oriented(samples, raster.orientation)).convert("RGB")
     image.thumbnail((size, size))
+    file = io.BytesIO()
     image.save(file, "JPEG", quality=88)
     return file.getvalue()
