@@ -116,6 +116,15 @@ def test_a_sweep_with_an_own_module_and_a_bad_recording(pcle, tmp_path, monkeypa
 
 
 @pytest.mark.acceptance
+@pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
+def test_a_job_of_hydras_launchers_starts_its_own_workers(start, textures, tmp_path, launcher):
+    words = ["train", "-m", f"data.cohort={textures}", f"output={tmp_path}", "cache=null", *QUICK]
+    process = start("-m", "pcle_torch", *words, "devices=2", f"hydra/launcher={launcher}")
+    out, err = process.communicate(timeout=300)
+    assert process.returncode == 0 and out.count("Atlas of 16 cases") == 1, err
+
+
+@pytest.mark.acceptance
 def test_a_mistake_that_only_a_worker_meets_is_the_usual_error(textures):
     with pytest.raises(InputError, match="only the worker sees this"):
         together(jobs.lone_mistake, Cohort.read(textures), quick_settings(devices=2))

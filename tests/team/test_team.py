@@ -61,7 +61,7 @@ def test_the_atlas_equals_one_process(outcomes, tmp_path):
     torch.testing.assert_close(two.states, one.states, atol=1e-3, rtol=1e-3)
     torch.testing.assert_close(two.index.outputs, one.index.outputs, atol=1e-4, rtol=1e-3)
     assert two.index.holdings == one.index.holdings
-    assert Atlas.load(two.save(tmp_path / "atlas")).settings.devices == 1
+    assert Atlas.load(Atlas._of(two).save(tmp_path / "atlas")).settings.devices == 1
 
 
 def test_the_evaluation_equals_one_process(outcomes):
