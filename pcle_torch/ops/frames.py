@@ -1,4 +1,4 @@
-"""The passes over every pixel of a video's frames: stretching, reducing and adding them."""
+"""The passes over every pixel of a video's frames: reducing and adding them."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -32,15 +32,3 @@ def _weighted() -> Iterator[tuple[Any, ...]]:
 def add_frames(frames: Tensor, weights: Tensor) -> Tensor:
     """The (H,W) sum of (B,H,W) frames of any type, each times one of (B,) weights."""
     return (frames.to(weights.dtype) * weights[:, None, None]).sum(0)
-
-
-@op(lambda: iter([(torch.arange(256, dtype=torch.uint8).view(8, 32),)]), ("cpu",))
-def stretch_levels(frame: Tensor) -> Tensor:
-    """An (H,W) uint8 frame of video levels, 16 to 235, over the whole of 0 to 255."""
-    return ((frame.clamp(16, 235) - 16) * (255 / 219)).round().to(torch.uint8)
-
-
-@op(lambda: ((frames[0], block) for frames in _videos() for block in (4, 1)), ("cpu",))
-def add_blocks(frame: Tensor, block: int) -> Tensor:
-    """The int32 sums (H // block, W // block) of squares of an (H,W) frame of whole numbers."""
-    return frame.int().unfold(0, block, block).unfold(1, block, block).sum((2, 3)).int()

@@ -6,24 +6,20 @@ import torch
 from PIL import Image
 from scipy import ndimage
 
-from pcle_torch.ops.frames import add_blocks, add_frames, reduce_frames, stretch_levels
+from pcle_torch.ops.frames import add_frames, reduce_frames
 from pcle_torch.ops.painting import blend, warp
 from pcle_torch.ops.registration import follow, refine
 
 RANDOM = np.random.default_rng
 
 
-def test_frames_are_reduced_added_and_stretched():
+def test_frames_are_reduced_and_added():
     frames = RANDOM(0).integers(256, size=(2, 26, 35), dtype=np.uint8)
     pixels, weights = torch.from_numpy(frames), np.array([0.3, 2])
     crop = Image.fromarray(frames[1, 1:25, 1:33].astype(np.float32))
     assert np.allclose(reduce_frames.plain(pixels, 4)[1], crop.resize((8, 6), Image.BILINEAR))
     total = add_frames.plain(pixels, torch.from_numpy(weights))
     assert np.allclose(total, np.tensordot(weights, frames, 1))
-    blocks = frames[0, :24, :32].reshape(6, 4, 8, 4).sum((1, 3))
-    assert np.array_equal(add_blocks.plain(pixels[0], 4), blocks)
-    levels = np.rint(((np.arange(256) - 16) / 219).clip(0, 1) * 255)
-    assert np.array_equal(stretch_levels.plain(torch.arange(256, dtype=torch.uint8)), levels)
 
 
 def test_a_step_of_refine_solves_the_weighted_normal_equations():

@@ -15,7 +15,6 @@ import numpy as np
 
 from pcle_torch.io.image_formats import Array
 from pcle_torch.io.recordings.clips import Frame
-from pcle_torch.ops.frames import add_blocks
 
 REACH = 12  # frames looked at on either side
 BLOCK = 4  # pixels; sums over blocks keep motion and lose most of a codec's noise
@@ -40,7 +39,7 @@ def distinct(frames: Iterable[Frame]) -> Iterator[Frame]:
     before = None
     for frame in frames:
         pixels = frame.pixels.cpu().numpy()
-        blocks, is_exact = add_blocks(frame.pixels.cpu(), min(BLOCK, *pixels.shape)).numpy(), False
+        blocks, is_exact = _block_sums(pixels), False
         if before is not None:
             changes.append(float(np.abs(blocks - before[1]).mean()))
             is_exact = changes[-1] == 0 and np.array_equal(pixels, before[0])
@@ -50,6 +49,13 @@ def distinct(frames: Iterable[Frame]) -> Iterator[Frame]:
             yield from release()
     while waiting:
         yield from release()
+
+
+def _block_sums(pixels: Array) -> Array:
+    block = min(BLOCK, *pixels.shape)
+    height, width = (size - size % block for size in pixels.shape)
+    rows = pixels[:height].reshape(height // block, block, -1).sum(1, dtype=np.int32)
+    return np.asarray(sum(rows[:, first:width:block] for first in range(block)))
 
 
 def _is_repeat(changes: Array, place: int) -> bool:

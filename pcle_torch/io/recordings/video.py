@@ -9,7 +9,6 @@ from pathlib import Path
 
 import av
 import numpy as np
-import torch
 from av.container import InputContainer
 from av.video.reformatter import ColorRange
 from av.video.stream import VideoStream
@@ -26,7 +25,6 @@ from pcle_torch.io.recordings.clips import (
     check_size,
     damaged,
 )
-from pcle_torch.ops.frames import stretch_levels
 
 LUMA_FIRST = re.compile(r"gray(\d+[lb]e)?|yuv[aj]?4\d\dp(\d+[lb]e)?|nv12|nv21")
 DARK = 0.04  # of white; a frame that is dimmer on average may show nothing but a logo
@@ -173,8 +171,6 @@ def _luma(frame: av.VideoFrame) -> Array:
         luma = luma[::-1]
     if form.name.startswith(("gray", "yuvj")) or frame.color_range == ColorRange.JPEG:
         return luma.astype(dtype.newbyteorder("="))
-    if bits == 8:
-        return stretch_levels(torch.from_numpy(luma.copy())).numpy()
     return _full_range(bits).take(luma, mode="clip")
 
 
