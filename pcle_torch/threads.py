@@ -1,5 +1,6 @@
 """Work in threads: on many items at once, or ahead of its consumer."""
 
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,19 +16,47 @@ import torch
 T = TypeVar("T")
 R = TypeVar("R")
 
+_setting, _sharing = threading.RLock(), threading.local()
+
+
+def _set_own_threads(count: int) -> None:
+    """`torch.set_num_threads` for this thread alone.
+
+    torch also gives that count to each thread that starts later, for its whole life. So one
+    passing thread reads that default, and another puts it back.
+    """
+
+    def elsewhere(work: Callable[[], None]) -> None:
+        thread = threading.Thread(target=work)
+        thread.start()
+        thread.join()
+
+    with _setting:
+        # A thread's first question makes it take the default, which would undo a count set before.
+        if sys.is_finalizing() or torch.get_num_threads() == count:
+            return
+        default: list[int] = []
+        elsewhere(lambda: default.append(torch.get_num_threads()))
+        torch.set_num_threads(count)
+        elsewhere(partial(torch.set_num_threads, *default))
+
 
 @contextmanager
 def sharing_threads(ways: int) -> Iterator[None]:
-    """Give this thread, and each that starts meanwhile, one of `ways` shares of torch's threads."""
-    threads = torch.get_num_threads()
-    if threads == 1:
-        yield
-        return
-    torch.set_num_threads(max(1, threads // ways))
+    """Give this thread one of `ways` shares of its torch threads. Shares are not shared again.
+
+    A generator that is in here may be closed by another thread. Its own thread then has its whole
+    count back when it next leaves.
+    """
+    own = vars(_sharing)
+    whole = own.setdefault("whole", torch.get_num_threads())
+    _set_own_threads(max(1, whole // ways))
     try:
         yield
     finally:
-        torch.set_num_threads(threads)
+        if own is vars(_sharing):
+            own.pop("whole", None)
+            _set_own_threads(whole)
 
 
 def in_threads(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
@@ -37,13 +66,11 @@ def in_threads(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     if workers <= 1:
         yield from map(work, items)
         return
-    share = (threads // workers,)
-    pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=share)
+    pool = ThreadPoolExecutor(workers, initializer=_set_own_threads, initargs=(threads // workers,))
     try:
         yield from pool.map(work, items)
     finally:
         pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)  # the workers also changed the default for new threads
 
 
 def prefetch(items: Iterable[T], ahead: int) -> Iterator[T]:
