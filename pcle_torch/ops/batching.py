@@ -73,5 +73,6 @@ def staging(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> T
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
     """The tensor on the device, without waiting for the work that is queued there."""
     if tensor.device.type == "cpu" and device.type == "cuda":
-        tensor = tensor.pin_memory()  # free if it is pinned already
+        # Pinning keeps strides: it refuses an expanded tensor, and would pin a slice's gaps too.
+        tensor = tensor.contiguous().pin_memory()  # free if it is pinned already
     return tensor.to(device, non_blocking=tensor.device.type == "cpu")

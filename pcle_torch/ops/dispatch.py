@@ -88,7 +88,7 @@ class Op(Generic[P, R]):
         device = tensors[0].device
         backend = backend_for(device)
         with full_precision():
-            if backend and backend in self.backends and self._suits(tensors):
+            if backend and backend in self.backends and self.suits(tensors):
                 result = self._run_kernel(backend, device, args, kwargs)
                 if result is not NotImplemented:
                     return cast(R, result)
@@ -109,7 +109,12 @@ class Op(Generic[P, R]):
             found = self._outputs(self.kernel(backend), example, device)
         return max(_difference(*pair) for pair in zip(found, expected, strict=True))
 
-    def _suits(self, tensors: list[Tensor]) -> bool:
+    def give_up(self, backend: Backend, device: torch.device, error: "KernelError") -> None:
+        """Leave a device to the plain form."""
+        self._chosen[backend, device] = None
+        self._warn(device, f"could not be built ({error})")
+
+    def suits(self, tensors: list[Tensor]) -> bool:
         """Kernels compute in float32, on ordinary tensors of one device."""
         for tensor in tensors:
             if type(tensor) not in TENSOR_TYPES or tensor.device != tensors[0].device:
@@ -129,8 +134,7 @@ class Op(Generic[P, R]):
         try:
             return kernel(*args, **kwargs)
         except KernelError as error:  # each new shape may need a new build
-            self._chosen[backend, device] = None
-            self._warn(device, f"could not be built ({error})")
+            self.give_up(backend, device, error)
             return NotImplemented
 
     def _checked(self, backend: Backend, device: torch.device) -> Callable[P, R] | None:

@@ -63,6 +63,15 @@ def sift_descriptors(
     return _unit(clipped)
 
 
+def can_index(maps: Tensor, positions: Tensor, valid: Tensor, around: Tensor | None) -> bool:
+    """Whether the shapes are those that the kernels of `sift_descriptors` can index."""
+    (batch, rows, columns, bins), count = maps.shape, len(positions)
+    fits = (positions.shape, valid.shape) == ((count, 2), (batch, count)) and min(rows, columns) > 1
+    if around is None:
+        return fits and bins == BINS
+    return fits and bins == FINE_BINS and around.shape == (batch, count, bins)
+
+
 def _peaks(histograms: Tensor) -> Tensor:
     """Where a parabola through the highest bin and its neighbours peaks: (…, 16) → (…)."""
     peak, index = histograms.max(dim=-1, keepdim=True)

@@ -9,6 +9,8 @@ from importlib.util import find_spec
 import pytest
 import torch
 
+from pcle_torch.ops.learning import soft_counts
+from pcle_torch.ops.sift import sift_descriptors
 from tests.ops.every_op import with_backend
 from tests.support import missing
 
@@ -66,3 +68,27 @@ def test_every_triton_kernel_compiles_for_ampere_and_hopper_with_no_spill(triton
     wanted = {(op.name, arch) for op in with_backend("cuda") for arch in (80, 90)}
     assert {(build["op"], build["arch"]) for build in builds} == wanted
     assert [b for b in builds if b["spilled"] or b["shared"] > SHARED_BYTES] == []
+
+
+def test_a_backward_kernel_that_cannot_be_built_leaves_the_gradient_to_plain_torch(
+    device, triton, monkeypatch
+):
+    soft_counts.kernel("cuda")
+    from pcle_torch.ops.cuda import learning
+
+    warnings = []
+    monkeypatch.setattr(learning, "_slopes", None)
+    monkeypatch.setattr(soft_counts, "_chosen", {})
+    monkeypatch.setattr(soft_counts, "_warn", lambda _, why: warnings.append(why))
+    example = next(soft_counts.examples())
+    assert soft_counts.difference("cuda", device, example) <= soft_counts.tolerance
+    assert len(warnings) == 1 and list(soft_counts._chosen.values()) == [None]
+
+
+@pytest.mark.parametrize("backend", ["cpu", "cuda"])
+def test_sift_kernels_decline_shapes_that_they_would_read_past(backend, triton):
+    maps, positions, valid, around, *rest = next(sift_descriptors.examples())
+    kernel = sift_descriptors.kernel(backend)
+    assert kernel(maps[:, :1], positions, valid, around, *rest) is NotImplemented
+    assert kernel(maps, positions[:, :1], valid, around, *rest) is NotImplemented
+    assert kernel(maps, positions, valid, around[:, 1:], *rest) is NotImplemented

@@ -17,8 +17,8 @@ from pcle_torch.ops.cpu.running import Array, inlined
 
 WIDTH = 16
 
-_INT = ir.IntType(32)
-_REALS, _INTS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(_INT, WIDTH)
+INT = ir.IntType(32)
+_REALS, INTS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(INT, WIDTH)
 
 
 class _Lanes(types.Type):  # type: ignore[misc]
@@ -34,15 +34,21 @@ class _Model(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, kind, _REALS)
 
 
-def _repeated(builder: Any, value: Any) -> Any:
+def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    """Build a call of one of LLVM's own functions."""
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}"), args)
+
+
+def repeated(builder: Any, value: Any) -> Any:
     empty = ir.Constant(ir.VectorType(value.type, WIDTH), ir.Undefined)
-    first = builder.insert_element(empty, value, _INT(0))
-    return builder.shuffle_vector(first, empty, ir.Constant(_INTS, None))
+    first = builder.insert_element(empty, value, INT(0))
+    return builder.shuffle_vector(first, empty, ir.Constant(INTS, None))
 
 
 def _as_lanes(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
     return [
-        x if kind == _LANES else _repeated(builder, context.cast(builder, x, kind, types.float32))
+        x if kind == _LANES else repeated(builder, context.cast(builder, x, kind, types.float32))
         for x, kind in zip(args, signature.args, strict=True)
     ]
 
@@ -62,12 +68,7 @@ def _lanewise(build: Callable[..., Any], count: int, result: Any = _LANES) -> An
 
 
 def _llvm(name: str) -> Callable[..., Any]:
-    def build(builder: Any, value: Any) -> Any:
-        kind = ir.FunctionType(_REALS, [_REALS])
-        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{WIDTH}f32")
-        return builder.call(function, [value])
-
-    return build
+    return lambda builder, value: call(builder, f"{name}.v{WIDTH}f32", _REALS, value)
 
 
 def _if_less(builder: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
@@ -85,16 +86,16 @@ def _larger(builder: Any, a: Any, b: Any) -> Any:
 def _folded(combine: Callable[..., Any]) -> Callable[..., Any]:
     def build(builder: Any, value: Any) -> Any:
         for half in (8, 4, 2, 1):
-            partners = ir.Constant(_INTS, [lane ^ half for lane in range(WIDTH)])
+            partners = ir.Constant(INTS, [lane ^ half for lane in range(WIDTH)])
             value = combine(builder, value, builder.shuffle_vector(value, value, partners))
-        return builder.extract_element(value, _INT(0))
+        return builder.extract_element(value, INT(0))
 
     return build
 
 
 def _power_of_two(builder: Any, whole: Any) -> Any:
-    exponent = builder.add(builder.fptosi(whole, _INTS), ir.Constant(_INTS, [127] * WIDTH))
-    return builder.bitcast(builder.shl(exponent, ir.Constant(_INTS, [23] * WIDTH)), _REALS)
+    exponent = builder.add(builder.fptosi(whole, INTS), ir.Constant(INTS, [127] * WIDTH))
+    return builder.bitcast(builder.shl(exponent, ir.Constant(INTS, [23] * WIDTH)), _REALS)
 
 
 splat = _lanewise(lambda _, value: value, 1)
@@ -135,7 +136,7 @@ def _load(_: Any, array: Any, offset: Any) -> Any:
 def _store(_: Any, array: Any, offset: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         whole = array.dtype == types.int32
-        value = builder.fptosi(args[2], _INTS) if whole else args[2]
+        value = builder.fptosi(args[2], INTS) if whole else args[2]
         builder.store(value, _address(context, builder, signature, args, value.type), align=1)
 
     if array.layout == "C" and array.dtype in (types.float32, types.int32) and value == _LANES:
@@ -197,7 +198,7 @@ def _transpose(_: Any, source: Any, offset: Any, stride: Any, target: Any, place
         zips = [[start + i // 2 + i % 2 * WIDTH for i in range(WIDTH)] for start in (0, half)]
         for _ in range(4):  # each round zips the upper rows with the lower
             rows = [
-                builder.shuffle_vector(rows[i], rows[i + half], ir.Constant(_INTS, order))
+                builder.shuffle_vector(rows[i], rows[i + half], ir.Constant(INTS, order))
                 for i in range(half)
                 for order in zips
             ]
@@ -212,9 +213,7 @@ def _transpose(_: Any, source: Any, offset: Any, stride: Any, target: Any, place
 def _prefetch(_: Any, array: Any, offset: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = _address(context, builder, signature, args, ir.IntType(8))
-        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, _INT(0), _INT(2), _INT(1)])
+        call(builder, "prefetch.p0", ir.VoidType(), address, INT(0), INT(2), INT(1))
 
     return types.none(array, offset), emit
 
@@ -229,15 +228,12 @@ def _gather(_: Any, array: Any, offsets: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         data = context.make_array(signature.args[0])(context, builder, args[0]).data
         long, flags = ir.IntType(64), ir.VectorType(ir.IntType(1), WIDTH)
-        steps = builder.sext(builder.fptosi(args[1], _INTS), ir.VectorType(long, WIDTH))
-        first = _repeated(builder, data)
+        steps = builder.sext(builder.fptosi(args[1], INTS), ir.VectorType(long, WIDTH))
+        first = repeated(builder, data)
         places = builder.gep(first, [steps], source_etype=ir.FloatType())
         places.type = first.type  # llvmlite does not know that a vector of pointers gives one
-        kind = ir.FunctionType(_REALS, [first.type, _INT, flags, _REALS])
-        name = f"llvm.masked.gather.v{WIDTH}f32.v{WIDTH}p0"
-        function = cgutils.get_or_insert_function(builder.module, kind, name)
-        every = ir.Constant(flags, [1] * WIDTH)
-        return builder.call(function, [places, _INT(4), every, ir.Constant(_REALS, None)])
+        name, every = f"masked.gather.v{WIDTH}f32.v{WIDTH}p0", ir.Constant(flags, [1] * WIDTH)
+        return call(builder, name, _REALS, places, INT(4), every, ir.Constant(_REALS, None))
 
     if array.layout == "C" and array.dtype == types.float32 and offsets == _LANES:
         return _LANES(array, offsets), emit

@@ -12,13 +12,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from pcle_torch.ops.cpu.lanes import WIDTH
+from pcle_torch.ops.cpu.lanes import INT, INTS, WIDTH, call, repeated
 from pcle_torch.ops.cpu.running import Array, aligned
 
 ROWS = 4
 
-_INT = ir.IntType(32)
-_INTS = ir.VectorType(_INT, WIDTH)
 _X86 = [("avx512bw", "avx512.pmaddw.d.512", 16), ("avx2", "avx2.pmadd.wd", 8)]
 
 
@@ -35,39 +33,29 @@ def _has(context: Any, feature: str) -> bool:
     return f"+{feature}" in context.codegen().magic_tuple()[2].split(",")
 
 
-def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
-    kind = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}"), args)
-
-
 def _picked(builder: Any, a: Any, b: Any, places: Any) -> Any:
     places = list(places)
-    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_INT, len(places)), places))
-
-
-def _repeated(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(ir.VectorType(value.type, WIDTH)(ir.Undefined), value, _INT(0))
-    return _picked(builder, first, first, [0] * WIDTH)
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(INT, len(places)), places))
 
 
 def _add_products(context: Any, builder: Any, total: Any, a: Any, b: Any) -> Any:
     """total + a·b. In whole numbers, that is the low halves' product and the high halves'."""
-    if total.type != _INTS:
-        return _call(builder, f"fmuladd.v{WIDTH}f32", total.type, a, b, total)
+    if total.type != INTS:
+        return call(builder, f"fmuladd.v{WIDTH}f32", total.type, a, b, total)
     if _has(context, "avx512vnni"):  # as assembly, or LLVM splits it in two and halves the speed
         binding.initialize_native_asmparser()
-        kind = ir.FunctionType(_INTS, [_INTS] * 3)
+        kind = ir.FunctionType(INTS, [INTS] * 3)
         return builder.asm(kind, "vpdpwssd $3, $2, $0", "=v,0,v,v", [total, a, b], False)
     for feature, name, width in _X86:
         if _has(context, feature):
-            halves, sums = ir.VectorType(ir.IntType(16), 2 * width), ir.VectorType(_INT, width)
+            halves, sums = ir.VectorType(ir.IntType(16), 2 * width), ir.VectorType(INT, width)
             parts = []
             for start in range(0, WIDTH, width):
                 own = (_picked(builder, x, x, range(start, start + width)) for x in (a, b))
                 pairs = (builder.bitcast(x, halves) for x in own)
-                parts.append(_call(builder, f"x86.{name}", sums, *pairs))
+                parts.append(call(builder, f"x86.{name}", sums, *pairs))
             return builder.add(total, _picked(builder, parts[0], parts[-1], range(WIDTH)))
-    shift = ir.Constant(_INTS, [16] * WIDTH)
+    shift = ir.Constant(INTS, [16] * WIDTH)
     low = (builder.ashr(builder.shl(x, shift), shift) for x in (a, b))
     high = (builder.ashr(x, shift) for x in (a, b))
     return builder.add(total, builder.add(builder.mul(*low), builder.mul(*high)))
@@ -101,7 +89,7 @@ def _tile(context: Any, builder: Any, arrays: Any, count: Any, first: Any, group
             columns = [read(table, group, length, loop.index) for group in own]
             for row, totals in zip(numbers, sums, strict=True):
                 place = builder.add(builder.mul(row, length), loop.index)
-                value = _repeated(builder, builder.load(builder.gep(rows, [place])))
+                value = repeated(builder, builder.load(builder.gep(rows, [place])))
                 for column, total in zip(columns, totals, strict=True):
                     added = _add_products(context, builder, builder.load(total), value, column)
                     builder.store(added, total)
@@ -132,19 +120,19 @@ def _products(_: Any, rows: Any, table: Any, bias: Any, out: Any, count: Any) ->
 def _first_smallest(_: Any, values: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         data, (size,) = _opened(context, builder, values, args[0])
-        most, lanes = ir.Constant(_INTS, [2**31 - 1] * WIDTH), ir.Constant(_INTS, [*range(WIDTH)])
+        most, lanes = ir.Constant(INTS, [2**31 - 1] * WIDTH), ir.Constant(INTS, [*range(WIDTH)])
         least, where = (cgutils.alloca_once_value(builder, x) for x in (most, lanes))
         with cgutils.for_range_slice(builder, size.type(0), size, size.type(WIDTH)) as (start, _):
-            address = builder.bitcast(builder.gep(data, [start]), _INTS.as_pointer())
-            value = builder.load(address, align=1, typ=_INTS)
-            first = builder.trunc(start, _INT)
+            address = builder.bitcast(builder.gep(data, [start]), INTS.as_pointer())
+            value = builder.load(address, align=1, typ=INTS)
+            first = builder.trunc(start, INT)
             less = builder.icmp_signed("<", value, builder.load(least))
-            for kept, new in (least, value), (where, builder.add(lanes, _repeated(builder, first))):
+            for kept, new in (least, value), (where, builder.add(lanes, repeated(builder, first))):
                 builder.store(builder.select(less, new, builder.load(kept)), kept)
         name = f"vector.reduce.smin.v{WIDTH}i32"
-        smallest = _repeated(builder, _call(builder, name, _INT, builder.load(least)))
+        smallest = repeated(builder, call(builder, name, INT, builder.load(least)))
         ties = builder.icmp_signed("==", builder.load(least), smallest)
-        return _call(builder, name, _INT, builder.select(ties, builder.load(where), most))
+        return call(builder, name, INT, builder.select(ties, builder.load(where), most))
 
     return (types.int32(values), emit) if values == types.int32[::1] else None
 

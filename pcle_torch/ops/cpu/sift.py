@@ -10,7 +10,7 @@ from torch import Tensor
 from pcle_torch.ops.cpu import lanes
 from pcle_torch.ops.cpu.lanes import WIDTH, load, store
 from pcle_torch.ops.cpu.running import Array, array, compiled, in_parts, inlined
-from pcle_torch.ops.sift import BINS, CELLS, CLIP, FINE_BINS, LENGTH, WINDOW_SIGMA
+from pcle_torch.ops.sift import BINS, CELLS, CLIP, FINE_BINS, LENGTH, WINDOW_SIGMA, can_index
 
 _V, _U = np.indices((CELLS, CELLS), np.float32).reshape(2, -1) - (CELLS - 1) / 2
 _WINDOW = np.exp((_U**2 + _V**2) / (-2 * WINDOW_SIGMA**2))
@@ -19,11 +19,9 @@ _WINDOW = np.exp((_U**2 + _V**2) / (-2 * WINDOW_SIGMA**2))
 def sift_descriptors(
     maps: Tensor, positions: Tensor, valid: Tensor, around: Tensor | None, block: int, cell: float
 ) -> Any:
-    wide = torch.empty(*valid.shape, 0, dtype=torch.float32) if around is None else around
-    shapes = valid.shape, wide.shape[:2], maps.shape[3]
-    expected = len(maps), len(positions)
-    if shapes != (expected, expected, wide.shape[2] or BINS) or min(maps.shape[1:3]) < 2:
+    if not can_index(maps, positions, valid, around):
         return NotImplemented
+    wide = torch.empty(*valid.shape, 0, dtype=torch.float32) if around is None else around
     out = torch.empty(*valid.shape, LENGTH, dtype=torch.float32)
     given = map(array, (maps, positions, valid, wide))
     in_parts(_describe, valid.numel(), *given, block, np.float32(cell), out.numpy(), least=512)

@@ -6,9 +6,11 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from torch.autograd.functional import vjp
 
-from pcle_torch.ops import words
+from pcle_torch.ops import learning, words
 from pcle_torch.ops.cuda.launching import launch
+from pcle_torch.ops.dispatch import KernelError
 from pcle_torch.ops.precision import full_precision
 
 LEAST_LOGIT = tl.constexpr(words.LEAST_LOGIT)
@@ -51,7 +53,12 @@ class _SoftCounts(torch.autograd.Function):
         points, spokes, products, lengths, t, real = ctx.saved_tensors
         by_product, by_real, by_t = (x.new_empty(x.shape) for x in (products, real, real))
         others = real, upstream.contiguous(), by_product, by_real, by_t, real.shape[1]
-        _by_rows(_slopes, products, lengths, t, *others)
+        try:
+            _by_rows(_slopes, products, lengths, t, *others)
+        except KernelError as error:  # no dispatcher stands above a backward pass
+            learning.soft_counts.give_up("cuda", t.device, error)
+            given = points.unflatten(0, real.shape), real, spokes, t
+            return tuple(vjp(learning.soft_counts.plain, given, upstream)[1])
         by_centre = torch.addcmul(
             by_product.T @ points, by_product.sum(0)[:, None], spokes, value=-1
         )

@@ -1,6 +1,5 @@
 """See `ops/registration.py`. One program takes a pair, or a path, through all its steps."""
 
-import math
 from typing import Any
 
 import torch
@@ -9,9 +8,10 @@ import triton.language as tl
 from torch import Tensor
 
 from pcle_torch.ops import registration as plain
+from pcle_torch.ops.cuda.angles import cos_sin
 from pcle_torch.ops.cuda.launching import launch
 
-POINTS, PI = tl.constexpr(512), tl.constexpr(math.pi)
+POINTS = tl.constexpr(512)
 SLOTS = tl.constexpr(triton.next_power_of_2(plain.KEYS))
 KEYS, KEY_REACH, SURE = map(tl.constexpr, (plain.KEYS, plain.KEY_REACH, plain.SURE))
 BEGIN, ANCHOR, ANCHOR_STEPS = map(tl.constexpr, (plain.BEGIN, plain.ANCHOR, plain.ANCHOR_STEPS))
@@ -50,18 +50,6 @@ def follow(
 
 
 @triton.jit
-def _cos_sin(angle: tl.tensor) -> tuple[tl.tensor, ...]:
-    """By the series of half the angle. Triton's own keep a table in local memory."""
-    half = 0.5 * angle - tl.floor(angle / (2 * PI) + 0.5) * PI
-    cos, sin = tl.full((), 1, tl.float32), tl.full((), 1, tl.float32)
-    for n in tl.static_range(12, 0, -2):
-        cos = 1 - cos * half * half * (1 / (n * (n - 1)))
-        sin = 1 - sin * half * half * (1 / (n * (n + 1)))
-    sin *= half
-    return 1 - 2 * sin * sin, 2 * sin * cos
-
-
-@triton.jit
 def _read(
     image: tl.tensor, pattern: tl.tensor, at: tl.tensor, mask: tl.tensor, LESS: tl.constexpr
 ) -> tl.tensor:
@@ -87,7 +75,7 @@ def _step(
     """One step of Gauss-Newton: the new pose, and the correlation at the old one."""
     columns, radius = (width - 1) // 2, tl.minimum(height, width) * 0.5
     count = (height - 1) // 2 * columns
-    cos, sin = _cos_sin(angle)
+    cos, sin = cos_sin(angle)
     # Sums of products of the slopes (a)cross, (d)own and in a (t)urn, (m)oving and (s)een.
     zero = tl.zeros((POINTS,), tl.float32)
     aa, ad, at, dd, dt, tt = zero, zero, zero, zero, zero, zero
@@ -186,7 +174,7 @@ def _store_pose(
 
 @triton.jit
 def _turned(x: tl.tensor, y: tl.tensor, angle: tl.tensor) -> tuple[tl.tensor, ...]:
-    cos, sin = _cos_sin(angle)
+    cos, sin = cos_sin(angle)
     return cos * x - sin * y, sin * x + cos * y
 
 

@@ -8,19 +8,20 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from pcle_torch.ops.cuda.angles import cos_sin
 from pcle_torch.ops.cuda.launching import kernel, launch
-from pcle_torch.ops.sift import BINS, CLIP, FINE_BINS, LENGTH, WINDOW_SIGMA
+from pcle_torch.ops.sift import CLIP, LENGTH, WINDOW_SIGMA, can_index
 
 _CLIP, _FALLOFF = tl.constexpr(CLIP), tl.constexpr(-0.5 / WINDOW_SIGMA**2)
-_PI, _HUGE = tl.constexpr(math.pi), tl.constexpr(torch.finfo(torch.float32).max)
+_TAU, _HUGE = tl.constexpr(math.tau), tl.constexpr(torch.finfo(torch.float32).max)
 
 
 def sift_descriptors(
     maps: Tensor, positions: Tensor, valid: Tensor, around: Tensor | None, block: int, cell: float
 ) -> Any:
-    batch, rows, columns, bins = maps.shape
-    if valid.shape != (batch, len(positions)) or bins != (BINS if around is None else FINE_BINS):
+    if not can_index(maps, positions, valid, around):
         return NotImplemented
+    _, rows, columns, bins = maps.shape
     out, at_once = maps.new_empty(*valid.shape, LENGTH), 4
     launch(
         _describe,
@@ -58,7 +59,7 @@ def _describe(
         across, down = u, v
     else:
         turn = _peak(around + item * BINS, keep)
-        cos, sin = _unit_circle(turn / BINS)
+        cos, sin = cos_sin(turn * (_TAU / BINS))
         across, down = u * cos - v * sin, u * sin + v * cos
     left, right = _split(positions + item % points * 2, block, across * cell, columns)
     top, low = _split(positions + item % points * 2 + 1, block, down * cell, rows)
@@ -84,18 +85,6 @@ def _peak(histogram: tl.tensor, keep: tl.tensor) -> tl.tensor:
     curvature = (peak - before) + (peak - after)
     shift = (after - before) / (2 * tl.where(curvature > 0, curvature, 1.0))
     return tl.where(tl.abs(shift) <= 1, index + shift, 0.0)
-
-
-@triton.jit
-def _unit_circle(turns: tl.tensor) -> tl.tensor:
-    """The cosine and sine of about 0 to 1 turn. CUDA's own use local memory, for huge angles."""
-    half = (turns - 0.5) * _PI
-    cos, sin = 1.0, 1.0
-    for power in tl.static_range(12, 0, -2):
-        cos = 1 - cos * (half * half) / (power * (power - 1))
-        sin = 1 - sin * (half * half) / (power * (power + 1))
-    sin *= half
-    return sin * sin - cos * cos, -2 * sin * cos
 
 
 @triton.jit
