@@ -108,7 +108,7 @@ class Session(logging.Handler):
         def noting(op: Op[Any, Any], *args: Any, **kwargs: Any) -> Any:
             given = [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
             size, here = sum(x.numel() for x in given), given[0].device.type == self.device.type
-            if here and size > self.calls.get(op.name, (0,))[0]:
+            if here and op.suits(given) and size > self.calls.get(op.name, (0,))[0]:
                 self.calls[op.name] = size, args, kwargs
             return call(op, *args, **kwargs)
 
@@ -163,10 +163,17 @@ class Session(logging.Handler):
         for stage in every:
             self.attempt(stage.name, partial(self.check_stage, stage))
         for name, work in self.timings(every, kernels):
-            if time.monotonic() < last_start:
-                self.attempt(f"timing {name}", work)
-            else:
-                self.speeds.append(Row(name, math.nan, "", detail="no time was left to time it"))
+            self.attempt(f"timing {name}", partial(self.time_if_able, name, work, last_start))
+
+    def time_if_able(self, name: str, work: Work, last_start: float) -> None:
+        """A peer may need far more memory than the kernel, which is no fault of the kernel's."""
+        if time.monotonic() >= last_start:
+            self.speeds.append(Row(name, math.nan, "", detail="no time was left to time it"))
+            return
+        try:
+            work()
+        except torch.OutOfMemoryError:
+            self.speeds.append(Row(name, math.nan, "", detail="too little memory to time it"))
 
     def timings(
         self, every: list[Stage], kernels: list[Op[Any, Any]]
@@ -211,7 +218,8 @@ def main(argv: list[str] | None = None) -> int:
     finish = partial(session.publish, hardware(session.device), arguments.output)
 
     def give_up() -> None:
-        session.fail("the time limit", f"still running after {arguments.seconds:g} s")
+        advice = "Run it again: the kernels that were built are kept."
+        session.fail("the time limit", f"Still running after {arguments.seconds:g} s. {advice}")
         finish()
         sys.stdout.flush()
         os._exit(1)  # a kernel that hangs cannot be interrupted
