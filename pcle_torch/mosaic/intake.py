@@ -132,9 +132,14 @@ class Intake:
             shares = clipped(cells).float().mean((1, 2)).tolist()
             self._left_out.update("saturated" if share > 0.5 else "blank" for share in shares)
             return
-        logarithms = probe.logarithm(cells)
-        bands = probe.band(logarithms)
-        measures = measure(probe, cells, logarithms, bands, pattern.estimate)
+
+        def work(part: slice) -> tuple[Tensor, Tensor]:
+            logarithms = probe.logarithm(cells[part])
+            bands = probe.band(logarithms)
+            return bands, measure(probe, cells[part], logarithms, bands, pattern.estimate)
+
+        parts = in_batches(work, len(cells), ROUND, "judge a video's frames")
+        bands, measures = (x[0] if len(x) == 1 else torch.cat(x) for x in zip(*parts, strict=True))
         rows = torch.cat([measures, pattern.likeness(bands)], 1).tolist()
         qualities = [quality_of(row) for row in rows]
         noise = {i: 1 / each.structure for i, each in enumerate(qualities) if shows_tissue(each)}

@@ -100,7 +100,7 @@ def test_mosaicing(gpu):
         mosaics = [own for frame in frames for own in stitcher.push(frame)] + stitcher.finish()
         return [torch.tensor(own.centres) for own in mosaics]
 
-    assert_halves(work, 0.75, 0.01)  # a round of frames is judged whole, which takes most of that
+    assert_halves(work, 0.6, 0.01)  # the frames that are remembered take most of that
 
 
 @pytest.mark.parametrize("limit", [0, 10**4])
