@@ -29,6 +29,10 @@ from pcle_torch.cli.overrides import column_name, escaped, quoted, translate
 from pcle_torch.errors import InputError
 from pcle_torch.settings import Settings
 
+NOTES = ".runs"
+"""In an output folder: each command's own copy of its snapshot, and of the other files that any
+later command overwrites."""
+
 ConfigStore.instance().store(name="settings", node=Settings)
 
 
@@ -73,7 +77,7 @@ class Composition:
         self._overrides = [translate(override, groups, sweep=sweep) for override in overrides]
         with _explained():
             if repeat:
-                self._overrides.append(_recall(repeat))
+                self._overrides.append(_recall(repeat, command))
             whole = loader.load_configuration("config", self._overrides, RunMode.MULTIRUN)
             self.hydra: DictConfig = whole.hydra
             """Hydra's own settings, the `hydra.*` keys."""
@@ -178,10 +182,11 @@ def _make_hydra(command: str, config_dir: Path | None) -> Hydra:
     return Hydra(command, ConfigLoaderImpl(path))
 
 
-def _recall(run: Path) -> str:
+def _recall(run: Path, command: str) -> str:
     """The override that starts from a run's snapshot, but for its output folder."""
-    file = run if run.is_file() else run / ".hydra" / "config.yaml"
-    if not (file.is_file() and isinstance(config := OmegaConf.load(file), DictConfig)):
+    snapshots = (folder / ".hydra" / "config.yaml" for folder in (run / NOTES / command, run))
+    file = next(filter(Path.is_file, (run, *snapshots)), None)
+    if not (file and isinstance(config := OmegaConf.load(file), DictConfig)):
         raise InputError(f"--repeat {run}: name a run's folder, or its .hydra/config.yaml.")
     config.output = None
     ConfigStore.instance().store("repeated", config, group="snapshot", package="_global_")
@@ -224,4 +229,5 @@ def _explained() -> Iterator[None]:
         raise InputError(message) from None
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         lines = [str(cause).partition("\n")[0] for cause in (error, error.__cause__) if cause]
-        raise InputError(": ".join(dict.fromkeys(filter(None, lines)))) from None
+        message = ": ".join(dict.fromkeys(line.rstrip(".") for line in lines if line))
+        raise InputError(message) from None

@@ -15,6 +15,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from pcle_torch.atlas import store
+from pcle_torch.cli.config import NOTES
 from pcle_torch.cohort.cohort import Cohort
 from pcle_torch.io.files import content_digest, fingerprint, replacing
 from pcle_torch.report.exhibits import EXHIBITS, remove_exhibits
@@ -26,8 +27,6 @@ RUNS = Path("outputs", "runs")
 """Holds a folder for each run that names no output."""
 EARLIER = "earlier"
 """In an output folder: the results that others have replaced."""
-NOTES = ".runs"
-"""In an output folder: each kind's own copy of the files that any later command overwrites."""
 ATLAS = "atlas"
 
 

@@ -160,6 +160,7 @@ def test_an_output_keeps_the_results_that_others_replace(pcle, keys):
 
     assert run("train") == run("evaluate", "seed=1") == run("train", "cache=null") == []
     assert run("evaluate", "seed=1") == [] and not Path("o/earlier").exists()
+    assert Composition("train", [], repeat=Path("o")).settings()[0].seed == 0
     first, report = manifest("o"), Path("o/report.html").read_bytes()
     assert pcle("train", *keys, "output=o", "stages=[word]")[0] == 2
     assert manifest("o") == first and not Path("o/earlier").exists()
