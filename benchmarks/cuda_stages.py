@@ -24,10 +24,10 @@ from pcle_torch.nn import FisherProjection, SoftWords
 from pcle_torch.nn.haralick import Haralick
 from pcle_torch.nn.hh_sift import HarrisHessianSIFT
 from pcle_torch.nn.hog import hog
-from pcle_torch.nn.metrics import LearnedWords
 from pcle_torch.nn.pairs import Judgements
 from pcle_torch.nn.texton import Textons
 from pcle_torch.settings.groups import MosaicSettings
+from pcle_torch.training.chain import Chain
 
 
 class Sizes(NamedTuple):
@@ -138,12 +138,14 @@ def _mosaic(frames: Tensor) -> list[Tensor]:
 
 
 def _slopes(centres: Tensor, temperature: Tensor, rows: Tensor) -> tuple[Tensor, ...]:
-    metric, cases = LearnedWords([(centres, temperature)]), np.arange(len(rows))
+    chain = Chain([SoftWords(centres, temperature)], [len(centres)]).to(centres)
+    cases = np.arange(len(rows))
     judgements = Judgements.from_labels(cases % 2, cases // 2, 0)
     pairs = judgements.some_cases(len(rows), np.random.default_rng(0))
     own = rows[pairs.rows.to(rows.device)]
-    distances = metric([(own, torch.ones_like(own[..., 0]))], pairs.to(rows.device))
-    return torch.autograd.grad(distances.sum(), [*metric.parameters()])
+    signatures = chain.signatures([(own, torch.ones_like(own[..., 0]))])
+    distances = chain.compare(signatures, pairs.to(rows.device))
+    return torch.autograd.grad(distances.sum(), [x for x in chain.parameters() if x.requires_grad])
 
 
 def _signatures(gallery: Tensor, count: int) -> Iterator[Stage]:

@@ -91,16 +91,20 @@ def kmeans(device: torch.device) -> Cost:
 
 def update(device: torch.device) -> Cost:
     """An end-to-end update of 100 words, at the default 128 cases of 256 descriptors."""
-    from pcle_torch.nn.metrics import LearnedWords
+    from pcle_torch.nn import SoftWords
     from pcle_torch.nn.pairs import Judgements
     from pcle_torch.settings.groups import MetricSettings
     from pcle_torch.training.batches import DescriptorFeed
-    from pcle_torch.training.selection import Learner
+    from pcle_torch.training.chain import Chain
+    from pcle_torch.training.data import PairData
+    from pcle_torch.training.trainers import ChainLearner
 
     samples = torch.rand(400, 320, 128, generator=torch.Generator().manual_seed(0))
     cases = np.arange(len(samples))
     judgements = Judgements.from_labels(cases % 2, cases // 2, 0)
-    start = [(samples[:100, 0].to(device), torch.tensor(1.0, dtype=torch.float64).to(device))]
+
+    def model() -> Chain:
+        return Chain([SoftWords(samples[:100, 0], torch.tensor(1.0, dtype=torch.float64))], [100])
 
     def work(steps: int) -> None:
         settings = MetricSettings(select=False, steps=steps)
@@ -112,7 +116,7 @@ def update(device: torch.device) -> Cost:
             room=2**28,
             device=device,
         )
-        learner = Learner(lambda _: LearnedWords(start), feed, settings, 0, None, together=False)
+        learner = ChainLearner.of(PairData(model, feed, judgements, None, settings, 0))
         assert learner.learn(judgements)[1].steps == steps
 
     return each_further(work, 16, 32)

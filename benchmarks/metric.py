@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import THREADS, Row, publish, race, speedup
-from pcle_torch.nn.metrics import WeightedWords
+from pcle_torch.nn.metrics import WeightedChi2
 from pcle_torch.nn.pairs import Judgements, Rows
 from pcle_torch.settings.groups import MetricSettings
 from pcle_torch.training.batches import FeatureFeed
@@ -42,9 +42,9 @@ def simulated_folds() -> list[Fold]:
 
 
 def ours(fold: Fold, settings: MetricSettings = FIXED) -> Floats:
-    """What `dense_sift_weights` runs, Lightning included."""
+    """What `dense_sift_weights` runs."""
     feed = FeatureFeed(torch.from_numpy(fold[0]), settings.pairs)
-    learner = Learner(lambda n: WeightedWords([WORDS], n), feed, settings)
+    learner = Learner(lambda n: WeightedChi2(WORDS).side_by_side(n), feed, settings)
     return learner.learn(Judgements.from_ratings(*fold[1:]))[0].theta[0].double().numpy()
 
 

@@ -19,16 +19,20 @@ if TYPE_CHECKING:
     from pcle_torch.models.estimators.mvmme import MVMME
     from pcle_torch.models.estimators.vocabulary import Vocabulary
     from pcle_torch.nn.sift import DenseSIFT
+    from pcle_torch.pipeline.cohort_data import CohortData
     from pcle_torch.pipeline.corpus.mosaics import make_mosaics
     from pcle_torch.settings import Settings
+    from pcle_torch.training.learning import MetricLearning
 
 __all__ = [
     "MVMME",
     "Atlas",
     "Cohort",
+    "CohortData",
     "DenseSIFT",
     "FisherSemantics",
     "InputError",
+    "MetricLearning",
     "Settings",
     "Vocabulary",
     "chi2_distance",
@@ -39,10 +43,12 @@ __all__ = [
 _MODULES = {
     "Atlas": "atlas.atlas",
     "Cohort": "cohort.cohort",
+    "CohortData": "pipeline.cohort_data",
     "DenseSIFT": "nn.sift",
     "FisherSemantics": "models.estimators.fisher",
     "InputError": "errors",
     "MVMME": "models.estimators.mvmme",
+    "MetricLearning": "training.learning",
     "Settings": "settings",
     "Vocabulary": "models.estimators.vocabulary",
     "chi2_distance": "models.chi2",

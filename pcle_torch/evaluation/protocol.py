@@ -138,7 +138,7 @@ def score_fold(
     store: DescriptorStore, cohort: Cohort, methods: list[Method], fold: Fold
 ) -> dict[str, Scores]:
     """Fit the methods on one fold and score them. It depends on no other fold."""
-    run = Run.fitting(store, cohort, fold.train.tolist())
+    run = Run.fitting(store, cohort, fold.train.tolist(), fold.folder)
     assert run.training is not None
     own = all_methods(with_chosen_radii(run.training, store))
     return {method.name: _score(own[method.name], run, fold, cohort) for method in methods}

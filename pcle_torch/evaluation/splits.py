@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from urllib.parse import quote
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,12 @@ class Fold:
     name: str
     train: Ints
     test: Ints
+
+    @property
+    def folder(self) -> str:
+        """A name for its logs that any file system takes."""
+        name = f"fold_{quote(self.name, safe='')}"
+        return f"{name}_repeat_{self.repeat}" if self.repeat else name
 
 
 def protocol_name(cohort: Cohort, protocol: ProtocolSettings) -> str:

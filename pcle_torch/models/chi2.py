@@ -4,12 +4,12 @@ import math
 from typing import Any, overload
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from pcle_torch.arrays import as_tensor, in_kind
 from pcle_torch.errors import InputError
-from pcle_torch.ops.chi2 import are_histograms, chi2_all, chi2_all_slopes
+from pcle_torch.nn.metrics import AllChi2, require_histograms
+from pcle_torch.ops.chi2 import are_histograms
 from pcle_torch.ops.precision import floating
 
 
@@ -39,32 +39,5 @@ def chi2_distance(p: Any, q: Any) -> Any:
         rows.to(dtype).expand(*batch, -1, -1).reshape(math.prod(batch), *rows.shape[-2:])
         for rows in (p, q)
     )
-    distances: Tensor = _AllPairs.apply(p, q)
+    distances: Tensor = AllChi2.apply(p, q)
     return in_kind(distances.reshape(*batch, *distances.shape[1:]), given)
-
-
-def require_histograms(sound: Tensor) -> None:
-    """Refuse input for which `are_histograms` is false. This waits for the device."""
-    if not sound:
-        raise InputError(
-            "χ² compares histograms, but the input has negative or non-finite values. "
-            "Compare signed features by the euclidean or cosine distance."
-        )
-
-
-class _AllPairs(torch.autograd.Function):
-    """(B, n, K), (B, m, K) → (B, n, m)."""
-
-    @staticmethod
-    def forward(ctx: Any, p: Tensor, q: Tensor) -> Tensor:
-        ctx.save_for_backward(p, q)
-        return chi2_all(p, q)
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        (p, q), wanted = ctx.saved_tensors, ctx.needs_input_grad
-        return (
-            chi2_all_slopes(p, q, upstream) if wanted[0] else None,
-            chi2_all_slopes(q, p, upstream.mT) if wanted[1] else None,
-        )

@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pcle_torch.errors import InputError
-from pcle_torch.models.chi2 import chi2_distance, require_histograms
+from pcle_torch.models.chi2 import chi2_distance
+from pcle_torch.nn.metrics import require_histograms
 from pcle_torch.ops.batching import in_batches, tile_size
 from pcle_torch.ops.chi2 import Best, chi2_nearest, merged, unfilled
 from pcle_torch.ops.precision import floating

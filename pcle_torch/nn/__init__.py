@@ -8,6 +8,8 @@ from pcle_torch.nn.fisher import FisherProjection
 from pcle_torch.nn.haralick import Haralick
 from pcle_torch.nn.hh_sift import HarrisHessianSIFT
 from pcle_torch.nn.hog import HoG
+from pcle_torch.nn.metrics import SemanticMatrix, WeightedChi2, WeightedEuclidean
+from pcle_torch.nn.pair_loss import PairLoss
 from pcle_torch.nn.sift import DenseSIFT
 from pcle_torch.nn.texton import Textons
 
@@ -20,7 +22,11 @@ __all__ = [
     "Haralick",
     "HarrisHessianSIFT",
     "HoG",
+    "PairLoss",
+    "SemanticMatrix",
     "SoftWords",
     "Textons",
+    "WeightedChi2",
+    "WeightedEuclidean",
     "load_backbone",
 ]

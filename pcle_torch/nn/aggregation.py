@@ -81,7 +81,10 @@ class Aggregation(nn.Module, ABC):
 
     @abstractmethod
     def sums(self, descriptors: Tensor, valid: Tensor | None) -> Tensor:
-        """(B, N, D), (B, N) bool → (B, F), which add up over the parts of an image."""
+        """(B, N, D), (B, N) bool → (B, F), which add up over the parts of an image.
+
+        `valid` as floats, 0 or 1, saves a copy where the invalid rows are known to be finite.
+        """
 
     @abstractmethod
     def run_sums(self) -> RunSums:
@@ -121,6 +124,7 @@ class SoftWords(Aggregation):
         centres, temperature = self.centres, self._heat()
         learning = any(x.requires_grad for x in (descriptors, centres, temperature))
         if not (learning and torch.is_grad_enabled() and self.soft and descriptors.numel()):
+            valid = None if valid is None else valid.bool()
             return word_counts(descriptors, valid, centres, temperature, self.soft)
         rows, real = _cleared(descriptors, valid)
         return soft_counts(rows, real, centres.to(rows.dtype), temperature.to(rows.dtype))
@@ -182,6 +186,8 @@ def _cleared(descriptors: Tensor, valid: Tensor | None) -> tuple[Tensor, Tensor]
     """The descriptors with zeros in the invalid rows, and (B, N) weights of 1 or 0."""
     if valid is None:
         return descriptors, descriptors.new_ones(descriptors.shape[:2])
+    if valid.is_floating_point():
+        return descriptors, valid.to(descriptors.dtype)
     return descriptors.where(valid[..., None], 0), valid.to(descriptors.dtype)
 
 

@@ -21,20 +21,17 @@ from pcle_torch.pipeline.steps.embedding import (
     EmbeddedHistology,
     HistologyWords,
 )
+from pcle_torch.pipeline.steps.end_to_end import EndToEnd
 from pcle_torch.pipeline.steps.fused import Fused, FusedConcepts, joined_views
-from pcle_torch.pipeline.steps.learned_distance import EndToEnd, LinearMetric, WordWeights
-from pcle_torch.pipeline.steps.own import needs_of, own_views
+from pcle_torch.pipeline.steps.learned_distance import LinearMetric, WordWeights
+from pcle_torch.pipeline.steps.own import descriptor_steps, needs_of, own_views
 from pcle_torch.pipeline.steps.pooled import Pooled, Standardised
 from pcle_torch.pipeline.steps.words import Joined, Within, Words, aggregated
 from pcle_torch.pipeline.views.classical import (
     haralick_view,
-    hh_sift_view,
     sift_view,
-    sift_views,
-    texton_view,
 )
 from pcle_torch.pipeline.views.deep_views import deep_view
-from pcle_torch.pipeline.views.own_modules import module_view
 from pcle_torch.pipeline.views.view import View
 from pcle_torch.settings import Settings
 from pcle_torch.settings.choices import OWN, TARGET, chosen
@@ -90,11 +87,11 @@ def described(settings: Settings) -> Method:
     """The plain method of `settings.descriptor`, which the default methods build on."""
     name = chosen("descriptor", settings.descriptor)
     if name == OWN:
-        step = aggregated(module_view("descriptor", settings), settings.words.count, settings)
+        (step,) = descriptor_steps(name, settings)
         target = settings.descriptor[TARGET].replace(":", ".").rpartition(".")[2]
         return Method(f"own_{target.lower()}", step, step.distance)
     if name == "dinov2":
-        step = aggregated(deep_view(settings.deep, tokens_only=True), settings.deep.words, settings)
+        (step,) = descriptor_steps(name, settings)
         name = name if name in settings.deep.model.lower() else step.view.name
         return Method(name, step, step.distance)
     return _classical(settings)["dense_sift" if name == "sift" else name]
@@ -128,9 +125,8 @@ def all_methods(settings: Settings) -> dict[str, Method]:
 
 
 def _classical(settings: Settings) -> dict[str, Method]:
-    sift = [aggregated(view, settings.words.count, settings) for view in sift_views(settings)]
-    textons = aggregated(texton_view(settings), settings.texton.words, settings)
-    points = aggregated(hh_sift_view(settings), settings.words.count, settings)
+    sift = descriptor_steps("sift", settings)
+    (textons,), (points,) = (descriptor_steps(name, settings) for name in ("texton", "hh_sift"))
     methods = (
         Method("dense_sift", Joined(sift), sift[0].distance),
         Method("texton", textons, textons.distance),

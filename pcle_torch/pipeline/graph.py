@@ -5,7 +5,7 @@ tensors alone. So a fold, a fresh atlas and a stored atlas all run the same code
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from pcle_torch.cohort.cohort import Cohort
 from pcle_torch.io.files import fingerprint
+from pcle_torch.mosaic.image import Mosaic
 from pcle_torch.nn.aggregation import SoftWords
 from pcle_torch.ops.precision import full_precision
 from pcle_torch.pipeline.codes import concept_codes, label_codes, patient_codes
@@ -91,10 +92,12 @@ class Run:
         self._forms: dict[Form, tuple[Run, list[int]]] = {}
 
     @classmethod
-    def fitting(cls, store: DescriptorStore, cohort: Cohort, rows: Sequence[int]) -> "Run":
+    def fitting(
+        cls, store: DescriptorStore, cohort: Cohort, rows: Sequence[int], name: str = "all"
+    ) -> "Run":
         """A run over the whole cohort whose steps are fitted on `rows`."""
         run = cls(store)
-        run.training = Training(run, cohort, rows)
+        run.training = Training(run, cohort, rows, name)
         return run
 
     def in_form(self, form: Form) -> tuple["Run", list[int]]:
@@ -132,8 +135,10 @@ class Run:
 class Training:
     """All that a step may see while it is fitted. Row numbers count the training cases."""
 
-    def __init__(self, run: Run, cohort: Cohort, rows: Sequence[int]) -> None:
+    def __init__(self, run: Run, cohort: Cohort, rows: Sequence[int], name: str = "all") -> None:
         self._run, self._whole, self._rows = run, cohort, list(rows)
+        self.name = name
+        """Of the folder for this training's logs."""
         self.settings, self.device = run.settings, run.device
         self.cohort = cohort.subset(self._rows)
         self.classes, self.rated = cohort.classes, len(cohort.ratings) > 0
@@ -161,9 +166,8 @@ class Training:
         slides = [[_stamp(path) for path in case.histology] for case in self.cohort.cases]
         corpus = self._run.corpus
         cases += [[corpus.key(row, name) for row in self._rows] for name in corpus.needs.features]
-        return fingerprint(
-            cases, slides, self.cohort.concepts, ratings, asdict(portable(self.settings))
-        )
+        settings = asdict(portable(self.settings)), repr(self.settings.trainer)
+        return fingerprint(cases, slides, self.cohort.concepts, ratings, *settings)
 
     def annotations(self) -> Tensor:
         return concept_codes(self.cohort.cases, self.cohort.concepts).to(self.device)
@@ -173,6 +177,9 @@ class Training:
 
     def output(self, step: Step) -> Tensor:
         return self._run.output(step)[self._rows]
+
+    def mosaics(self, row: int) -> Iterator[Mosaic]:
+        return self._run.corpus.mosaics(self._rows[row])
 
     def sample_sizes(self, view: View) -> list[int]:
         return self._run.store.sample_sizes(view, self._rows)

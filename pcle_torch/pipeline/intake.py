@@ -6,6 +6,7 @@ from typing import Any
 from pcle_torch.cohort.cohort import Cohort
 from pcle_torch.cohort.features import feature_names
 from pcle_torch.errors import InputError, listing
+from pcle_torch.ops.devices import resolve_device
 from pcle_torch.pipeline.corpus.corpus import Corpus
 from pcle_torch.pipeline.corpus.gathering import Skipped
 from pcle_torch.pipeline.graph import Step
@@ -28,6 +29,10 @@ def take_in(
     This fills in the deep view's settings, so build the steps again afterwards.
     """
     steps = list(steps)
+    if (settings.trainer or settings.logger) and not fixed:
+        from pcle_torch.training.rehearsal import check_trainer
+
+        check_trainer(settings, resolve_device(settings.device))
     needs = needs_of(steps)
     if absent := [name for name in needs.features if name not in feature_names(cohort.cases)]:
         raise InputError(

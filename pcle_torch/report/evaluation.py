@@ -44,8 +44,8 @@ def write_report(evaluation: Evaluation, folder: Path) -> Path:
     metrics = evaluation.metrics
     retriever = preferred(evaluation, on_descriptor(RETRIEVERS, evaluation.settings))
     shown = examples(evaluation, retriever)
-    train = evaluation.folds[0].train.tolist()
-    first_fold = Run.fitting(DescriptorStore(evaluation.corpus), evaluation.cohort, train)
+    train, name = evaluation.folds[0].train.tolist(), evaluation.folds[0].folder
+    first_fold = Run.fitting(DescriptorStore(evaluation.corpus), evaluation.cohort, train, name)
     mapped = maps(evaluation, first_fold) if evaluation.settings.protocol.tsne and train else ()
     sections = [
         Section("When to trust an answer", list(trust_exhibits(metrics))),

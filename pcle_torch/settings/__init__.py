@@ -125,8 +125,18 @@ def own_code(settings: Settings) -> dict[str, dict[str, Any]]:
     return {key: config for key, config in found.items() if TARGET in config}
 
 
-LOCAL = ("atlas", "allow", "output", "device", "devices", "cache", "cache_gb", "memory_mb")
-"""The keys that concern a machine, and change no result."""
+LOCAL: tuple[str, ...] = (
+    "atlas",
+    "allow",
+    "output",
+    "device",
+    "devices",
+    "cache",
+    "cache_gb",
+    "memory_mb",
+)
+LOCAL += ("trainer", "logger")
+"""The keys that concern a machine or name its code. An atlas keeps none of them."""
 
 
 def portable(settings: Settings) -> Settings:

@@ -126,6 +126,8 @@ class MetricSettings:
     """The most pairs in one such update."""
     end_to_end_rate: float = number(0.1, 1e-6, 1)
     end_to_end_steps: int = number(120, 1, 1_000_000)
+    module_rate: float = number(1e-3, 0, 1)
+    """Adam's rate for the parameters of your own descriptor or aggregation; 0 freezes them."""
     cases: int = number(128, 4, 1024)
     """The most cases in one end-to-end update."""
     descriptors: int = number(256, 1, 16_384)

@@ -1,213 +1,169 @@
-"""Adam on the pair loss, under a Lightning Trainer. Importing this module imports Lightning."""
+"""End-to-end learning as a LightningModule. Importing this module imports Lightning."""
 
-import logging
-import pickle
-import signal
-import threading
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from dataclasses import asdict, fields, replace
 from functools import partial
-from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-import numpy as np
 import torch
-from lightning.fabric.plugins.environments.lightning import LightningEnvironment
-from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint
-from lightning.pytorch.loggers import CSVLogger
-from lightning.pytorch.plugins.io import TorchCheckpointIO
-from torch import Tensor, nn
+from lightning.pytorch import LightningModule
+from torch import Tensor
 
-from pcle_torch.errors import InputError, TeamError
-from pcle_torch.nn.metrics import Metric
-from pcle_torch.nn.pair_loss import pair_loss
-from pcle_torch.nn.pairs import Judgements
-from pcle_torch.ops.devices import lightning_options
+from pcle_torch.errors import InputError
+from pcle_torch.nn.pairs import Pairs
 from pcle_torch.ops.precision import full_precision
+from pcle_torch.settings import Settings
+from pcle_torch.settings.groups import MetricSettings
 from pcle_torch.team.sharing import by_first, current
-from pcle_torch.training.batches import Batch, Feed, with_room
-from pcle_torch.training.sharing import data_parallel
+from pcle_torch.training.batches import Batch, with_room
+from pcle_torch.training.chain import Chain
+from pcle_torch.training.data import PairData
+from pcle_torch.training.selection import OUTCOMES, Outcome, calibrated, grid, loss_for
+from pcle_torch.training.sharing import average_gradients, shared_signatures
+from pcle_torch.version import __version__
 
-log = logging.getLogger(__name__)
-
-CHECKPOINT = "latest"
+METRICS = ("train_loss", "val_loss", "val_kendall_tau")
 
 
-class PairTraining(LightningModule):
-    """Learns a metric's candidates, each with its (γ, λ), and keeps the parameters at each stop.
+class MetricLearning(LightningModule):
+    """Adam on the pair loss, through the distance, the aggregation and the descriptor.
 
-    An epoch is one `training_step`, which makes all the updates up to the next stop: a turn of
-    Lightning's loop costs more than an update of word weights. An update's batch depends only on
-    the seed and the update's number.
+    >>> Trainer(max_epochs=6).fit(MetricLearning(), datamodule=CohortData(cohort, settings))
+
+    Args:
+        settings: its `metric.*` keys are used. By default they are those of the data.
+        model: by default `CohortData.model()`.
+        metric: single `metric.*` keys, such as `gamma=3`, in place of those.
+
+    It logs `train_loss` and, on held-out patients, `val_loss` and `val_kendall_tau`. The losses
+    leave out the penalty, which is the optimiser's weight decay.
     """
 
-    gammas: Tensor
-    penalties: Tensor
-    history: Tensor
-    """(1 + stops, parameters) the flattened parameters at the start and at each stop."""
+    model: Chain
 
     def __init__(
-        self,
-        metric: Metric,
-        feed: Feed,
-        judgements: Judgements,
-        *,
-        candidates: Sequence[tuple[float, float]],
-        threshold: float,
-        scale: float,
-        stops: Sequence[int],
-        rate: float,
-        seed: int,
+        self, settings: Settings | None = None, model: Chain | None = None, **metric: Any
     ) -> None:
         super().__init__()
-        self.automatic_optimization = False
-        self.metric, self.feed, self.judgements = metric, feed, judgements
-        self.threshold, self.scale, self.rate, self.seed = threshold, scale, rate, seed
-        self.stops = [0, *stops]
-        gammas, penalties = torch.tensor(candidates, dtype=metric.theta.dtype).unbind(1)
-        self.register_buffer("gammas", gammas, persistent=False)
-        self.register_buffer("penalties", penalties, persistent=False)
-        self.register_buffer("history", self._flat().repeat(len(self.stops), 1))
-        self._terminate = signal.getsignal(signal.SIGTERM)
+        if not isinstance(settings, Settings | None):
+            raise InputError("MetricLearning takes Settings first. Give a model as model=….")
+        if unknown := sorted(metric.keys() - {each.name for each in fields(MetricSettings)}):
+            raise InputError(f"MetricLearning: there is no key metric.{unknown[0]}.")
+        self._given = (asdict(settings.metric) if settings else {}) | metric
+        self._adopt(MetricSettings())
+        if model is not None:
+            self.model = model
+        self.held_out_distances: Tensor | None = None
+        """(P,1) of the latest validation, if it saw all the held-out cases."""
+        self._signatures: list[Tensor] = []
+        self._latest: Tensor | None = None
+
+    def forward(self, inputs: Any) -> Tensor:
+        """The signatures of a batch's cases, (n,F)."""
+        signatures: Tensor = self.model(inputs)
+        return signatures
+
+    def setup(self, stage: str) -> None:
+        fitted = self.loss.get_extra_state()[0].isfinite()
+        if not fitted:
+            self._adopt(self._data.metric)
+        if not hasattr(self, "model"):
+            self.model = self._data.model()
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.Adam(self.metric.parameters(), self.rate, fused=True)
+        theta, own, settings = self.model.theta, self.model.own_parameters(), self.settings
+        others = {id(theta), *map(id, own)}
+        words = [x for x in self.model.parameters() if id(x) not in others]
+        groups: list[dict[str, Any]] = [
+            {"params": [theta], "weight_decay": 2 * grid(settings)[0][1] / theta.numel()},
+            {"params": [x for x in words if x.requires_grad]},
+            {"params": [x for x in own if x.requires_grad], "lr": settings.module_rate},
+        ]
+        fused = not self.trainer.gradient_clip_val  # in mixed precision, Lightning refuses both
+        groups = [group for group in groups if group["params"]]
+        return torch.optim.Adam(groups, settings.end_to_end_rate, fused=fused)
 
-    def on_train_start(self) -> None:
-        # Lightning would put SIGTERM off, and then exit as if all were well.
-        _restore(signal.SIGTERM, self._terminate)
-        # Not a submodule, or the checkpoint would hold the parameters twice.
-        self._measure = data_parallel(self.metric).__call__
+    def on_fit_start(self) -> None:
+        data = self._data
+        if not self.loss.calibrated:
+            with full_precision():
+                if not calibrated(self.loss, self.model, data.feed, data.judgements, data.seed):
+                    raise InputError(OUTCOMES[Outcome.NO_SPREAD])
 
-    def on_train_end(self) -> None:
-        del self._measure  # it holds the process group open
+    def on_validation_start(self) -> None:
+        self.on_fit_start()
 
-    def training_step(self, *_: Any) -> None:
-        optimizer = cast(torch.optim.Optimizer, self.optimizers())
-        first, last = self.stops[self.current_epoch : self.current_epoch + 2]
-        constant, parameters = self.feed.is_constant(self.judgements), list(self.parameters())
-        fixed = self._batch(first) if constant else None
-        for update in range(first, last):
-            work = partial(self._gradients, update, fixed, parameters)
-            # One of a team cannot start again, as the others may have gone on.
-            losses = work() if current() else with_room(self.feed, work)
-            optimizer.step()
-        self.history[self.current_epoch + 1] = self._flat()
-        if self.logger is not None:
-            named = {f"loss_{i}": loss for i, loss in enumerate(losses.tolist())}
-            self.logger.log_metrics(named, step=last)
-            self.logger.save()
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        (inputs, pairs), team = batch, current()
+        place = (team.rank, team.size) if team else (self.global_rank, self.trainer.world_size)
+        distances = self.model.compare(shared_signatures(self.model, inputs, *place), pairs)
+        loss = self.loss.of_votes(distances, pairs.votes).view(())
+        self._latest, every = loss.detach(), self.trainer.log_every_n_steps
+        if every and (self.global_step + 1) % every == 0:  # the others would only cost launches
+            self.log("train_loss", self._latest, batch_size=1)
+        return loss
 
-    def _batch(self, update: int) -> Batch:
-        return self.feed.batch(self.judgements, np.random.default_rng([self.seed, update]))
+    def on_after_backward(self) -> None:
+        for parameter in self.model.own_parameters():
+            if parameter.grad is not None:  # such as a root's at 0
+                parameter.grad.nan_to_num_(0, 0, 0)
+        if team := current():
+            average_gradients(self.model.parameters(), team.size)
 
-    def _gradients(self, update: int, fixed: Batch | None, parameters: Sequence[Tensor]) -> Tensor:
-        """Set the parameters' gradients for an update, and return its (C,) losses."""
-        inputs, pairs = fixed or self._batch(update)
-        distances, penalty = self._measure(inputs, pairs)
-        losses = pair_loss(distances, pairs.votes, self.gammas, self.threshold, self.scale)
-        losses = torch.addcmul(losses, self.penalties, penalty)
-        for parameter in parameters:
-            parameter.grad = None
-        self.manual_backward(losses.sum())
-        return losses.detach()
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        step = partial(super().optimizer_step, *args, **kwargs)
+        if current() or self.trainer.world_size > 1:
+            step()  # one of several cannot start again, as the others may have gone on
+        else:
+            with_room(self._data.feed, step)
 
-    def _flat(self) -> Tensor:
-        return nn.utils.parameters_to_vector(self.metric.parameters()).detach()
+    def on_train_epoch_end(self) -> None:
+        if self._latest is not None:
+            self.log("train_loss", self._latest, prog_bar=True, batch_size=1)
 
+    def on_validation_epoch_start(self) -> None:
+        self._signatures.clear()
 
-def train(module: PairTraining, folder: Path | None = None) -> Tensor:
-    """The module's `history`. With a folder, logs and checkpoints go there, and resume from it."""
-    device, interrupt = module.feed.device, signal.getsignal(signal.SIGINT)
-    path = folder and folder / f"{CHECKPOINT}.ckpt"
-    stored, team = by_first(lambda: _read(path)), current()
-    if team is not None and team.rank:
-        folder = None
-    saving = ModelCheckpoint(
-        folder, CHECKPOINT, save_on_train_epoch_end=True, enable_version_counter=False
-    )
-    with _quiet(), torch.enable_grad(), full_precision():
-        trainer = Trainer(
-            **lightning_options(device),
-            max_epochs=len(module.stops) - 1,
-            logger=False if folder is None else CSVLogger(folder, name=None),
-            callbacks=[] if folder is None else [saving],
-            plugins=[LightningEnvironment(), _Checkpoints(stored)],
-            enable_checkpointing=folder is not None,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-            num_sanity_val_steps=0,
-        )
-        try:
-            trainer.fit(
-                module, train_dataloaders=[0], ckpt_path=(path or CHECKPOINT) if stored else None
-            )
-        except SystemExit as error:  # Lightning's answer to Ctrl-C, which it then ignores
-            if not isinstance(error.__context__, KeyboardInterrupt):
-                raise
-            raise KeyboardInterrupt from None
-        except (InputError, OSError) as error:
-            if team is None:
-                raise
-            raise TeamError(str(error)) from error  # the others wait for a gradient, not for news
-        finally:
-            _restore(signal.SIGINT, interrupt)
-    return module.history.to(device)
+    def validation_step(self, batch: Any, batch_idx: int) -> None:
+        with full_precision():  # as the learned model is used
+            work = partial(self.model.signatures, batch)
+            self._signatures.append(with_room(self._data.feed, work))
 
+    def on_validation_epoch_end(self) -> None:
+        from scipy.stats import kendalltau
 
-class _Checkpoints(TorchCheckpointIO):
-    """Written whole or not at all. Every process resumes from what the first has read."""
+        signatures, every = torch.cat(self._signatures), self._data.held_out
+        assert every is not None
+        seen = (every.ends < len(signatures)).all(1)  # a Trainer may leave batches out
+        pairs = Pairs.of(every.ends[seen].numpy(), every.votes[seen].numpy())
+        sent = pairs.to(self.device)
+        distances = self.model.compare(signatures[pairs.rows], sent)
+        self.held_out_distances = distances.float().cpu() if seen.all() else None
+        scores, tau = pairs.votes[:, 2] / pairs.votes[:, :2].sum(1), torch.nan
+        if len(scores) > 1:
+            tau = kendalltau(-distances[:, 0].double().cpu().numpy(), scores.numpy()).statistic
+        loss = float(self.loss.of_votes(distances, sent.votes))
+        found = by_first(
+            lambda: {"val_loss": loss, "val_kendall_tau": float(tau)}
+        )  # all stop alike
+        self.log_dict(found, prog_bar=True, batch_size=1)
+        self._signatures.clear()
 
-    def __init__(self, stored: dict[str, Any] | None) -> None:
-        super().__init__()
-        self.stored = stored or {}
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["pcle_torch"] = {"version": __version__, "model": self.model.recipe()}
 
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, *_: Any, **__: Any) -> None:
-        scratch = Path(path).with_suffix(".partial")
-        scratch.parent.mkdir(parents=True, exist_ok=True)
-        torch.save(checkpoint, scratch)
-        scratch.replace(path)
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if not hasattr(self, "model"):
+            state = {k.removeprefix("model."): x for k, x in checkpoint["state_dict"].items()}
+            self.model = Chain.rebuilt(checkpoint["pcle_torch"]["model"], state)
 
-    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
-        return self.stored
+    def _adopt(self, defaults: MetricSettings) -> None:
+        self.settings = replace(defaults, **self._given)
+        Settings(metric=self.settings).check()
+        self.loss = loss_for(self.settings, grid(self.settings)[:1])
+        self.save_hyperparameters(asdict(self.settings))
 
-
-def _read(checkpoint: Path | None) -> dict[str, Any] | None:
-    """Runs no code from the file."""
-    if checkpoint is None or not checkpoint.exists():
-        return None
-    try:
-        return dict(torch.load(checkpoint, map_location="cpu", weights_only=True))
-    except (OSError, EOFError, RuntimeError, LookupError, ValueError, pickle.UnpicklingError):
-        log.warning("%s cannot be read, so this fit starts again.", checkpoint)
-        return None
-
-
-def _restore(number: int, handler: Any) -> None:
-    if handler is not None and threading.current_thread() is threading.main_thread():
-        signal.signal(number, handler)
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Drop Lightning's banners and advice."""
-
-    def serious(record: logging.LogRecord) -> bool:
-        return record.levelno >= logging.ERROR
-
-    loggers = [
-        logging.getLogger(name)
-        for name in list(logging.root.manager.loggerDict)
-        if name.startswith("lightning")
-    ]
-    for logger in loggers:
-        logger.addFilter(serious)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="lightning")
-            yield
-    finally:
-        for logger in loggers:
-            logger.removeFilter(serious)
+    @property
+    def _data(self) -> PairData:
+        if not isinstance(data := getattr(self.trainer, "datamodule", None), PairData):
+            raise InputError("MetricLearning needs datamodule=CohortData(cohort, settings).")
+        return data

@@ -6,8 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcle_torch.nn.metrics import Sample
 from pcle_torch.ops.batching import upload
+
+Sample = tuple[Tensor, Tensor]
+"""(n,N,D) descriptors of n cases in one view, and (n,N) 1 for each real one and 0 for padding."""
 
 
 class HeldSamples:
@@ -62,8 +64,7 @@ class HeldSamples:
             stacked = torch.embedding(table, upload(places, self.device))
         for place, sample in loose.items():
             stacked[place] = upload(sample.index_select(0, within[place]), self.device)
-        ends = upload(torch.from_numpy(lengths.copy()), self.device)
-        return stacked, (torch.arange(len(steps), device=self.device) < ends).float()
+        return stacked, upload(torch.from_numpy((steps < lengths).astype(np.float32)), self.device)
 
     def _keep(self, view: int, row: int) -> bool:
         sample = self.read(view, row)

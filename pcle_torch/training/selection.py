@@ -2,26 +2,29 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.optim.adam import adam
 
 from pcle_torch.errors import InputError
+from pcle_torch.io.files import replacing
 from pcle_torch.nn.metrics import Metric
-from pcle_torch.nn.pair_loss import calibrate
+from pcle_torch.nn.pair_loss import PairLoss
 from pcle_torch.nn.pairs import Judgements, Pairs
 from pcle_torch.settings.groups import MetricSettings
-from pcle_torch.team.sharing import by_first
-from pcle_torch.training.batches import Feed, with_room
+from pcle_torch.team.sharing import by_first, current
+from pcle_torch.training.batches import Feed, moved, with_room
+from pcle_torch.training.chain import Chain
 
-M = TypeVar("M", bound=Metric)
+Model = Metric | Chain
+M = TypeVar("M", bound=Model)
 Candidate = tuple[float, float]
 """γ and λ."""
 
@@ -31,8 +34,8 @@ STOPS = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
 LEAST_PATIENTS = 3
 """On each side of the split."""
 SCORED_CASES = 512
-LEAST_SPREAD = 1e-6
-"""Distances that differ by less differ by rounding."""
+_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0}
+_ADAM |= {"amsgrad": False, "maximize": False, "fused": True}
 
 
 class Outcome(IntEnum):
@@ -67,31 +70,47 @@ class Choice(NamedTuple):
 
 
 @dataclass
+class Fit(Generic[M]):
+    """One run of Adam, for C candidates side by side."""
+
+    name: str
+    model: M
+    loss: PairLoss
+    candidates: Sequence[Candidate]
+    judgements: Judgements
+    held_out: Pairs | None
+    stops: list[int]
+    scores: dict[int, Tensor] = field(default_factory=dict)
+    """The held-out pairs' (P,C) distances, on the host, after so many updates."""
+    steps: int = 0
+    """The updates that were made."""
+
+
+@dataclass
 class Learner(Generic[M]):
-    """Learns any `Metric`; `build(count)` makes one with that many candidates, unlearned."""
+    """Learns a model in a plain loop; `build(count)` makes one with that many candidates."""
 
     build: Callable[[int], M]
     feed: Feed
     settings: MetricSettings
     seed: int = 0
     folder: Path | None = None
-    """For logs and checkpoints. It must be particular to the data and the settings."""
-    together: bool = True
-    """Learn the candidates side by side. Otherwise `build` is only ever asked for one."""
+    """For logs. It is particular to the stage and the fold."""
 
     def learn(
         self, judgements: Judgements, candidates: Sequence[Candidate] | None = None
     ) -> tuple[M, Choice]:
         """Choose on held-out patients, then learn from all patients as chosen."""
         choice = self.choose(judgements, candidates)
-        metric = self.build(1).to(self.feed.device).requires_grad_(False)
         if choice.outcome == Outcome.LEARNED:
-            stops = [stop for stop in self._stops() if stop <= choice.steps]
-            history = self._train(judgements, [choice.candidate], stops, "final")
-            if history is None:
-                return metric, Choice(Outcome.NO_SPREAD)
-            nn.utils.vector_to_parameters(history[-1].clone(), metric.parameters())
-        return metric, choice
+            stops = [
+                *(stop for stop in stops_of(self.settings) if stop < choice.steps),
+                choice.steps,
+            ]
+            if fit := self.fit("final", judgements, None, [choice.candidate], stops):
+                return cast(M, fit.model.requires_grad_(False)), choice._replace(steps=fit.steps)
+            choice = Choice(Outcome.NO_SPREAD)
+        return self._unlearned(), choice
 
     def choose(
         self, judgements: Judgements, candidates: Sequence[Candidate] | None = None
@@ -102,25 +121,18 @@ class Learner(Generic[M]):
             return Choice(lack)
         if not self.settings.select:
             return Choice(Outcome.LEARNED, candidates[0], self.settings.steps)
-        rng, stops = np.random.default_rng(self.seed), self._stops()
-        splits = (judgements.split(self.settings.held_out, rng) for _ in range(20))
-        split = next((parts for parts in splits if all(map(_suffices, parts))), None)
-        if split is None:
+        if (split := hold_out(judgements, self.settings, self.seed)) is None:
             return Choice(Outcome.FEW_PATIENTS)
-        pairs = split[1].some_cases(SCORED_CASES, rng)
-        groups = [candidates] if self.together else [[candidate] for candidate in candidates]
+        inner, pairs = split
         choices, columns = [], []
-        for number, group in enumerate(groups):
-            history = self._train(split[0], group, stops, f"selection{number}")
-            if history is None:
+        for name, group in self.groups(candidates).items():
+            if not (fit := self.fit(name, inner, pairs, group, stops_of(self.settings))):
                 return Choice(Outcome.NO_SPREAD)
-            distances = with_room(self.feed, partial(self._distances, history, len(group), pairs))
-            columns.append(distances[:, len(group) :])
-            choices += [Choice(Outcome.LEARNED, one, stop) for stop, one in product(stops, group)]
+            columns += fit.scores.values()
+            choices += [Choice(Outcome.LEARNED, x, stop) for stop, x in product(fit.scores, group)]
+        baseline = self.distances(self._unlearned(), pairs)[:, 0]
         patients = torch.from_numpy(judgements.patients)[pairs.rows][pairs.ends]
-        gains, errors = held_out_gains(
-            torch.cat(columns, 1), distances[:, 0], pairs.votes, patients
-        )
+        gains, errors = held_out_gains(torch.cat(columns, 1), baseline, pairs.votes, patients)
         gains, errors = by_first(lambda: (gains, errors))  # all must go on to the same fit
         clear = gains > self.settings.margin * errors + 1e-9
         if not clear.any():
@@ -128,59 +140,122 @@ class Learner(Generic[M]):
         best = int(gains.where(clear, -math.inf).argmax())
         return choices[best]._replace(gain=float(gains[best]))
 
-    def _stops(self) -> list[int]:
-        return sorted({math.ceil(share * self.settings.steps) for share in STOPS})
-
-    def _train(
-        self, judgements: Judgements, candidates: Sequence[Candidate], stops: list[int], name: str
-    ) -> Tensor | None:
-        """The parameters at the start and at each stop, or None if the distances have no spread."""
-        from pcle_torch.training.learning import PairTraining, train
-
-        settings, metric = self.settings, self.build(len(candidates)).to(self.feed.device)
-
-        @torch.no_grad()
-        def calibrated() -> tuple[float, float]:
-            inputs, pairs = self.feed.batch(judgements, np.random.default_rng(self.seed))
-            initial = metric(inputs, pairs)[:, 0]
-            return calibrate(initial, pairs.votes, settings.threshold == "balanced")
-
-        threshold, spread = with_room(self.feed, calibrated)
-        if spread < LEAST_SPREAD:
-            return None
-        module = PairTraining(
-            *(metric, self.feed, judgements),
-            candidates=candidates,
-            threshold=threshold,
-            scale=settings.scale or spread,
-            stops=stops,
-            rate=settings.rate,
-            seed=self.seed,
-        )
-        history = train(module, self.folder and self.folder / name)
-        if not history.isfinite().all():
-            raise InputError(
-                "Learning the distance diverged. Lower metric.rate or metric.end_to_end_rate "
-                f"from {settings.rate}, or raise metric.penalty."
-            )
-        return history
+    def groups(self, candidates: Sequence[Candidate]) -> dict[str, Sequence[Candidate]]:
+        """The candidates that are learned side by side, by the name of their fit."""
+        return {"selection": candidates}
 
     @torch.no_grad()
-    def _distances(self, history: Tensor, candidates: int, pairs: Pairs) -> Tensor:
-        """(P, len(history)·C), on the host."""
-        metric = self.build(candidates).to(self.feed.device)
-        signatures: list[list[Tensor]] = [[] for _ in history]
-        for inputs in self.feed.chunks(pairs.rows):
-            for parameters, parts in zip(history, signatures, strict=True):
-                nn.utils.vector_to_parameters(parameters, metric.parameters())
-                parts.append(metric.embed(inputs))
-        pairs = pairs.to(self.feed.device)
-        columns = [
-            metric.compare(one, pairs)
-            for parts in signatures
-            for one in torch.cat(parts).split(1, dim=1)
-        ]
-        return torch.cat(columns, 1).cpu()
+    def signatures(self, model: M, rows: Tensor) -> Tensor:
+        """(n,C,K) of some cases, as they are scored."""
+        feed, parts = self.feed, self.feed.parts(rows)
+        return with_room(feed, lambda: torch.cat([model.signatures(feed.whole(x)) for x in parts]))
+
+    def distances(self, model: M, pairs: Pairs) -> Tensor:
+        """(P,C), on the host."""
+        signatures = self.signatures(model, pairs.rows)
+        return model.compare(signatures, pairs.to(self.feed.device)).float().cpu()
+
+    @torch.enable_grad()
+    def optimise(self, fit: Fit[M]) -> None:
+        """Make the updates, and note the scores. A batch depends only on the seed and its number.
+
+        Only `theta` is learned. Every process of a team does all of this small work.
+        """
+        model, theta, rows = fit.model, fit.model.theta, []
+        pulls = theta.new_tensor([penalty for _, penalty in fit.candidates])
+        pulls = (pulls * (2 * len(pulls) / theta.numel())).view(-1, *[1] * (theta.ndim - 1))
+        ones, count = theta.new_ones(len(pulls)), theta.new_zeros((), dtype=torch.float32)
+        means, squares = torch.zeros_like(theta), torch.zeros_like(theta)
+        constant = self.feed.is_constant(fit.judgements)
+        for update in range(fit.stops[-1]):
+            if not (update and constant):
+                rng = np.random.default_rng([self.seed, update])
+                inputs, pairs = self.feed.batch(fit.judgements, rng)
+            losses = fit.loss.of_votes(model.compare(model.signatures(inputs), pairs), pairs.votes)
+            (slopes,) = torch.autograd.grad(losses, theta, ones)
+            with torch.no_grad():  # an Optimizer would cost more than the update itself
+                slopes = slopes.contiguous().addcmul_(pulls, theta)
+                adam(
+                    [theta],
+                    [slopes],
+                    [means],
+                    [squares],
+                    [],
+                    [count],
+                    lr=self.settings.rate,
+                    **_ADAM,
+                )
+            if (steps := update + 1) in fit.stops:
+                fit.steps = steps
+                rows.append([steps, *losses.tolist()])
+                if fit.held_out is not None:
+                    fit.scores[steps] = self.distances(model, fit.held_out)
+        if self.folder and ((team := current()) is None or not team.rank):
+            header = ["step", *(f"train_loss_{label(each)}" for each in fit.candidates)]
+            with replacing(self.folder / fit.name / "metrics.csv") as scratch:
+                scratch.write_text("".join(",".join(map(str, x)) + "\n" for x in [header, *rows]))
+
+    def _unlearned(self) -> M:
+        return cast(M, self.build(1).to(self.feed.device).requires_grad_(False))
+
+    def fit(
+        self,
+        name: str,
+        judgements: Judgements,
+        held_out: Pairs | None,
+        candidates: Sequence[Candidate],
+        stops: list[int],
+    ) -> Fit[M] | None:
+        """None if the distances have no spread."""
+        model, loss = self.build(len(candidates)), loss_for(self.settings, candidates)
+        fit = Fit(name, model, loss, candidates, judgements, held_out, stops)
+        for module in (model, loss):
+            module.to(self.feed.device)
+        if not calibrated(loss, model, self.feed, judgements, self.seed):
+            return None
+        self.optimise(fit)
+        if not all(parameter.isfinite().all() for parameter in model.parameters()):
+            raise InputError(
+                "Learning the distance diverged. Lower metric.rate or metric.end_to_end_rate "
+                f"from {self.settings.rate}, or raise metric.penalty."
+            )
+        return fit
+
+
+def loss_for(settings: MetricSettings, candidates: Sequence[Candidate]) -> PairLoss:
+    gammas = [gamma for gamma, _ in candidates]
+    return PairLoss(None, settings.scale, gammas, balanced=settings.threshold == "balanced")
+
+
+@torch.no_grad()
+def calibrated(loss: PairLoss, model: Model, feed: Feed, judgements: Judgements, seed: int) -> bool:
+    """Fix β and T from one batch's distances. False if they have no spread."""
+
+    def work() -> bool:
+        batch = feed.batch(judgements, np.random.default_rng(seed))
+        inputs, pairs = moved(batch, model.theta.device)
+        return loss.calibrate(model.compare(model.signatures(inputs), pairs)[:, 0], pairs.votes)
+
+    return with_room(feed, work)
+
+
+def hold_out(
+    judgements: Judgements, settings: MetricSettings, seed: int
+) -> tuple[Judgements, Pairs] | None:
+    """What is learned from, and pairs of the other patients. None if either side has too few."""
+    rng = np.random.default_rng(seed)
+    splits = (judgements.split(settings.held_out, rng) for _ in range(20))
+    split = next((parts for parts in splits if all(map(_suffices, parts))), None)
+    return split and (split[0], split[1].some_cases(SCORED_CASES, rng))
+
+
+def stops_of(settings: MetricSettings) -> list[int]:
+    """The numbers of updates after which held-out patients are scored."""
+    return sorted({math.ceil(share * settings.steps) for share in STOPS})
+
+
+def label(candidate: Candidate) -> str:
+    return "gamma{:g}_penalty{:g}".format(*candidate)
 
 
 def grid(settings: MetricSettings) -> list[Candidate]:

@@ -3,9 +3,9 @@ import pytest
 import torch
 from torch.func import functional_call
 
+from pcle_torch import InputError, nn
 from pcle_torch.nn import pairs as pairs_module
-from pcle_torch.nn.metrics import LearnedWords, LinearMap, WeightedWords, reweighted
-from pcle_torch.nn.pair_loss import calibrate, chi2_of_pairs, pair_loss
+from pcle_torch.nn.pair_loss import calibrate
 from pcle_torch.nn.pairs import Judgements
 
 
@@ -19,24 +19,50 @@ PAIRS = rated((0, 1, 2), (1, 0, -1), (0, 2, 1), (3, 1, -2), (2, 3, 2), (3, 2, 2)
 
 
 def test_the_worked_distance():
-    metric = WeightedWords([2])
-    metric.theta.data = torch.tensor([[3.0, 1.0]]).log()
-    distance = metric(torch.tensor([[0.5, 0.5], [0.25, 0.75]]), rated((0, 1, 2)))
-    assert distance.item() == pytest.approx(1 / 15, abs=1e-6)
+    metric, rows = nn.WeightedChi2(2), torch.tensor([[0.5, 0.5], [0.25, 0.75]])
+    metric.theta.data = torch.tensor([3.0, 1.0]).log()
+    torch.testing.assert_close(metric(rows, rows), (1 - torch.eye(2)) / 15)
+    assert metric.listed(rows, [[1, 0]]).item() == pytest.approx(1 / 15, abs=1e-6)
 
 
-def test_the_worked_loss_for_any_gamma():
-    distances, gammas = torch.tensor([[0.1], [0.5]]).expand(2, 3), torch.tensor([0.5, 1, 10])
-    loss = pair_loss(distances, rated((0, 1, 2), (0, 2, 1)).votes, gammas, 0.3, 0.1)
-    assert loss.tolist() == pytest.approx([0.126928] * 3, abs=1e-6)
+@pytest.mark.parametrize("gamma", [0.5, 1, 10])
+def test_the_worked_loss_for_any_gamma(gamma):
+    loss = nn.PairLoss(0.3, 0.1, gamma)(torch.tensor([0.1, 0.5]), torch.tensor([True, False]))
+    assert loss.shape == () and loss.item() == pytest.approx(0.126928, abs=1e-6)
+
+
+def test_the_first_telling_batch_fixes_the_defaults():
+    loss, similar = nn.PairLoss(), torch.tensor([True, False])
+    for distances, kinds in (([0.2, 0.2], similar), ([0.1, 0.9], similar | True)):
+        assert loss(torch.tensor(distances), kinds).isfinite() and not loss.calibrated
+    assert loss(torch.tensor([0.1, 0.5]), similar).item() == pytest.approx(np.logaddexp(0, -1))
+    again = nn.PairLoss().double()
+    again.load_state_dict(loss.state_dict())
+    found = again(torch.tensor([-0.1, 0.7], dtype=torch.float64), similar)
+    assert found.dtype == torch.float64 and found.item() == pytest.approx(np.logaddexp(0, -2))
+
+
+@pytest.mark.parametrize(
+    ("work", "message"),
+    [
+        (lambda: nn.PairLoss()(torch.ones(2), torch.tensor([2, -1])), "bool"),
+        (lambda: nn.PairLoss()(torch.ones(2, 2), torch.tensor([True, False])), "each distance"),
+        (lambda: nn.PairLoss(scale=0), "above 0"),
+        (lambda: nn.WeightedChi2(2)(-torch.ones(1, 2), torch.ones(1, 2)), "negative"),
+        (lambda: nn.WeightedChi2(1)(torch.ones(1, 2), torch.ones(1, 2)), r"\(n, 1\)"),
+        (lambda: nn.SemanticMatrix(2).listed(torch.ones(3, 2), [[0, 3]]), "from 0 to 2"),
+    ],
+)
+def test_bad_input_is_refused(work, message):
+    with pytest.raises(InputError, match=message):
+        work()
 
 
 def test_every_repeat_of_a_rating_counts():
     d01, d02, d13, d23 = distances = np.array([0.2, 0.3, 0.6, 0.1])
     similar = np.logaddexp(0, (np.array([d01, d23, d23]) - 0.25) / 0.2).mean()
     other = np.logaddexp(0, (0.25 - np.array([d01, d02, d13])) / 0.2).mean()
-    gamma = torch.tensor([10.0], dtype=torch.float64)
-    loss = pair_loss(torch.tensor(distances)[:, None], PAIRS.votes, gamma, 0.25, 0.2)
+    loss = nn.PairLoss(0.25, 0.2, 10).of_votes(torch.tensor(distances)[:, None], PAIRS.votes)
     assert loss.item() == pytest.approx((similar + 10 * other) / 11, abs=1e-12)
 
 
@@ -59,67 +85,65 @@ def test_listed_chi2_matches_the_definition_with_empty_words(device):
     p, q = rows[PAIRS.ends.numpy().T]
     expected = ((p - q) ** 2 / np.maximum(p + q, 1e-300)).sum(2) / 2
     signatures = torch.tensor(rows, dtype=torch.float32, device=device, requires_grad=True)
-    found = chi2_of_pairs(signatures, PAIRS.to(device))
+    found = nn.WeightedChi2(9).compare(signatures, PAIRS.to(device))
     np.testing.assert_allclose(found.detach().cpu(), expected, atol=1e-6)
     found.sum().backward()
     assert signatures.grad.isfinite().all()
 
 
-def chain(name, device):
-    """A metric with its inputs, in float64."""
-    rng = np.random.default_rng(1)
-
-    def random(*shape):
-        return torch.from_numpy(rng.random(shape)).to(device)
-
-    if name == "words":
-        real = torch.ones(4, 5, dtype=torch.float64).triu(-1).to(device)
-        metric = LearnedWords([(random(3, 2), random(1)[0] + 0.2), (random(2, 3), random(1)[0])])
-        inputs = [(random(4, 5, 2), real), (random(4, 5, 3), real)]
-    else:
-        metric = WeightedWords([2, 3], 2) if name == "weights" else LinearMap(5, 2)
-        inputs = random(4, 5)
-    return (
-        metric,
-        inputs,
-        {k: random(*v.shape or (1,)).view(v.shape) / 3 for k, v in metric.named_parameters()},
-    )
+def chi2(p, q):
+    return ((p - q) ** 2 / (p + q)).sum(-1) / 2
 
 
-@pytest.mark.parametrize("name", ["weights", "linear", "words"])
-def test_gradcheck_through_the_whole_chain(name, device):
-    metric, inputs, parameters = chain(name, device)
-    pairs, gamma = PAIRS.to(device), torch.tensor([2.0], dtype=torch.float64, device=device)
-
-    def loss(*values):
-        distances = functional_call(
-            metric, dict(zip(parameters, values, strict=True)), (inputs, pairs)
-        )
-        return pair_loss(distances, pairs.votes, gamma, 0.1, 0.1)
-
-    values = [value.requires_grad_() for value in parameters.values()]
-    assert torch.autograd.gradcheck(loss, values)
-    assert all(
-        slope.abs().max() > 1e-6 for slope in torch.autograd.grad(loss(*values).sum(), values)
-    )
+def halves(rows):
+    return np.hstack([x / x.sum(1, keepdims=True) for x in np.split(rows, [2], 1)]) / 2
 
 
-def test_unmoved_words_give_the_reweighted_signatures(device):
-    metric, inputs, parameters = chain("words", device)
-    metric.theta.data = parameters["theta"]
-    counts = torch.cat([view(*x) for view, x in zip(metric.views, inputs, strict=True)], 1)
-    expected = reweighted(counts[:, None], metric.theta.exp(), metric.sizes)
-    torch.testing.assert_close(metric.embed(inputs), expected)
+def euclidean(p, q):
+    return np.linalg.norm(p - q, axis=-1)
+
+
+@pytest.mark.parametrize(
+    ("metric", "embed", "distance"),
+    [
+        (nn.WeightedChi2([2, 3]), lambda x, theta: halves(x * np.exp(theta)), chi2),
+        (nn.WeightedEuclidean(5), lambda x, theta: x * np.exp(theta), euclidean),
+        (nn.SemanticMatrix(5), lambda x, theta: x @ (np.eye(5) + theta).T, euclidean),
+    ],
+)
+def test_values_and_gradients(metric, embed, distance, device):
+    rng, (i, j) = np.random.default_rng(1), PAIRS.ends.T
+    rows, theta = rng.random((4, 5)), rng.random(metric.theta.shape) / 3
+    metric.double().to(device).load_state_dict({"theta": torch.tensor(theta)})
+    points = embed(rows, theta)
+    expected, rows = distance(points[:, None], points), torch.tensor(rows, device=device)
+    np.testing.assert_allclose(metric(rows, rows).detach().cpu(), expected, atol=1e-12)
+    np.testing.assert_allclose(metric.listed(rows, PAIRS.ends).detach().cpu(), expected[i, j])
+    loss, similar = nn.PairLoss(gamma=2).to(device), torch.tensor([True, False, True, False])
+
+    def of_all(rows, theta):
+        return loss(functional_call(metric, {"theta": theta}, (rows, rows))[i, j], similar)
+
+    assert torch.autograd.gradcheck(of_all, (rows.requires_grad_(), metric.theta))
+    assert torch.autograd.gradcheck(lambda x, _: metric.listed(x, PAIRS.ends), (rows, metric.theta))
+
+
+def test_an_empty_histogram_stays_finite():
+    rows = torch.tensor([[0.0, 0.0], [0.5, 0.5]], requires_grad=True)
+    distances = nn.WeightedChi2(2)(rows, rows)
+    distances.sum().backward()
+    assert distances.tolist() == [[0, 0.5], [0.5, 0]] and rows.grad.abs().max() < 10
 
 
 def test_a_pair_that_is_not_among_the_rows_is_refused():
     with pytest.raises(IndexError):
-        chi2_of_pairs(torch.ones(3, 1, 5), PAIRS)
+        nn.WeightedChi2(5).compare(torch.ones(3, 1, 5), PAIRS)
 
 
 def test_equal_features_have_no_gradient():
-    metric = LinearMap(3)
-    metric(torch.ones(4, 3), PAIRS).sum().backward()
+    metric = nn.SemanticMatrix(3)
+    rows = torch.ones(4, 3)
+    (metric.listed(rows, PAIRS.ends).sum() + metric(rows, rows).sum()).backward()
     assert not metric.theta.grad.any()
 
 

@@ -7,7 +7,8 @@ import torch
 from pcle_torch import Atlas, Cohort
 from pcle_torch.pipeline.graph import Run
 from pcle_torch.pipeline.intake import take_in
-from pcle_torch.pipeline.steps.learned_distance import OUTCOMES, EndToEnd, LinearMetric, WordWeights
+from pcle_torch.pipeline.steps.end_to_end import EndToEnd
+from pcle_torch.pipeline.steps.learned_distance import OUTCOMES, LinearMetric, WordWeights
 from pcle_torch.pipeline.steps.words import Joined, Words, count_words
 from pcle_torch.pipeline.views.classical import sift_views
 from tests.cohorts import quick_settings, texture_cohort, write_rows
@@ -73,13 +74,15 @@ def test_labels_teach_when_asked_and_learned_words_are_soft(rated):
     assert not words[0].lexicons(run)[0].vocabulary.soft
 
 
-def test_each_training_set_has_its_own_checkpoints(textures, tmp_path):
-    states = []
+def test_a_fit_replaces_the_logs_of_other_data(textures, tmp_path):
+    states, folder = [], tmp_path / "metric/end_to_end-words.sift8.12-words.sift12.12/all"
     for rows in (range(16), range(12), range(16)):
         words, run = fitting(textures, settings_for(output=str(tmp_path), select=False), rows)
         states.append(run.state(EndToEnd(words)))
-    assert len(list(tmp_path.glob("metric/end_to_end-*/final/latest.ckpt"))) == 2
+    assert [*tmp_path.rglob("*.ckpt")] == [folder / "final/latest.ckpt"]
+    assert [*tmp_path.rglob("*.csv")] == [folder / "final/version_0/metrics.csv"]
     assert all(value.equal(states[2][key]) for key, value in states[0].items())
+    assert not states[0]["centres0"].equal(states[1]["centres0"])
 
 
 def test_a_stored_atlas_searches_with_its_learned_words(textures, tmp_path):

@@ -13,10 +13,11 @@ from pcle_torch import InputError
 from pcle_torch.atlas.fitting import fit_stages
 from pcle_torch.evaluation.protocol import _cross_validate
 from pcle_torch.models.kmeans import kmeans
-from pcle_torch.nn.metrics import LearnedWords
+from pcle_torch.nn import SoftWords
 from pcle_torch.nn.pairs import Pairs
 from pcle_torch.team.sharing import current, gather, spread
-from pcle_torch.training.sharing import data_parallel
+from pcle_torch.training.chain import Chain
+from pcle_torch.training.sharing import average_gradients, shared_signatures
 
 
 def everything(cohort, settings):
@@ -53,14 +54,16 @@ def _mistake():
 def _gradients(cases):
     generator = torch.Generator().manual_seed(0)
     descriptors = torch.rand(cases, 30, 4, generator=generator, dtype=torch.float64)
-    metric = LearnedWords([(descriptors[0, :5], torch.tensor(0.1, dtype=torch.float64))])
+    metric = Chain([SoftWords(descriptors[0, :5], 0.1)], [5]).double()
     metric.theta.data.normal_(generator=generator)
     ends = torch.combinations(torch.arange(cases)).numpy()
     pairs = Pairs.of(ends, torch.ones(len(ends), 3).numpy())
-    module = data_parallel(metric)
-    distances, penalty = module([(descriptors, torch.ones_like(descriptors[..., 0]))], pairs)
-    (distances.square().sum() + penalty.sum()).backward()
-    return torch.cat([parameter.grad.flatten() for parameter in metric.parameters()])
+    inputs, team = [(descriptors, torch.ones_like(descriptors[..., 0]))], current()
+    signatures = shared_signatures(metric, inputs, *(team.rank, team.size) if team else (0, 1))
+    metric.compare(signatures, pairs).square().sum().backward()
+    if team:
+        average_gradients(metric.parameters(), team.size)
+    return torch.cat([x.grad.flatten() for x in metric.parameters() if x.requires_grad])
 
 
 def lone_mistake(cohort, settings):

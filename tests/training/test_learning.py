@@ -1,3 +1,4 @@
+import csv
 import random
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -5,15 +6,22 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch.callbacks import EarlyStopping
 from scipy.stats import spearmanr
+from torch.func import functional_call
 
+from pcle_torch import Settings, __version__
 from pcle_torch.errors import InputError
-from pcle_torch.nn.metrics import LearnedWords, LinearMap, WeightedWords
+from pcle_torch.nn import VLAD, SemanticMatrix, SoftWords, WeightedChi2
 from pcle_torch.nn.pairs import Judgements
 from pcle_torch.settings.groups import MetricSettings
 from pcle_torch.training.batches import DescriptorFeed, FeatureFeed
+from pcle_torch.training.chain import Chain
+from pcle_torch.training.data import PairData
+from pcle_torch.training.rehearsal import check_trainer
 from pcle_torch.training.samples import HeldSamples
 from pcle_torch.training.selection import OUTCOMES, Learner, Outcome, held_out_gains
+from pcle_torch.training.trainers import ChainLearner
 
 N = 60
 SIGNATURES = torch.from_numpy(np.random.default_rng(0).dirichlet(np.ones(12), N)).float()
@@ -33,7 +41,7 @@ def by_words(count):
 def weights(judged, feed=None, folder=None, steps=48, **settings):
     feed = feed or FeatureFeed(SIGNATURES, 4096)
     settings = MetricSettings(steps=steps, **settings)
-    learner = Learner(lambda n: WeightedWords([12], n), feed, settings, folder=folder)
+    learner = Learner(lambda n: WeightedChi2(12).side_by_side(n), feed, settings, folder=folder)
     metric, choice = learner.learn(judged)
     return metric.theta[0].cpu(), choice
 
@@ -105,10 +113,12 @@ def test_a_matrix_finds_the_direction_that_matters_beside_a_constant():
     features = torch.cat([SIGNATURES[:, :2] * 50, torch.ones(N, 1)], 1)
     felt = features[:, 0] + features[:, 1]
     learner = Learner(
-        lambda n: LinearMap(3, n), FeatureFeed(features, 4096), MetricSettings(steps=48)
+        lambda n: SemanticMatrix(3).side_by_side(n),
+        FeatureFeed(features, 4096),
+        MetricSettings(steps=48),
     )
     metric, _ = learner.learn(ratings((felt[A] - felt[B]).abs().numpy()))
-    along, across = metric.embed(torch.tensor([[1.0, 1, 0], [1, -1, 0]]))[:, 0].norm(dim=1)
+    along, across = metric.embed(torch.tensor([[1.0, 1, 0], [1, -1, 0]])).norm(dim=1)
     assert along > 5 * across and not metric.theta[0, :, 2].abs().max() > 0.5
 
 
@@ -129,9 +139,9 @@ def descriptors(row):
     return torch.tensor(points + np.array([0, 2 * (row % 2) - 1]), dtype=torch.float32)
 
 
-def moved_words(scale, offset, room=2**20, device="cpu"):
+def end_to_end(scale=1, offset=0, room=2**20, device="cpu", select=False, **keys):
     centres = (torch.tensor([[-1.0, 0.0], [1.0, 0.0]]) * scale + offset).to(device)
-    feed = DescriptorFeed(
+    feed = keys.pop("feed", DescriptorFeed)(
         lambda _, row: descriptors(row) * scale + offset,
         1,
         cases=16,
@@ -139,11 +149,33 @@ def moved_words(scale, offset, room=2**20, device="cpu"):
         room=room,
         device=centres.device,
     )
-    start = [(centres, torch.tensor(2.0 * scale**2, dtype=torch.float64, device=device))]
-    learner = Learner(lambda _: LearnedWords(start), feed, MetricSettings(select=False, steps=24))
     judged = Judgements.from_labels(np.arange(N) % 2, np.arange(N) // 2, 0)
-    metric, _ = learner.learn(judged)
-    return (metric.views[0].words()[0].cpu() - offset) / scale
+    settings = MetricSettings(select=select, steps=24, gamma=1.0, penalty=0.1)
+    data = PairData(
+        lambda: Chain([SoftWords(centres, 2.0 * scale**2)], [2]), feed, judged, None, settings, 0
+    )
+    chain, choice = ChainLearner.of(data, **keys).learn(judged)
+    return (chain.views[0].words()[0].cpu() - offset) / scale, choice
+
+
+def moved_words(scale, offset, **keys):
+    return end_to_end(scale=scale, offset=offset, **keys)[0]
+
+
+@pytest.mark.parametrize(("kind", "size"), [(SoftWords, 3), (VLAD, 6)])
+def test_the_chain_is_the_public_modules_and_passes_gradcheck(kind, size, device):
+    rows = torch.from_numpy(np.random.default_rng(1).random((2, 4, 5, 2))).to(device)
+    real = torch.ones(4, 5, dtype=torch.float64).triu(-1).to(device)
+    inputs, words = [(own, real) for own in rows], [kind(own[0, :3], 0.4) for own in rows]
+    plain = torch.cat([own(*view) for own, view in zip(words, inputs, strict=True)], 1)
+    chain = Chain(words, [size] * 2, kind.distance).double().to(device)
+    chain.theta.data.copy_(torch.linspace(-1, 1, 2 * size))
+    torch.testing.assert_close(chain(inputs), chain.metric.embed(plain))
+    learned = {name: x for name, x in chain.named_parameters() if x.requires_grad}
+    assert len(learned) == 5 and torch.autograd.gradcheck(
+        lambda *values: functional_call(chain, dict(zip(learned, values, strict=True)), (inputs,)),
+        list(learned.values()),
+    )
 
 
 def test_words_move_to_what_matters_on_any_scale(device):
@@ -167,7 +199,7 @@ def test_windows_wrap_round_whichever_samples_are_held(room, device):
 
 
 def test_running_out_of_memory_halves_what_is_held_and_changes_nothing(monkeypatch):
-    expected, embed, calls = moved_words(1, 0), LearnedWords.embed, []
+    expected, embed, calls = moved_words(1, 0), Chain.signatures, []
 
     def failing(when):
         def patched(*args):
@@ -176,60 +208,119 @@ def test_running_out_of_memory_halves_what_is_held_and_changes_nothing(monkeypat
                 raise torch.OutOfMemoryError
             return embed(*args)
 
-        monkeypatch.setattr(LearnedWords, "embed", patched)
+        monkeypatch.setattr(Chain, "signatures", patched)
 
-    failing(lambda call: call in (1, 7, 8))
+    failing(lambda call: call in (1, 7, 12))
     assert moved_words(1, 0, room=2**16).equal(expected)
     failing(lambda call: True)
     with pytest.raises(InputError, match="too little free memory"):
         moved_words(1, 0)
 
 
-class Stopped(FeatureFeed):
-    """Raises at a set batch."""
+def stopped(batches=10**6):
+    class Stopped(DescriptorFeed):
+        drawn = 0
 
-    def __init__(self, batches=10**6, error=KeyboardInterrupt):
-        super().__init__(SIGNATURES, 300)
-        self.batches, self.error, self.drawn = batches, error, 0
+        def batch(self, judgements, rng):
+            Stopped.drawn += 1
+            Stopped.handler = signal.getsignal(signal.SIGTERM)
+            if Stopped.drawn == batches:
+                raise KeyboardInterrupt
+            return super().batch(judgements, rng)
 
-    def batch(self, judgements, rng):
-        self.drawn += 1
-        self.handler = signal.getsignal(signal.SIGTERM)
-        if self.drawn == self.batches:
-            raise self.error
-        return super().batch(judgements, rng)
+    return Stopped
 
 
-@pytest.mark.parametrize("batches", [30, 60])
+@pytest.mark.parametrize("batches", [17, 30])
 def test_an_interrupted_fit_resumes_to_the_same_result(batches, tmp_path):
     handlers = signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)
-    whole, rest = Stopped(), Stopped()
-    expected = weights(by_words(4), whole)
+    whole, rest = stopped(), stopped()
+    expected = end_to_end(select=True, feed=whole)
     with pytest.raises(KeyboardInterrupt):
-        weights(by_words(4), Stopped(batches), tmp_path)
+        end_to_end(select=True, feed=stopped(batches), folder=tmp_path)
     assert (signal.getsignal(signal.SIGINT), whole.handler) == handlers
     assert signal.getsignal(signal.SIGTERM) == handlers[1]
-    found = weights(by_words(4), rest, tmp_path)
-    assert found[0].equal(expected[0]) and found[1] == expected[1]
-    assert rest.drawn <= whole.drawn - 24
-    assert "loss_0" in (tmp_path / "selection0/version_0/metrics.csv").read_text()
+    found = end_to_end(select=True, feed=rest, folder=tmp_path)
+    assert found[0].equal(expected[0]) and found[1] == expected[1] and found[1].steps
+    assert rest.drawn <= whole.drawn - 12
+    stored = torch.load(tmp_path / "final/latest.ckpt", weights_only=True)
+    assert stored["pcle_torch"]["version"] == __version__
 
 
 def test_a_damaged_checkpoint_is_not_used(tmp_path, caplog):
-    expected = weights(by_words(4), folder=tmp_path, select=False)[0]
-    checkpoint = tmp_path / "final" / "latest.ckpt"
+    expected, checkpoint = end_to_end(folder=tmp_path)[0], tmp_path / "final" / "latest.ckpt"
     checkpoint.write_bytes(checkpoint.read_bytes()[:500])
-    assert weights(by_words(4), folder=tmp_path, select=False)[0].equal(expected)
+    assert end_to_end(folder=tmp_path)[0].equal(expected)
     assert "starts again" in caplog.text
+
+
+def rows_of(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def test_logs_have_readable_columns(tmp_path):
+    weights(by_words(4), folder=tmp_path, penalty=0.1)
+    assert list(rows_of(tmp_path / "selection/metrics.csv")[0]) == [
+        *("step", "train_loss_gamma1_penalty0.1", "train_loss_gamma3_penalty0.1")
+    ]
+    end_to_end(select=True, folder=tmp_path)
+    rows = rows_of(tmp_path / "selection_gamma1_penalty0.1/version_0/metrics.csv")
+    assert set(rows[0]) == {"epoch", "step", "train_loss", "val_loss", "val_kendall_tau"}
+    taus = {int(x["step"]) + 1: float(x["val_kendall_tau"]) for x in rows if x["val_loss"]}
+    assert list(taus) == [2, 3, 6, 12, 18, 24] and taus[24] > 0.5
+
+
+def test_the_users_callbacks_and_logger_are_used(tmp_path):
+    best = {"_target_": "lightning.pytorch.callbacks.ModelCheckpoint", "filename": "best"}
+    callbacks = [EarlyStopping("val_loss", 10, patience=2), best | {"monitor": "val_loss"}]
+    logger = {"_target_": "lightning.pytorch.loggers.TensorBoardLogger"}
+    keys = {"select": True, "folder": tmp_path, "trainer": {"callbacks": callbacks}}
+    assert end_to_end(**keys, logger=logger)[1].steps in (2, 3, 6)
+    selection = tmp_path / "selection_gamma1_penalty0.1"
+    assert torch.load(selection / "latest.ckpt")["global_step"] == 6
+    assert [*tmp_path.rglob("best.ckpt")] == [selection / "version_0/checkpoints/best.ckpt"]
+    assert len([*tmp_path.rglob("events.out.tfevents.*")]) == 2
+
+
+@pytest.mark.parametrize(
+    "trainer", [{"precision": 64}, {"precision": "bf16-mixed"}, {"strategy": "ddp"}]
+)
+def test_precision_and_strategy_keep_the_result(trainer, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    check_trainer(Settings(trainer=trainer), torch.device("cpu"))
+    found = end_to_end(select=True, trainer=trainer)[0]
+    assert (found.dtype == torch.float64) == (trainer == {"precision": 64})
+    np.testing.assert_allclose(found, end_to_end(select=True)[0], atol=1e-3)
+    assert not torch.distributed.is_initialized()
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"trainer": {"precison": 64}}, "trainer.precison: "),
+        ({"trainer": {"max_epochs": 2, "precision": 12}}, "trainer.precision=12 "),
+        ({"trainer": {"log_every_n_steps": "often"}}, "trainer.log_every_n_steps=often "),
+        ({"trainer": {"max_epochs": 0}}, "trainer.max_epochs=0 "),
+        ({"trainer": {"devices": 2}}, "trainer.devices=2: "),
+        ({"trainer": {"callbacks": [{"_target_": "no.Such"}]}}, "trainer.callbacks .no.Such"),
+        ({"trainer": {"callbacks": EarlyStopping("tau")}}, "'tau' is not logged"),
+        ({"logger": {"colour": 1}}, "logger .*colour"),
+    ],
+)
+def test_a_bad_trainer_or_logger_is_named(keys, message):
+    with pytest.raises(InputError, match=message) as raised:
+        check_trainer(Settings(**keys), torch.device("cpu"))
+    assert "\n" not in str(raised.value)
 
 
 def test_a_fit_leaves_no_trace_in_any_thread(tmp_path, monkeypatch, capfd, caplog, recwarn):
     monkeypatch.chdir(tmp_path)
     before = torch.get_rng_state(), random.getstate()
     with torch.no_grad():
-        expected = weights(by_words(4))[0]
+        expected = weights(by_words(4))[0], end_to_end()[0]
     with ThreadPoolExecutor(1) as pool:
-        assert pool.submit(weights, by_words(4)).result()[0].equal(expected)
+        assert pool.submit(weights, by_words(4)).result()[0].equal(expected[0])
+        assert pool.submit(end_to_end).result()[0].equal(expected[1])
     assert torch.get_rng_state().equal(before[0]) and random.getstate() == before[1]
     assert capfd.readouterr() == ("", "") and not caplog.records and not recwarn.list
     assert not list(tmp_path.iterdir())

@@ -2,33 +2,31 @@
 
 import logging
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
+import shutil
+from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
-from typing import cast
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
-from pcle_torch.io.files import fingerprint
-from pcle_torch.nn.metrics import LearnedWords, LinearMap, MovingWords, WeightedWords, reweighted
+from pcle_torch.io.files import fingerprint, replacing
+from pcle_torch.nn.metrics import Metric, SemanticMatrix, WeightedChi2, reweighted
 from pcle_torch.nn.pairs import Judgements
-from pcle_torch.ops.batching import batch_size
 from pcle_torch.pipeline.graph import Lexicon, Run, State, Step, Training
-from pcle_torch.pipeline.steps.words import Words, count_words, side_by_side
-from pcle_torch.pipeline.views.view import View
-from pcle_torch.training.batches import DescriptorFeed, FeatureFeed, Feed, with_room
-from pcle_torch.training.selection import OUTCOMES, Choice, Learner, M, Outcome, grid, obstacle
+from pcle_torch.pipeline.steps.words import Words, side_by_side
+from pcle_torch.team.sharing import by_first
+from pcle_torch.training.batches import FeatureFeed
+from pcle_torch.training.selection import OUTCOMES, Choice, Learner, Outcome
 
-__all__ = ["OUTCOMES", "EndToEnd", "LinearMetric", "WordWeights", "judgements", "learner", "record"]
+__all__ = ["OUTCOMES", "LinearMetric", "WordWeights", "judgements", "log_folder", "record"]
 
 log = logging.getLogger(__name__)
 
-VERSION = 3
+VERSION = 4
 """Part of a checkpoint's key. Raise it with any change to how a distance is learned."""
-HELD_MB = 256
-"""The most descriptors that an end-to-end fit keeps in the CPU's memory. A GPU keeps what fits."""
+M = TypeVar("M", bound=Metric)
 _TITLES = {"weights": "Word weights", "end_to_end": "End to end", "linear": "Semantic matrix"}
 
 
@@ -41,13 +39,9 @@ class WordWeights(Step):
         self.name = f"weights({','.join(part.name for part in words)})"
 
     def fit(self, training: Training) -> State:
-        settings = training.settings.metric
         histograms = torch.cat([training.output(part) for part in self.inputs], 1)
-        feed = FeatureFeed(histograms, settings.pairs)
-        metric, choice = learner(
-            training, self.name, lambda n: WeightedWords(self.sizes, n), feed
-        ).learn(judgements(training))
-        return {"weights": metric.theta[0].exp(), **record(self, choice)}
+        metric, state = _learn(self, WeightedChi2(self.sizes), histograms, training)
+        return {"weights": metric.weights[0], **state}
 
     def lexicons(self, run: Run) -> list[Lexicon]:
         weights = run.state(self)["weights"].to(run.device).split(self.sizes)
@@ -61,73 +55,6 @@ class WordWeights(Step):
         return reweighted(histograms, state["weights"].to(run.device), self.sizes)
 
 
-class EndToEnd(Step):
-    """Word weights, temperatures and centres, learned together from the shared words onwards."""
-
-    def __init__(self, words: Sequence[Words]) -> None:
-        self.words = tuple(words)
-        self.name = f"end_to_end({','.join(part.name for part in words)})"
-
-    def views(self) -> list[View]:
-        return [part.view for part in self.words]
-
-    def prepare(self, run: Run) -> None:
-        for part in self.words:
-            part.prepare(run)
-
-    def fit(self, training: Training) -> State:
-        settings, views = training.settings.metric, self.views()
-        settings = replace(settings, steps=settings.end_to_end_steps, rate=settings.end_to_end_rate)
-        shared = [training.state(part) for part in self.words]
-        start = [(state["centres"], state["temperature"]) for state in shared]
-        needed = sum(  # a sample may start up to one descriptor late
-            4 * centres.shape[1] * (size + 1)
-            for view, (centres, _) in zip(views, start, strict=True)
-            for size in training.sample_sizes(view)
-        )
-        on_cpu = min(needed, min(HELD_MB, training.settings.memory_mb) * 2**20)
-        feed = DescriptorFeed(
-            lambda view, row: training.sample(views[view], row),
-            len(views),
-            cases=settings.cases,
-            descriptors=settings.descriptors,
-            room=batch_size(training.device, 1, on_cpu=on_cpu, most=needed),
-            device=training.device,
-        )
-        judged, candidates = judgements(training), grid(settings)
-        if settings.select and settings.penalty is None and obstacle(judged) is None:
-            # λ acts on the weights alone, so it is tried on them, at a small part of the cost.
-            plain = LearnedWords(start).requires_grad_(False)
-            rows = torch.arange(len(training.cohort))
-            parts = with_room(feed, lambda: [plain.embed(x)[:, 0] for x in feed.chunks(rows)])
-            fixed = FeatureFeed(torch.cat(parts), settings.pairs)
-            build = partial(WeightedWords, plain.sizes)
-            trial = learner(training, f"trial({self.name})", build, fixed)
-            _, penalty = replace(trial, settings=settings).choose(judged).candidate
-            candidates = grid(replace(settings, penalty=penalty))
-        whole = learner(training, self.name, lambda _: LearnedWords(start), feed)
-        whole = replace(whole, settings=settings, together=False)
-        metric, choice = whole.learn(judged, candidates)
-        state = record(self, choice)
-        for i, theta in enumerate(metric.theta[0].split(metric.sizes)):
-            words = cast(MovingWords, metric.views[i]).words()
-            state[f"centres{i}"], state[f"temperature{i}"] = words
-            state[f"weights{i}"] = theta.exp()
-        return state
-
-    def lexicons(self, run: Run) -> list[Lexicon]:
-        state, lexicons = run.state(self), []
-        for i, part in enumerate(self.words):
-            own = {key: state[f"{key}{i}"] for key in ("centres", "temperature")}
-            vocabulary = part.module(own, run.settings).requires_grad_(False).to(run.device)
-            vocabulary.soft |= int(state["outcome"]) == Outcome.LEARNED
-            lexicons.append(Lexicon(part.view, vocabulary, state[f"weights{i}"].to(run.device)))
-        return side_by_side(lexicons)
-
-    def transform(self, state: State, run: Run) -> Tensor:
-        return torch.cat([count_words(lexicon, run) for lexicon in self.lexicons(run)], 1)
-
-
 class LinearMetric(Step):
     """A step's output times a full matrix, for the Euclidean distance."""
 
@@ -136,13 +63,9 @@ class LinearMetric(Step):
         self.name = f"linear({features.name})"
 
     def fit(self, training: Training) -> State:
-        settings, features = training.settings.metric, training.output(self.inputs[0])
-        feed, size = FeatureFeed(features, settings.pairs), features.shape[1]
-        metric, choice = learner(training, self.name, lambda n: LinearMap(size, n), feed).learn(
-            judgements(training)
-        )
-        matrix = torch.eye(size, device=training.device) + metric.theta[0]
-        return {"matrix": matrix, **record(self, choice)}
+        features = training.output(self.inputs[0])
+        metric, state = _learn(self, SemanticMatrix(features.shape[1]), features, training)
+        return {"matrix": metric.matrix[0], **state}
 
     def transform(self, state: State, run: Run) -> Tensor:
         features = run.output(self.inputs[0])
@@ -159,13 +82,37 @@ def judgements(training: Training) -> Judgements:
     return Judgements.from_ratings(ratings.a, ratings.b, ratings.score, patients)
 
 
-def learner(training: Training, name: str, build: Callable[[int], M], feed: Feed) -> Learner[M]:
-    """A learner whose logs and checkpoints go under the output folder, if there is one."""
-    settings, folder = training.settings, None
-    if settings.output:
-        key = fingerprint(VERSION, training.identity(), name)[:16]
-        folder = Path(settings.output, "metric", f"{re.split(r'[^a-z_]', name)[0]}-{key}")
-    return Learner(build, feed, settings.metric, settings.seed, folder)
+def log_folder(training: Training, name: str) -> tuple[Path | None, str]:
+    """Where a step's logs go, if there is an output folder, and that place's name within `metric`.
+
+    What other data or settings have left there is removed.
+    """
+    title = re.sub(r"[^\w.-]+", "-", name).strip("-") + f"/{training.name}"
+    if not training.settings.output:
+        return None, title
+    folder = Path(training.settings.output, "metric", title)
+    key = fingerprint(VERSION, training.identity(), name, repr(training.settings.logger))
+
+    def claim() -> None:
+        note = folder / ".key"
+        if not note.is_file() or note.read_bytes() != key.encode():
+            shutil.rmtree(folder, ignore_errors=True)
+            with replacing(note) as scratch:
+                scratch.write_text(key)
+
+    by_first(claim)
+    return folder, title
+
+
+def _learn(step: Step, metric: M, features: Tensor, training: Training) -> tuple[M, State]:
+    def build(count: int) -> M:
+        return deepcopy(metric).side_by_side(count)
+
+    settings, folder = training.settings, log_folder(training, step.name)[0]
+    feed = FeatureFeed(features, settings.metric.pairs)
+    learner = Learner(build, feed, settings.metric, settings.seed, folder)
+    learned, choice = learner.learn(judgements(training))
+    return learned, record(step, choice)
 
 
 def record(step: Step, choice: Choice) -> State:

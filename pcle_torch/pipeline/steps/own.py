@@ -15,11 +15,14 @@ from pcle_torch.errors import InputError
 from pcle_torch.models.search import Distance
 from pcle_torch.pipeline.corpus.corpus import Needs
 from pcle_torch.pipeline.graph import Run, State, Step
+from pcle_torch.pipeline.steps.aggregated import Aggregated
 from pcle_torch.pipeline.steps.words import aggregated
+from pcle_torch.pipeline.views.classical import hh_sift_view, sift_views, texton_view
+from pcle_torch.pipeline.views.deep_views import deep_view
 from pcle_torch.pipeline.views.own_modules import module_view, resolve_modules
 from pcle_torch.pipeline.views.view import View
 from pcle_torch.settings import Settings
-from pcle_torch.settings.choices import COUNT, chosen
+from pcle_torch.settings.choices import COUNT, OWN, chosen
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +63,38 @@ def own_views(settings: Settings) -> list[OwnView]:
         step = aggregated(module_view(f"views.{name}", settings), count, settings)
         found.append(OwnView(name, step, step.distance))
     return found
+
+
+def descriptor_steps(name: str, settings: Settings) -> list[Aggregated]:
+    """The aggregated views of a descriptor, or none for one that is averaged."""
+    count = settings.words.count
+    if name == OWN:
+        views = [module_view("descriptor", settings)]
+    elif name == "dinov2":
+        views, count = [deep_view(settings.deep, tokens_only=True)], settings.deep.words
+    elif name == "texton":
+        views, count = [texton_view(settings)], settings.texton.words
+    else:
+        views = {"sift": sift_views(settings), "hh_sift": [hh_sift_view(settings)]}.get(name, [])
+    return [aggregated(view, count, settings) for view in views]
+
+
+def aggregated_for(settings: Settings) -> list[Aggregated]:
+    """The views that `method` names if they are the user's own, or else the descriptor's."""
+    own = {view.name: view.signature for view in own_views(settings)}
+    name = (settings.method or "").removesuffix("_end_to_end")
+    if name in own or not settings.images:
+        step = own.get(name) or next(iter(own.values()))
+        steps = [step] if isinstance(step, Aggregated) else []
+    else:
+        descriptor = {"dense_sift": "sift", "texton": "texton", "hh_sift": "hh_sift"}.get(name)
+        steps = descriptor_steps(descriptor or chosen("descriptor", settings.descriptor), settings)
+    if not steps:
+        raise InputError(
+            "End-to-end learning needs many descriptors of each case, not one vector. "
+            "Choose another `descriptor` or `method`."
+        )
+    return steps
 
 
 def resolve_own(settings: Settings, cohort: Cohort) -> None:

@@ -6,7 +6,7 @@ from torch import Tensor
 from pcle_torch.models.novelty import Novelty
 from pcle_torch.pipeline.graph import Run, State, Step, Training
 from pcle_torch.pipeline.steps.embedding import PCA
-from pcle_torch.pipeline.steps.learned_distance import EndToEnd
+from pcle_torch.pipeline.steps.end_to_end import EndToEnd
 from pcle_torch.pipeline.steps.pooled import Standardised
 from pcle_torch.pipeline.steps.words import Within, Words
 

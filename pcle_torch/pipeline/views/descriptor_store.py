@@ -58,6 +58,8 @@ class DescriptorStore:
 
     def module(self, view: View) -> nn.Module:
         if view not in self._modules:
+            # Each fold trains a view of one name afresh.
+            self._modules = {x: own for x, own in self._modules.items() if x.name != view.name}
             module = self._modules[view] = view.module().to(self.corpus.device)
             if getattr(module, "cache", False) is None:  # a costly module keeps its own results
                 setattr(module, "cache", self.corpus.cache)  # noqa: B010

@@ -1,0 +1,1 @@
+precision: 64-true
