@@ -171,6 +171,9 @@ def _luma(frame: av.VideoFrame) -> Array:
         luma = luma[::-1]
     if form.name.startswith(("gray", "yuvj")) or frame.color_range == ColorRange.JPEG:
         return luma.astype(dtype.newbyteorder("="))
+    if bits == 8:  # the same as the table gives, and faster
+        levels: Array = (luma.clip(16, 235) - 16).astype(np.uint16)
+        return np.asarray((levels * 255 + 109) // 219, np.uint8)
     return _full_range(bits).take(luma, mode="clip")
 
 
