@@ -3,7 +3,9 @@
 import csv
 import io
 import json
+import sys
 from contextlib import redirect_stderr, redirect_stdout
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -160,6 +162,22 @@ def test_every_method_has_the_cpus_predictions(folder, on_gpu, on_cpu):
     found = read("cuda")
     assert len({row["method"] for row in found}) >= 26
     assert_alike(found, read("cpu"))
+
+
+@pytest.mark.parametrize("choice", ["vlad", "moments"])
+def test_another_aggregation_has_the_cpus_answer(folder, tmp_path, choice, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))  # --config-dir adds to it
+    code = "--config-dir", Path(__file__).parents[2] / "examples" / "own_descriptor"
+    keys = [*SMALL, f"data.cohort={folder / 'cohort'}", "cache=null"]
+    keys += [f"aggregation={choice}", "aggregation.count=4"]
+
+    def answer(device):
+        fit = run("train", *code, *keys, f"device={device}", f"output={tmp_path / device}")
+        assert [place for kind, place in fit.counts if kind == "TF32"] == []
+        flags = "--json", "--device", device, "--allow", "moments.Moments", *code
+        return json.loads(run("query", tmp_path / device, folder / "extra/x1-0.png", *flags).out)
+
+    assert_alike(answer("cuda"), answer("cpu"), 1e-2)
 
 
 def test_plain_torch_and_the_interpreted_kernels_give_the_same_answer(tmp_path, monkeypatch):

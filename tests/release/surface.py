@@ -5,6 +5,7 @@ import inspect
 from dataclasses import fields
 
 import pcle_torch
+from pcle_torch import nn
 from pcle_torch.atlas.results import Neighbour, QueryResult
 from pcle_torch.cli.arguments import make_parser
 from pcle_torch.evaluation.outcome import Evaluation
@@ -42,6 +43,9 @@ def surface():
             yield from parameters(name, thing)
         for method in METHODS.get(name, "").split():
             yield from parameters(f"{name}.{method}", getattr(thing, method))
+    for name in nn.__all__:
+        yield f"python nn.{name}"
+        yield from parameters(f"nn.{name}", getattr(nn, name))
     yield from parameters("Evaluation.save", Evaluation.save)
     for result in (QueryResult, Neighbour):
         yield from (f"python {result.__name__}.{field.name}" for field in fields(result))

@@ -1,0 +1,3 @@
+_target_: moments.Moments
+count: 16
+weight: 0.5
