@@ -12,12 +12,18 @@ from torch import Tensor
 
 from pcle_torch.errors import InputError
 from pcle_torch.ops import kmeans as ops
-from pcle_torch.ops.batching import in_batches, upload
+from pcle_torch.ops.batching import in_batches, tile_size, upload
 from pcle_torch.ops.precision import floating
 from pcle_torch.team.sharing import current, gather
 
 LOOK_EVERY = 8
 """Iterations between two looks for empty clusters and for an end. A look waits for a GPU."""
+FULL_ITERATIONS = 2
+"""The last iterations, which compare whole descriptors."""
+DISCARDED = 0.35
+"""The variance that the others may ignore, as a share of what the first centres leave."""
+AXIS_UNIT = 2**12
+"""The length of a principal axis, which is rounded to whole numbers."""
 REACH = 16
 """The grid spans at most so many times the radius that holds 99% of the points."""
 
@@ -27,14 +33,24 @@ def kmeans(points: Tensor, count: int, *, iterations: int = 20, seed: int = 0) -
     """Cluster (n, D) points and return the (count, D) centres, each the mean of its points.
 
     Stops early once the centres stand still. A centre left without points moves to the point that
-    is served worst.
+    is served worst. All but the last iterations assign by the points' main principal axes, where
+    those hold nearly all that separates the centres. That is quicker, and ignores noise.
     """
     points = points.to(floating(points))
     if len(points) < count:
         _check_distinct(points, count)
     grid = _on_grid(points)
     centres = _seed_centres(grid, count, torch.Generator().manual_seed(seed))
-    team = current()
+    if iterations > 2 * FULL_ITERATIONS and (axes := _main_axes(grid, centres)) is not None:
+        seen, start = _projected(grid, axes), _projected(centres, axes)
+        centres = _iterate(seen, start, iterations - FULL_ITERATIONS, grid)
+        iterations = FULL_ITERATIONS
+    return _iterate(grid, centres, iterations, points)
+
+
+def _iterate(grid: Tensor, centres: Tensor, iterations: int, points: Tensor) -> Tensor:
+    """Lloyd's iterations on the grid, then each cluster's mean of the matching `points`."""
+    count, team = len(centres), current()
     own = grid if team is None else grid.tensor_split(team.size)[team.rank]
     labels = own.new_full((len(own),), -1, dtype=torch.int32)
     totals = grid.new_zeros(count, grid.shape[1] + 1, dtype=torch.int64)
@@ -88,6 +104,34 @@ def _seed_centres(grid: Tensor, count: int, generator: torch.Generator) -> Tenso
     shape = count - 1, 2 + int(math.log(count))
     draws = torch.randint(2**ops.DRAW_BITS, shape, generator=generator)
     return pool[ops.seed_rows(pool, upload(draws, grid.device))]
+
+
+def _main_axes(grid: Tensor, centres: Tensor) -> Tensor | None:
+    """Principal axes (D, r), if half or fewer suffice. The host finds them for any device."""
+    length = grid.shape[1]
+    if not 32 <= length <= 512 or len(grid) < 100 * length:
+        return None
+    some = grid[:: len(grid) // (32 * length)].cpu().double()
+    unexplained = torch.cdist(some, centres.cpu().double()).amin(1).square().sum()
+    some -= some.mean(0)
+    variances, axes = torch.linalg.eigh(some.T @ some)
+    droppable = int((variances.cumsum(0) <= DISCARDED * min(unexplained, variances.sum())).sum())
+    kept = 16 * math.ceil(max(1, length - droppable) / 16)
+    if 2 * kept > length:
+        return None
+    return upload((axes[:, -kept:] * AXIS_UNIT).round(), grid.device)
+
+
+def _projected(grid: Tensor, axes: Tensor) -> Tensor:
+    """Grid rows along the axes. float64 holds these products and their sums exactly."""
+    size = max(1, tile_size(axes) // len(axes))
+    parts = in_batches(
+        lambda x: (grid[x].double() @ axes / AXIS_UNIT).round().short(),
+        len(grid),
+        size,
+        "find words",
+    )
+    return torch.cat(list(parts))
 
 
 def _reassign(own: Tensor, centres: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,6 +6,7 @@ from sklearn.cluster import KMeans
 from torch.testing import assert_close
 
 from pcle_torch.errors import InputError
+from pcle_torch.models import kmeans as module
 from pcle_torch.models.kmeans import kmeans
 from pcle_torch.ops import kmeans as ops
 from tests.models.reference import distances, seeded
@@ -116,3 +117,17 @@ def test_points_go_through_in_parts_when_memory_runs_out(monkeypatch):
 
     monkeypatch.setattr(ops, "reassign", cramped)
     assert torch.equal(kmeans(points, 10), expected)
+
+
+def test_principal_axes_serve_every_form_alike(device, monkeypatch):
+    generator = torch.Generator().manual_seed(0)
+    points = torch.randn(3300, 32, generator=generator) * 0.8 ** torch.arange(32)
+    found, main_axes = [], module._main_axes
+    monkeypatch.setattr(module, "_main_axes", lambda *x: found.append(main_axes(*x)) or found[-1])
+    centres = kmeans(points.to(device), 12).cpu()
+    assert found[0].shape == (32, 16)
+    monkeypatch.setenv("PCLE_KERNELS", "off")
+    torch.testing.assert_close(kmeans(points, 12), centres, rtol=0, atol=1e-6)
+    monkeypatch.setattr(module, "_main_axes", lambda *_: None)
+    inertia = [torch.cdist(points, x).amin(1).square().sum() for x in (centres, kmeans(points, 12))]
+    assert inertia[0] < 1.01 * inertia[1]
