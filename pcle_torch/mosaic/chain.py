@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from pcle_torch.mosaic.intake import Due, Shot
+from pcle_torch.mosaic.arrivals import Due, Shot
 from pcle_torch.mosaic.probe import Probe
 from pcle_torch.mosaic.quality import Judge
 from pcle_torch.mosaic.registration import Match, Pair, register, search

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from pcle_torch.errors import InputError
+from pcle_torch.mosaic.arrivals import Arrivals
 from pcle_torch.mosaic.canvas import download
 from pcle_torch.mosaic.chain import Chain, Move
-from pcle_torch.mosaic.intake import Intake
 from pcle_torch.mosaic.memory import Key, Memory
 from pcle_torch.mosaic.probe import Probe, ProbeFinder
 from pcle_torch.mosaic.stretch import Closed, Stitched, Stretch
@@ -46,7 +46,7 @@ class Stitcher:
         self._limit, self._device, self._hurried = settings.canvas, device, hurried
         self._mask = None if mask is None else mask.to("cpu", torch.bool)
         self._finder = ProbeFinder(self._mask, settings.remove_fibres)
-        self._intake: Intake | None = None
+        self._arrivals: Arrivals | None = None
         self._chain, self._memory = Chain(self._left_out, 4 if hurried else 6), Memory()
         self._format: tuple[torch.Size, torch.dtype] | None = None
         self._count = 0
@@ -74,11 +74,11 @@ class Stitcher:
         """Take an (H,W) uint8 or uint16 frame, and return the mosaics finished since."""
         self._check(pixels)
         self._count += 1
-        self._intake = self._intake or Intake(
+        self._arrivals = self._arrivals or Arrivals(
             pixels, self._device, self._finder, self._left_out, self._hurried
         )
-        self._intake.add(pixels)
-        return self._advance() if self._intake.is_full else []
+        self._arrivals.add(pixels)
+        return self._advance() if self._arrivals.is_full else []
 
     def flush(self) -> list[Stitched]:
         """Place every frame pushed so far, and leave the mosaic open."""
@@ -104,13 +104,13 @@ class Stitcher:
 
     @full_precision()
     def _advance(self, everything: bool = False, close: bool = False) -> list[Stitched]:
-        if (intake := self._intake) is None:
+        if (arrivals := self._arrivals) is None:
             return []
         try:
-            for probe, due in intake.release(everything):
+            for probe, due in arrivals.release(everything):
                 self._place(probe, list(self._chain.link(probe, due)))
             if close and (last := self._finder.probe):
-                self._place(last, self._chain.cut(intake.pattern))
+                self._place(last, self._chain.cut(arrivals.pattern))
                 self._close(last)
             return self._settle()
         except torch.OutOfMemoryError:  # batches halve themselves, but a canvas cannot

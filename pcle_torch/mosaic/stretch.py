@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from pcle_torch.mosaic.arrivals import Shot
 from pcle_torch.mosaic.canvas import Canvas, centre_of, footprint, to_pixels
 from pcle_torch.mosaic.image import Mosaic, bounding_box, cut_out
-from pcle_torch.mosaic.intake import Shot
 from pcle_torch.mosaic.memory import Region
 from pcle_torch.mosaic.pattern import smooth
 from pcle_torch.mosaic.probe import Probe

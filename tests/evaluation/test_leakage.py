@@ -1,5 +1,7 @@
 """Nothing about a held-out case reaches what its fold fits, with any method."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -90,9 +92,16 @@ def settings(tmp_path_factory):
     return settings
 
 
-@pytest.mark.parametrize("aggregation", ["words"])
-def test_held_out_cases_change_nothing_that_their_fold_fits(settings, aggregation, tmp_path):
-    settings.methods = list(all_methods(settings))
+def test_held_out_cases_change_nothing_that_their_fold_fits(settings, tmp_path):
+    check(replace(settings, methods=list(all_methods(settings))), tmp_path)
+
+
+def test_nor_with_vlad(settings, tmp_path):
+    methods = ["dense_sift", "dense_sift_weights", "dense_sift_end_to_end", "semantic", "mvmme"]
+    check(replace(settings, methods=methods, aggregation={"name": "vlad", "count": 4}), tmp_path)
+
+
+def check(settings, tmp_path):
     plain, held_out, trained = (
         first_fold(write_cohort(tmp_path / name, changed), settings)
         for name, changed in (("plain", ()), ("held", range(HELD_OUT)), ("seen", range(4, 8)))

@@ -47,7 +47,7 @@ class _Round(NamedTuple):
     evidence: Tensor
 
 
-class Intake:
+class Arrivals:
     """Holds frames of the shape and type of `like` until they are due."""
 
     def __init__(
