@@ -2,6 +2,7 @@
 
 import logging
 import re
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -53,13 +54,18 @@ def own_device(name: str, local_rank: int, processes: int) -> torch.device:
     return resolve_device(f"cuda:{first + local_rank}")
 
 
+def as_current(device: torch.device) -> AbstractContextManager[Any]:
+    """Inside, work that names no GPU goes to this one."""
+    return runtime().device(device) if device.type == GPU else nullcontext()
+
+
 def device_name(device: torch.device) -> str:
     """A device in words."""
     return f"{device} ({runtime().get_device_name(device)})" if device.type == GPU else "the CPU"
 
 
 def lightning_options(device: torch.device) -> dict[str, Any]:
-    """The arguments that put a Lightning Trainer or Fabric on a device."""
+    """The arguments that put a Lightning Trainer on a device."""
     numbered = device.type == GPU and device.index is not None
     return {"accelerator": device.type, "devices": [device.index] if numbered else 1}
 

@@ -9,27 +9,26 @@ from dataclasses import asdict, replace
 from datetime import timedelta
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import torch
 import torch.distributed as dist
 
 from pcle_torch.cohort.cohort import Cohort
 from pcle_torch.errors import InputError
-from pcle_torch.ops.devices import own_device
+from pcle_torch.ops.devices import as_current, own_device
 from pcle_torch.ops.precision import full_precision
 from pcle_torch.settings import Settings, portable
 from pcle_torch.team.cluster import Place, launched
-from pcle_torch.team.sharing import Team, acting_as, current, gather, sharing_mistakes
-
-if TYPE_CHECKING:
-    from lightning.fabric import Fabric
+from pcle_torch.team.sharing import Team, current, gather, sharing_mistakes
 
 R = TypeVar("R")
 Job = Callable[[Cohort, Settings], R]
 
 PATIENCE = timedelta(days=30)
 """How long a process waits for the others' shards. A death is noticed at once all the same."""
+BACKEND = "gloo"
+"""For GPUs too: the tensors exchanged are small, and it notices a dead peer at once."""
 _INTERFACE = "GLOO_SOCKET_IFNAME"
 
 
@@ -68,18 +67,19 @@ def joined() -> Iterator[None]:
 
 @cache  # a launcher's processes can meet only once
 def _launcher_team(place: Place) -> Team:
-    return _connect(place)
+    if not dist.is_initialized():
+        if not (os.environ.get("MASTER_ADDR") and os.environ.get("MASTER_PORT")):
+            from lightning.fabric.plugins.environments.slurm import SLURMEnvironment
+
+            slurm = SLURMEnvironment()  # torchrun names the meeting place, and srun does not
+            os.environ["MASTER_ADDR"] = os.environ.get("MASTER_ADDR") or slurm.main_address
+            os.environ["MASTER_PORT"] = os.environ.get("MASTER_PORT") or str(slurm.main_port)
+        dist.init_process_group(BACKEND, rank=place.rank, world_size=place.size)
+    return _team(place)
 
 
-def _connect(place: Place) -> Team:
-    fabric = _fabric(place, torch.device("cpu"))
-    return Team(place.rank, place.size, fabric, dist.new_group(timeout=PATIENCE, backend="gloo"))
-
-
-def _fabric(place: Place, device: torch.device) -> "Fabric":
-    from pcle_torch.team.fabric import connect
-
-    return connect(place, device)
+def _team(place: Place) -> Team:
+    return Team(place.rank, place.size, dist.new_group(timeout=PATIENCE, backend=BACKEND))
 
 
 def _local_part(
@@ -91,8 +91,6 @@ def _local_part(
     folder: Path,
     check: Callable[[], None],
 ) -> R:
-    import pcle_torch.team.fabric  # noqa: F401  (slow, so before the wait for the others)
-
     place = Place(rank, settings.devices, rank)
     torch.set_num_threads(threads)
     (folder / f"ready{rank}").touch()
@@ -101,16 +99,14 @@ def _local_part(
         time.sleep(0.05)
     with _on_loopback():  # they meet through a file, so no other port is opened
         store = dist.FileStore(str(folder / "meeting"), place.size)  # type: ignore[attr-defined]
-        dist.init_process_group("gloo", store=store, rank=rank, world_size=place.size)
-        team = _connect(place)
+        dist.init_process_group(BACKEND, store=store, rank=rank, world_size=place.size)
+        team = _team(place)
     with sharing_mistakes(team):
         return _take_part(job, cohort, settings, place)
 
 
 @full_precision()
 def _take_part(job: Job[R], cohort: Cohort, settings: Settings, place: Place) -> R:
-    team = current()
-    assert team is not None
     ids = [(case.id, case.patient, case.label) for case in cohort.cases]
     jobs, local_ranks = zip(
         *gather(lambda: ((job.__qualname__, ids, asdict(portable(settings))), place.local_rank)),
@@ -127,11 +123,8 @@ def _take_part(job: Job[R], cohort: Cohort, settings: Settings, place: Place) ->
             "Leave `devices` out: the launcher decides."
         )
     device = own_device(settings.device, place.local_rank, each)
-    if device != team.fabric.device:
-        team = replace(team, fabric=_fabric(place, device))
-        settings = replace(settings, device=str(device))
-    with acting_as(team):
-        return job(cohort, settings)
+    with as_current(device):
+        return job(cohort, replace(settings, device=str(device)))
 
 
 def _check_local(settings: Settings) -> None:

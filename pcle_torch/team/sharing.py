@@ -9,14 +9,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import torch.distributed as dist
 
 from pcle_torch.errors import InputError, TeamError
-
-if TYPE_CHECKING:
-    from lightning.fabric import Fabric
 
 R = TypeVar("R")
 
@@ -25,7 +22,6 @@ R = TypeVar("R")
 class Team:
     rank: int
     size: int
-    fabric: "Fabric"
     patient: Any
     """A process group whose timeout outlasts any shard."""
 
