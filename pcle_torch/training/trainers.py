@@ -20,6 +20,7 @@ from lightning.fabric.plugins.io.checkpoint_io import CheckpointIO
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Callback, Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
+from lightning_utilities.core.rank_zero import rank_zero_only
 
 from pcle_torch.errors import InputError, TeamError
 from pcle_torch.io.files import fingerprint, replacing
@@ -223,6 +224,9 @@ def contained() -> Iterator[None]:
             if name.startswith("lightning") and ".callbacks." not in name:
                 logging.getLogger(name).addFilter(serious)
                 stack.callback(logging.getLogger(name).removeFilter, serious)
+        # Lightning reads a launcher's rank, but every process logs the folds that it fits.
+        stack.callback(setattr, rank_zero_only, "rank", vars(rank_zero_only)["rank"])
+        vars(rank_zero_only)["rank"] = 0
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", module="lightning")
         for number in (signal.SIGINT, signal.SIGTERM):
