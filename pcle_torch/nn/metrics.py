@@ -163,8 +163,8 @@ class SemanticMatrix(Metric):
         return self.theta + torch.eye(self.shape[0], device=self.theta.device)
 
     def signatures(self, rows: Tensor) -> Tensor:
-        moves = rows @ self._thetas(rows).flatten(0, 1).T
-        return rows[:, None] + moves.unflatten(1, (-1, self.shape[0]))
+        thetas = self._thetas(rows)
+        return rows[:, None] + (rows @ thetas.flatten(0, 1).T).view(len(rows), *thetas.shape[:2])
 
 
 def reweighted(histograms: Tensor, weights: Tensor, sizes: Sequence[int]) -> Tensor:

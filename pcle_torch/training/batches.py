@@ -113,7 +113,7 @@ class CaseFeed(Feed):
         return inputs, Pairs(pairs.rows, sent[0].view(-1, 2), votes, sent[2], sent[3])
 
     def parts(self, rows: Tensor) -> Sequence[Tensor]:
-        return rows.split(max(1, self.cases // self.SCORING))
+        return list(rows.split(max(1, self.cases // self.SCORING)))
 
     def whole(self, rows: Tensor) -> list[tuple[Any, ...]]:
         self.hold(some := rows.tolist())

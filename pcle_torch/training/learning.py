@@ -97,7 +97,7 @@ class MetricLearning(LightningModule):
         place = (team.rank, team.size) if team else (self.global_rank, self.trainer.world_size)
         distances = self.model.compare(shared_signatures(self.model, inputs, *place), pairs)
         loss = self.loss.of_votes(distances, pairs.votes).view(())
-        self._latest, every = loss.detach(), self.trainer.log_every_n_steps
+        self._latest, every = loss.detach(), getattr(self.trainer, "log_every_n_steps", 0)
         if every and (self.global_step + 1) % every == 0:  # the others would only cost launches
             self.log("train_loss", self._latest, batch_size=1)
         return loss
@@ -141,7 +141,7 @@ class MetricLearning(LightningModule):
         scores, tau = pairs.votes[:, 2] / pairs.votes[:, :2].sum(1), torch.nan
         if len(scores) > 1:
             tau = kendalltau(-distances[:, 0].double().cpu().numpy(), scores.numpy()).statistic
-        loss = float(self.loss.of_votes(distances, sent.votes))
+        loss = float(self.loss.of_votes(distances, sent.votes)) if len(scores) else torch.nan
         found = by_first(
             lambda: {"val_loss": loss, "val_kendall_tau": float(tau)}
         )  # all stop alike

@@ -15,9 +15,9 @@ from lightning.pytorch.callbacks import Callback, EarlyStopping, ModelCheckpoint
 from lightning.pytorch.loggers import Logger
 
 from pcle_torch.errors import InputError
+from pcle_torch.settings.choices import TARGET
 from pcle_torch.training.learning import METRICS
 
-TARGET = "_target_"
 QUIET = {"enable_progress_bar": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
 CSV = {TARGET: "lightning.pytorch.loggers.CSVLogger"}
 

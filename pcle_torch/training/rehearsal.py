@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.pytorch import Trainer
 
 from pcle_torch.errors import InputError
@@ -15,6 +16,7 @@ from pcle_torch.nn.aggregation import SoftWords
 from pcle_torch.nn.pairs import Judgements
 from pcle_torch.ops.devices import lightning_options
 from pcle_torch.settings import Settings
+from pcle_torch.settings.choices import TARGET
 from pcle_torch.settings.groups import MetricSettings
 from pcle_torch.team.sharing import acting_as
 from pcle_torch.training.batches import DescriptorFeed
@@ -43,6 +45,8 @@ def check_trainer(settings: Settings, device: torch.device) -> None:
     own = trainer_arguments(config, device)
     if not settings.metric.select and any(map(watches_validation, own["callbacks"])):
         log.warning("metric.select=false holds no patient out, so callbacks on val_… are idle.")
+    if logger.get(TARGET) and not (settings.output or logger.get("save_dir")):
+        log.warning("Without `output` or logger.save_dir, a logger has no folder to write into.")
     with tempfile.TemporaryDirectory() as folder, contained():
         make_logger(logger, Path(folder), "check")
     if type(steps := own.get("max_steps", -1)) is not int or steps == 0 or steps < -1:
@@ -59,7 +63,8 @@ def check_trainer(settings: Settings, device: torch.device) -> None:
         with naming(key), acting_as(None):
             with contained():
                 own = trainer_arguments(some, device)
-                Trainer(**lightning_options(device) | {"max_epochs": -1} | own)
+                own["plugins"] = own["plugins"] or [LightningEnvironment()]  # not SLURM's
+                Trainer(**lightning_options(device) | own)
             silent = {k: x for k, x in some.items() if k not in _SEEN}
             learner = ChainLearner.of(data, trainer=silent | {"enable_checkpointing": False})
             fit = learner.fit("check", judged, held_out, [(1.0, 0.1)], [2])

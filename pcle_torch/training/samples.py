@@ -64,7 +64,8 @@ class HeldSamples:
             stacked = torch.embedding(table, upload(places, self.device))
         for place, sample in loose.items():
             stacked[place] = upload(sample.index_select(0, within[place]), self.device)
-        return stacked, upload(torch.from_numpy((steps < lengths).astype(np.float32)), self.device)
+        ends = upload(torch.from_numpy(lengths.copy()), self.device)
+        return stacked, (torch.arange(len(steps), device=self.device) < ends).float()
 
     def _keep(self, view: int, row: int) -> bool:
         sample = self.read(view, row)

@@ -124,7 +124,8 @@ class Learner(Generic[M]):
         if (split := hold_out(judgements, self.settings, self.seed)) is None:
             return Choice(Outcome.FEW_PATIENTS)
         inner, pairs = split
-        choices, columns = [], []
+        choices: list[Choice] = []
+        columns: list[Tensor] = []
         for name, group in self.groups(candidates).items():
             if not (fit := self.fit(name, inner, pairs, group, stops_of(self.settings))):
                 return Choice(Outcome.NO_SPREAD)
@@ -187,13 +188,13 @@ class Learner(Generic[M]):
                 )
             if (steps := update + 1) in fit.stops:
                 fit.steps = steps
-                rows.append([steps, *losses.tolist()])
+                rows.append([str(x) for x in (steps, *losses.tolist())])
                 if fit.held_out is not None:
                     fit.scores[steps] = self.distances(model, fit.held_out)
         if self.folder and ((team := current()) is None or not team.rank):
             header = ["step", *(f"train_loss_{label(each)}" for each in fit.candidates)]
             with replacing(self.folder / fit.name / "metrics.csv") as scratch:
-                scratch.write_text("".join(",".join(map(str, x)) + "\n" for x in [header, *rows]))
+                scratch.write_text("".join(",".join(x) + "\n" for x in [header, *rows]))
 
     def _unlearned(self) -> M:
         return cast(M, self.build(1).to(self.feed.device).requires_grad_(False))

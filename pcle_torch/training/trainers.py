@@ -63,7 +63,7 @@ class ChainLearner(Learner[Chain]):
 
     def optimise(self, fit: Fit[Chain]) -> None:
         (gamma, penalty), team = fit.candidates[0], current()
-        keys = asdict(self.settings) | {"gamma": gamma, "penalty": penalty}
+        keys: dict[str, Any] = asdict(self.settings) | {"gamma": gamma, "penalty": penalty}
         keys["end_to_end_rate"] = self.settings.rate
         module = MetricLearning(model=fit.model, **keys)
         module.loss = fit.loss

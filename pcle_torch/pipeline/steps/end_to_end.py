@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from pcle_torch.io.files import fingerprint
-from pcle_torch.nn.aggregation import Aggregation
+from pcle_torch.nn.aggregation import Aggregation, SoftWords
 from pcle_torch.nn.metrics import WeightedChi2, reweighted
 from pcle_torch.pipeline.graph import Lexicon, Run, State, Step, Training
 from pcle_torch.pipeline.steps.aggregated import Aggregated, aggregate
@@ -68,7 +68,7 @@ class EndToEnd(Step):
             return []
         lexicons = []
         for view, words, weights in self._parts(run):
-            assert isinstance(words, Aggregation)
+            assert isinstance(words, SoftWords)
             lexicons.append(Lexicon(view, words, weights))
         return side_by_side(lexicons)
 
