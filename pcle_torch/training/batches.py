@@ -11,7 +11,7 @@ from torch import Tensor
 from pcle_torch.errors import InputError
 from pcle_torch.nn.pairs import Judgements, Pairs
 from pcle_torch.ops.batching import upload
-from pcle_torch.training.samples import HeldSamples
+from pcle_torch.training.held_samples import HeldSamples
 
 R = TypeVar("R")
 Batch = tuple[Any, Pairs]

@@ -17,8 +17,8 @@ from pcle_torch.team.sharing import by_first, current
 from pcle_torch.training.batches import Batch, with_room
 from pcle_torch.training.chain import Chain
 from pcle_torch.training.data import PairData
+from pcle_torch.training.data_parallel import average_gradients, shared_signatures
 from pcle_torch.training.selection import OUTCOMES, Outcome, calibrated, grid, loss_for
-from pcle_torch.training.sharing import average_gradients, shared_signatures
 from pcle_torch.version import __version__
 
 METRICS = ("train_loss", "val_loss", "val_kendall_tau")

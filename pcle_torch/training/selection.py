@@ -60,7 +60,7 @@ OUTCOMES = (
 """A sentence for each `Outcome`."""
 
 
-class Choice(NamedTuple):
+class Selection(NamedTuple):
     outcome: Outcome
     candidate: Candidate = (GAMMAS[0], PENALTIES[0])
     """The best that was tried, even if no learning won."""
@@ -99,7 +99,7 @@ class Learner(Generic[M]):
 
     def learn(
         self, judgements: Judgements, candidates: Sequence[Candidate] | None = None
-    ) -> tuple[M, Choice]:
+    ) -> tuple[M, Selection]:
         """Choose on held-out patients, then learn from all patients as chosen."""
         choice = self.choose(judgements, candidates)
         if choice.outcome == Outcome.LEARNED:
@@ -109,35 +109,37 @@ class Learner(Generic[M]):
             ]
             if fit := self.fit("final", judgements, None, [choice.candidate], stops):
                 return cast(M, fit.model.requires_grad_(False)), choice._replace(steps=fit.steps)
-            choice = Choice(Outcome.NO_SPREAD)
+            choice = Selection(Outcome.NO_SPREAD)
         return self._unlearned(), choice
 
     def choose(
         self, judgements: Judgements, candidates: Sequence[Candidate] | None = None
-    ) -> Choice:
+    ) -> Selection:
         """The candidate and stop with the largest of the gains that are clear, if any is."""
         candidates = candidates or grid(self.settings)
         if lack := obstacle(judgements):
-            return Choice(lack)
+            return Selection(lack)
         if not self.settings.select:
-            return Choice(Outcome.LEARNED, candidates[0], self.settings.steps)
+            return Selection(Outcome.LEARNED, candidates[0], self.settings.steps)
         if (split := hold_out(judgements, self.settings, self.seed)) is None:
-            return Choice(Outcome.FEW_PATIENTS)
+            return Selection(Outcome.FEW_PATIENTS)
         inner, pairs = split
-        choices: list[Choice] = []
+        choices: list[Selection] = []
         columns: list[Tensor] = []
         for name, group in self.groups(candidates).items():
             if not (fit := self.fit(name, inner, pairs, group, stops_of(self.settings))):
-                return Choice(Outcome.NO_SPREAD)
+                return Selection(Outcome.NO_SPREAD)
             columns += fit.scores.values()
-            choices += [Choice(Outcome.LEARNED, x, stop) for stop, x in product(fit.scores, group)]
+            choices += [
+                Selection(Outcome.LEARNED, x, stop) for stop, x in product(fit.scores, group)
+            ]
         baseline = self.distances(self._unlearned(), pairs)[:, 0]
         patients = torch.from_numpy(judgements.patients)[pairs.rows][pairs.ends]
         gains, errors = held_out_gains(torch.cat(columns, 1), baseline, pairs.votes, patients)
         gains, errors = by_first(lambda: (gains, errors))  # all must go on to the same fit
         clear = gains > self.settings.margin * errors + 1e-9
         if not clear.any():
-            return Choice(Outcome.NO_GAIN, choices[int(gains.argmax())].candidate)
+            return Selection(Outcome.NO_GAIN, choices[int(gains.argmax())].candidate)
         best = int(gains.where(clear, -math.inf).argmax())
         return choices[best]._replace(gain=float(gains[best]))
 

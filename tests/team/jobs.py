@@ -17,7 +17,7 @@ from pcle_torch.nn import SoftWords
 from pcle_torch.nn.pairs import Pairs
 from pcle_torch.team.sharing import current, gather, spread
 from pcle_torch.training.chain import Chain
-from pcle_torch.training.sharing import average_gradients, shared_signatures
+from pcle_torch.training.data_parallel import average_gradients, shared_signatures
 
 
 def everything(cohort, settings):

@@ -18,8 +18,8 @@ from pcle_torch.settings.groups import MetricSettings
 from pcle_torch.training.batches import DescriptorFeed, FeatureFeed
 from pcle_torch.training.chain import Chain
 from pcle_torch.training.data import PairData
+from pcle_torch.training.held_samples import HeldSamples
 from pcle_torch.training.rehearsal import check_trainer
-from pcle_torch.training.samples import HeldSamples
 from pcle_torch.training.selection import OUTCOMES, Learner, Outcome, held_out_gains
 from pcle_torch.training.trainers import ChainLearner
 

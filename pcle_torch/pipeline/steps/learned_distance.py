@@ -18,7 +18,7 @@ from pcle_torch.pipeline.graph import Lexicon, Run, State, Step, Training
 from pcle_torch.pipeline.steps.words import Words, side_by_side
 from pcle_torch.team.sharing import by_first
 from pcle_torch.training.batches import FeatureFeed
-from pcle_torch.training.selection import OUTCOMES, Choice, Learner, Outcome
+from pcle_torch.training.selection import OUTCOMES, Learner, Outcome, Selection
 
 __all__ = ["OUTCOMES", "LinearMetric", "WordWeights", "judgements", "log_folder", "record"]
 
@@ -115,7 +115,7 @@ def _learn(step: Step, metric: M, features: Tensor, training: Training) -> tuple
     return learned, record(step, choice)
 
 
-def record(step: Step, choice: Choice) -> State:
+def record(step: Step, choice: Selection) -> State:
     """Log what was chosen, and give it as part of a state. `outcome` is a place in `OUTCOMES`."""
     gamma, penalty = choice.candidate
     detail = f" (γ {gamma:g}, λ {penalty:g}, {choice.steps} steps)" if choice.steps else ""
