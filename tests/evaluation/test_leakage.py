@@ -101,6 +101,14 @@ def test_nor_with_vlad(settings, tmp_path):
     check(replace(settings, methods=methods, aggregation={"name": "vlad", "count": 4}), tmp_path)
 
 
+def test_nor_with_a_trained_descriptor(settings, tmp_path):
+    own = {"_target_": "tests.pipeline.learners.Filters"}
+    metric = replace(settings.metric, select=False, cases=8)
+    methods = ["own_filters_end_to_end", "semantic_end_to_end"]
+    fitted = check(replace(settings, methods=methods, descriptor=own, metric=metric), tmp_path)
+    assert any("descriptor" in state for state in fitted.values())
+
+
 def check(settings, tmp_path):
     plain, held_out, trained = (
         first_fold(write_cohort(tmp_path / name, changed), settings)
@@ -111,3 +119,4 @@ def check(settings, tmp_path):
     fitted = {step for step, state in plain.items() if state}
     assert len(fitted) > len(settings.methods)
     assert len(unlike(plain, trained)) > 0.9 * len(fitted)
+    return plain
