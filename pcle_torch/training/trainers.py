@@ -17,6 +17,7 @@ import torch.distributed as dist
 from lightning.fabric.plugins.environments.cluster_environment import ClusterEnvironment
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.fabric.plugins.io.checkpoint_io import CheckpointIO
+from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Callback, Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
@@ -24,6 +25,7 @@ from lightning_utilities.core.rank_zero import rank_zero_only
 
 from pcle_torch.errors import InputError, TeamError
 from pcle_torch.io.files import fingerprint, replacing
+from pcle_torch.nn.pairs import Judgements
 from pcle_torch.ops.devices import lightning_options
 from pcle_torch.ops.precision import full_precision
 from pcle_torch.team.sharing import by_first, current
@@ -36,7 +38,7 @@ from pcle_torch.training.options import (
     trainer_arguments,
     watches_validation,
 )
-from pcle_torch.training.selection import Candidate, Fit, Learner, label
+from pcle_torch.training.selection import Candidate, Choice, Fit, Learner, label
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +59,14 @@ class ChainLearner(Learner[Chain]):
     def of(cls, data: PairData, **others: Any) -> "ChainLearner":
         """The folder must be particular to the data and the settings."""
         return cls(lambda _: data.model(), data.feed, data.metric, data.seed, data=data, **others)
+
+    def learn(
+        self, judgements: Judgements, candidates: Sequence[Candidate] | None = None
+    ) -> tuple[Chain, Choice]:
+        try:
+            return super().learn(judgements, candidates)
+        except MisconfigurationException as error:  # a rehearsal runs no callback or logger
+            raise InputError(f"trainer cannot be used: {' '.join(str(error).split())}") from error
 
     def groups(self, candidates: Sequence[Candidate]) -> dict[str, Sequence[Candidate]]:
         return {f"selection_{label(candidate)}": [candidate] for candidate in candidates}
@@ -86,7 +96,7 @@ class ChainLearner(Learner[Chain]):
                 if not isinstance(error.__context__, KeyboardInterrupt):
                     raise
                 raise KeyboardInterrupt from None
-            except (InputError, OSError) as error:
+            except (InputError, OSError, MisconfigurationException) as error:
                 if team is None:
                     raise
                 raise TeamError(str(error)) from error  # the others wait for a gradient
@@ -106,6 +116,8 @@ class ChainLearner(Learner[Chain]):
         if record.fit.held_out is None:
             callbacks = [each for each in callbacks if not watches_validation(each)]
             own["limit_val_batches"] = 0
+        if own.get("barebones"):
+            own |= {"logger": False, "enable_checkpointing": False}
         if own.get("enable_checkpointing") is False:
             record.path = None
         if not leads:

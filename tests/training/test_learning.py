@@ -282,6 +282,17 @@ def test_the_users_callbacks_and_logger_are_used(tmp_path):
     assert len([*tmp_path.rglob("events.out.tfevents.*")]) == 2
 
 
+def test_a_callback_that_refuses_the_trainer_is_one_message():
+    swa = {"_target_": "lightning.pytorch.callbacks.StochasticWeightAveraging", "swa_lrs": 0.1}
+    with pytest.raises(InputError, match="trainer cannot be used: SWA"):
+        end_to_end(trainer={"callbacks": swa})
+
+
+def test_a_barebones_trainer_learns_the_same_and_writes_nothing(tmp_path):
+    assert end_to_end(trainer={"barebones": True}, folder=tmp_path)[0].equal(end_to_end()[0])
+    assert not any(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize(
     "trainer", [{"precision": 64}, {"precision": "bf16-mixed"}, {"strategy": "ddp"}]
 )
