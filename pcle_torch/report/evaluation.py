@@ -16,6 +16,7 @@ from pcle_torch.report.gu import embedding_tables, maps
 from pcle_torch.report.pages import render, write_page
 from pcle_torch.report.trust import trust_exhibits
 from pcle_torch.report.wording import by_patient
+from pcle_torch.settings.choices import other_aggregation
 from pcle_torch.settings.rules import leaves
 
 PROTOCOLS = {
@@ -66,6 +67,7 @@ def write_report(evaluation: Evaluation, folder: Path) -> Path:
         metrics=evaluation.metrics,
         protocol=PROTOCOLS[evaluation.protocol],
         positive=evaluation.truth.positive,
+        aggregation=other_aggregation(evaluation.settings.aggregation),
         figures=figures,
         overall=where(lambda m: ":" not in m and not by_patient(m)),
         per_class=where(lambda m: ":" in m and not by_patient(m)),

@@ -12,6 +12,7 @@ from pcle_torch.report.pages import Card, write_page
 from pcle_torch.report.pictures import jpeg_url, largest, thumbnail
 from pcle_torch.report.stars import star
 from pcle_torch.report.why import heat_pictures, telling_words, word_pictures
+from pcle_torch.settings.choices import other_aggregation
 
 
 def write_query_page(path: Path, atlas: Atlas, run: Run, results: list[QueryResult]) -> Path:
@@ -45,7 +46,10 @@ def write_query_page(path: Path, atlas: Atlas, run: Run, results: list[QueryResu
         }
 
     queries = [entry(row, result) for row, result in enumerate(results)]
-    return write_page(path, "query.html", simulated=atlas.simulated, queries=queries)
+    aggregation = other_aggregation(atlas.settings.aggregation)
+    return write_page(
+        path, "query.html", simulated=atlas.simulated, queries=queries, aggregation=aggregation
+    )
 
 
 def write_words_page(path: Path, atlas: Atlas) -> Path | None:

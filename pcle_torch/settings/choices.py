@@ -25,6 +25,12 @@ def chosen(key: str, config: Mapping[str, Any]) -> str:
     return OWN if TARGET in config else config.get("name", NAMES[key][0])
 
 
+def other_aggregation(config: Mapping[str, Any]) -> str | None:
+    """The name or the class of an aggregation that is not `words`."""
+    name: str = config.get(TARGET) or chosen("aggregation", config)
+    return None if name == "words" else name
+
+
 def check_choices(descriptor: Any, aggregation: Any) -> None:
     for key, config in (("descriptor", descriptor), ("aggregation", aggregation)):
         if not isinstance(config, dict):

@@ -112,6 +112,8 @@ def test_the_commands_take_vlad(folder, tmp_path, pcle):
     assert (answer["neighbours"][0]["id"], answer["label"]) == ("x0-1", "fine")
     assert answer["neighbours"][0]["distance"] < 1e-3
     assert np.load(tmp_path / "exported" / "signatures.npy").shape == (14, 4 * 128)
+    assert "The aggregation is vlad" in (tmp_path / "report.html").read_text()
+    assert "has the aggregation vlad" in (tmp_path / "q.html").read_text()
 
 
 def test_a_users_classes_run_only_when_allowed_and_unchanged(folder, tmp_path, monkeypatch):
