@@ -38,7 +38,7 @@ from pcle_torch.training.options import (
     trainer_arguments,
     watches_validation,
 )
-from pcle_torch.training.selection import Candidate, Choice, Fit, Learner, label
+from pcle_torch.training.selection import Candidate, Fit, Learner, Selection, label
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ class ChainLearner(Learner[Chain]):
 
     def learn(
         self, judgements: Judgements, candidates: Sequence[Candidate] | None = None
-    ) -> tuple[Chain, Choice]:
+    ) -> tuple[Chain, Selection]:
         try:
             return super().learn(judgements, candidates)
         except MisconfigurationException as error:  # a rehearsal runs no callback or logger
