@@ -54,7 +54,7 @@ class Aggregated(Step):
             iterations=words.iterations,
             seed=training.settings.seed,
         )
-        return vocabulary.fit(training.held_samples(self.view, quota)).state()
+        return vocabulary.fit(training.samples(self.view, quota)).state()
 
     def transform(self, state: State, run: Run) -> Tensor:
         return aggregate(self.module(state, run.settings), self.view, run)
