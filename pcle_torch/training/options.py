@@ -15,6 +15,7 @@ from lightning.pytorch.callbacks import Callback, EarlyStopping, ModelCheckpoint
 from lightning.pytorch.loggers import Logger
 
 from pcle_torch.errors import InputError
+from pcle_torch.ops.devices import lightning_options
 from pcle_torch.settings.choices import TARGET
 from pcle_torch.training.learning import METRICS
 
@@ -32,7 +33,8 @@ def trainer_arguments(config: Mapping[str, Any], device: torch.device) -> dict[s
         items = arguments.get(key) or []
         items = list(items.values()) if isinstance(items, dict) else items
         arguments[key] = [x for x in items if x is not None] if isinstance(items, list) else [items]
-    own = {"accelerator": (device.type, "auto"), "devices": (1, "auto"), "num_nodes": (1,)}
+    accelerator = lightning_options(device)["accelerator"]
+    own = {"accelerator": (accelerator, "auto"), "devices": (1, "auto"), "num_nodes": (1,)}
     for key, allowed in own.items():
         if (value := arguments.pop(key, allowed[0])) not in allowed:
             raise InputError(

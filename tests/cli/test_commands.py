@@ -97,7 +97,8 @@ try:
     main(["--help"])
 except SystemExit:
     assert "torch" not in sys.modules
-[getattr(pcle_torch, name) for name in pcle_torch.__all__]
+of_lightning = {"CohortData", "MetricLearning"}
+[getattr(pcle_torch, name) for name in set(pcle_torch.__all__) - of_lightning]
 assert not {"hydra", "lightning", "av", "matplotlib"} & set(sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)

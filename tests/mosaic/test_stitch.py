@@ -6,7 +6,7 @@ import torch
 from scipy import ndimage
 
 from pcle_torch.errors import InputError
-from pcle_torch.mosaic import intake, registration
+from pcle_torch.mosaic import arrivals, registration
 from pcle_torch.mosaic import stitch as stitching
 from pcle_torch.mosaic.pattern import core_spacing
 from pcle_torch.mosaic.stitch import Stitcher
@@ -239,10 +239,10 @@ def test_batches_and_kernels_change_no_result(way, monkeypatch):
     if way == "plain torch":
         monkeypatch.setenv("PCLE_KERNELS", "off")
     else:
-        for module in (intake, registration, stitching):
+        for module in (arrivals, registration, stitching):
             monkeypatch.setattr(module, "batch_size", lambda *_, on_cpu, most: most)
     if way == "little memory":
-        limit(intake, "reduce_frames", 0, 5)
+        limit(arrivals, "reduce_frames", 0, 5)
         limit(registration, "refine", 0, 3)
         limit(stitching, "follow", 1, 7)
     found, again = stitch(frames, canvas=256)
