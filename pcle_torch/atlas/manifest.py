@@ -43,6 +43,7 @@ def read_atlas(
     with store.reading(folder):
         manifest, tensors, outputs = store.read_snapshot(folder, target)
         settings = Settings()
+        settings.mosaic.motion = "rigid"  # how the mosaics were made if the manifest does not say
         assign(settings, manifest["settings"])
         settings = replace(portable(settings), device=device)
         settings.deep.folder = None if model is None else os.fspath(model)

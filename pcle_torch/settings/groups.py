@@ -48,6 +48,8 @@ class MosaicSettings:
     """`key_frames` takes one field of view from the middle of each stable stretch."""
     roi: bool = False
     """Crop each mosaic to the largest upright rectangle inside its mask."""
+    motion: str = field(default="deformable", metadata={"choices": ("deformable", "rigid")})
+    """`rigid` only shifts and turns frames; `deformable` also undoes shear and deformation."""
 
 
 @dataclass(slots=True)

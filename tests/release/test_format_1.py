@@ -52,6 +52,20 @@ def check_answer(found, name):
     check_holds(found, expected, TOLERANCES[name])
 
 
+def test_it_keeps_its_rigid_mosaics(stored):
+    atlas = Atlas.load(stored, "cpu")
+    assert atlas.settings.mosaic.motion == "rigid" != pcle_torch.Settings().mosaic.motion
+    manifest = atlas.save("again") / "atlas.json"
+    written = json.loads(manifest.read_bytes())
+    assert written["settings"]["mosaic"]["motion"] == "rigid"
+    written["settings"]["mosaic"]["motion"] = "deformable"
+    manifest.write_text(json.dumps(written))
+    assert Atlas.load("again", "cpu").settings.mosaic.motion == "deformable"
+    del written["settings"]["mosaic"]["motion"]  # as the first release of format 2 wrote it
+    manifest.write_text(json.dumps(written))
+    assert Atlas.load("again", "cpu").settings.mosaic.motion == "rigid"
+
+
 def test_it_opens_whole(stored):
     atlas = Atlas.load(stored, "cpu")
     assert atlas.settings.stages == ["words", "metric", "semantics", "embedding", "classifier"]
