@@ -1,4 +1,4 @@
-"""What every release owes to atlases and ratings stored by the first. See the fixture's note."""
+"""What every release owes to the atlases and ratings of earlier ones. See the fixtures' notes."""
 
 import json
 import re
@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from fastapi.testclient import TestClient
+from PIL import Image
 
 import pcle_torch
 from pcle_torch import Atlas
@@ -19,17 +20,21 @@ from pcle_torch.web.guard import Access
 from pcle_torch.web.site import Site
 from tests.cohorts import write_rows
 
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-1"
-EXPECTED = {each["path"]: each for each in json.loads((FIXTURE / "expected.json").read_bytes())}
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+VERSIONS = {1: "0.1.0", 2: "0.2.0"}  # that wrote each format
 # A still differs between processors by rounding alone. A video is also decoded and registered.
 TOLERANCES = {"query.png": 0.005, "query.mp4": 0.02}
 
 
-@pytest.fixture
-def stored(tmp_path, monkeypatch):
-    """A copy of the fixture, as the working folder."""
-    monkeypatch.chdir(shutil.copytree(FIXTURE, tmp_path / "copy"))
+@pytest.fixture(params=VERSIONS, ids="format-{}".format)
+def stored(request, tmp_path, monkeypatch):
+    """A copy of a fixture, as the working folder."""
+    monkeypatch.chdir(shutil.copytree(FIXTURES / f"format-{request.param}", tmp_path / "copy"))
     return Path("atlas")
+
+
+def old_answers():
+    return {each["path"]: each for each in json.loads(Path("expected.json").read_bytes())}
 
 
 def check_holds(found, expected, tolerance):
@@ -47,8 +52,9 @@ def check_holds(found, expected, tolerance):
 
 
 def check_answer(found, name):
-    expected = dict(EXPECTED[name])
-    assert len(found["warnings"]) == len(expected.pop("warnings"))  # their words may change
+    expected = old_answers()[name]
+    # Their words may change, and each finding adds a sentence.
+    assert len(found["warnings"]) == len(expected.pop("warnings")) + len(found.get("findings", ()))
     check_holds(found, expected, TOLERANCES[name])
 
 
@@ -84,7 +90,7 @@ def test_it_opens_whole(stored):
         assert names == {path.name for path in (copy / kind).iterdir()}
 
 
-@pytest.mark.parametrize("name", EXPECTED)
+@pytest.mark.parametrize("name", TOLERANCES)
 def test_it_answers_the_same(stored, pcle, device, name):
     options = ["--top=3", "--pixel-size-um=0.85", f"--device={device.type}", "--json"]
     status, printed, errors = pcle("query", stored, name, *options)
@@ -92,22 +98,33 @@ def test_it_answers_the_same(stored, pcle, device, name):
     check_answer(json.loads(printed)[0], name)
 
 
+@pytest.mark.parametrize("stored", [2], indirect=True)
+def test_it_makes_the_same_mosaics(stored):
+    """Also once it is written in the current format."""
+    expected = np.asarray(Image.open("query-mosaic.png"), dtype=float)
+    for folder in (stored, Atlas.load(stored, "cpu").save("again")):
+        [mosaic] = Atlas.load(folder, "cpu").examine(["query.mp4"], 0.85).corpus.mosaics(0)
+        assert mosaic.image.shape == expected.shape
+        assert abs(mosaic.image.numpy() - expected).mean() < 0.5
+
+
 def test_it_takes_new_cases_and_exports_them(stored, pcle):
     before = store.read_manifest(stored)
-    rows = [{"id": n, "path": n, "patient": n, "pixel_size_um": 0.85} for n in EXPECTED]
+    rows = [{"id": n, "path": n, "patient": n, "pixel_size_um": 0.85} for n in TOLERANCES]
     write_rows(Path("cases.csv"), rows)
-    Path("ratings.csv").unlink()
+    Path("ratings.csv").unlink(missing_ok=True)
     assert pcle("add", stored, "cases.csv")[0] == 0
     assert store.read_manifest(stored)["state"] == before["state"]
     assert pcle("export", stored, "exported")[0] == 0
     distances = np.load("exported/distances.npy")
     ids = [case["id"] for case in before["cases"]]
     assert distances.shape == (10, 10)
-    for row, (name, answer) in enumerate(EXPECTED.items(), len(ids)):
+    for row, (name, answer) in enumerate(old_answers().items(), len(ids)):
         for each in answer["neighbours"]:
             check_holds(distances[row, ids.index(each["id"])], each["distance"], TOLERANCES[name])
 
 
+@pytest.mark.parametrize("stored", [1], indirect=True)
 def test_its_ratings_are_read_and_go_on(stored, pcle):
     assert pcle("ratings", stored, "--add", "another")[0] == 0
     assert pcle("ratings", stored, "--csv", "now.csv")[0] == 0
@@ -120,7 +137,7 @@ def test_it_is_served(stored):
         views = set(re.findall(r'href="(/view/\w+)"', client.get("/cases").text))
         assert len(views) == 8
         pages = [client.get(page).raise_for_status().text for page in ("/", "/raters", *views)]
-        assert "simulated rater" in pages[1]
+        assert ("simulated rater" in pages[1]) == Path("ratings.csv").exists()
         media = set(re.findall(r'"(/(?:view|cases)/[^"]+\.(?:jpg|mp4))[?"]', "".join(pages)))
         for kind in ("/videos/", "/mosaics/", "/histology"):
             assert any(kind in address for address in media), kind
@@ -129,7 +146,8 @@ def test_it_is_served(stored):
 
 
 def test_an_atlas_keeps_the_version_that_trained_it(stored, stored_atlas, capsys):
-    assert Atlas.load(Atlas.load(stored).save("again")).version == "0.1.0"
+    version = VERSIONS[store.read_manifest(stored)["format"]]
+    assert Atlas.load(Atlas.load(stored).save("again")).version == version
     assert store.read_manifest(stored_atlas)["version"] == pcle_torch.__version__
     with pytest.raises(SystemExit):
         main(["--version"])
