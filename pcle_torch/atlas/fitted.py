@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pcle_torch.atlas.index import Index
 from pcle_torch.atlas.plan import Plan
+from pcle_torch.cohort.cells import folded
 from pcle_torch.pipeline.corpus.corpus import Corpus
 from pcle_torch.pipeline.graph import State
 from pcle_torch.pipeline.methods import Method
@@ -46,6 +47,12 @@ class Fitted:
     def method(self) -> Method:
         """The method that this atlas searches with."""
         return self.plan.search
+
+    @property
+    def positive(self) -> str | None:
+        """The diseased class, if `data.positive` named one of the classes in training."""
+        named = folded(self.settings.data.positive or "")
+        return next((label for label in self.classes if folded(label) == named), None)
 
     def strengths(self, values: Tensor) -> dict[str, float]:
         """One case's row of the concept step, as each defined concept's value from 0 to 1."""

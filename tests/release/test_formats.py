@@ -77,6 +77,7 @@ def test_it_opens_whole(stored):
     assert atlas.settings.stages == ["words", "metric", "semantics", "embedding", "classifier"]
     assert (len(atlas), atlas.classes, atlas.simulated) == (8, ("benign", "neoplastic"), True)
     assert len(atlas.concepts) == 8
+    assert atlas.positive == {"0.1.0": None, "0.2.0": "neoplastic"}[atlas.version]
     for row in range(len(atlas)):
         # What this release computes from the stored mosaics must fit the stored signatures.
         run = atlas.examine_mosaics(list(atlas.index.mosaics(row)))
