@@ -1,11 +1,23 @@
 """What an atlas says about the cases of a run."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
+from pcle_torch.atlas.findings import findings_among, sentence
 from pcle_torch.atlas.fitted import Fitted
-from pcle_torch.atlas.results import SIMULATED, UNFAMILIAR, Neighbour, QueryResult
+from pcle_torch.atlas.results import (
+    SIMULATED,
+    UNFAMILIAR,
+    Finding,
+    Neighbour,
+    Place,
+    QueryResult,
+    Segment,
+)
 from pcle_torch.errors import InputError
+from pcle_torch.io.feeds import USUAL_RATE
 from pcle_torch.models.classifier import neighbour_vote
 from pcle_torch.models.search import Distance, nearest
 from pcle_torch.models.tuning import cross_modal_distance
@@ -13,41 +25,87 @@ from pcle_torch.pipeline.codes import label_codes
 from pcle_torch.pipeline.corpus.corpus import Corpus
 from pcle_torch.pipeline.corpus.doubts import case_warnings, frames_left_out
 from pcle_torch.pipeline.graph import Run
+from pcle_torch.pipeline.parts.part import Part
 
 
 def answer(
-    atlas: Fitted, run: Run, top: int = 5, without_patient: str | None = None
+    atlas: Fitted,
+    run: Run,
+    top: int = 5,
+    without_patient: str | None = None,
+    *,
+    segments: bool = True,
 ) -> list[QueryResult]:
     """A result for each case of a run. One patient's cases may be kept from the neighbours."""
     if top < 1:
         raise InputError(f"top is {top}; ask for at least one neighbour.")
-    method, corpus = atlas.method, run.corpus
     others = torch.tensor([case.patient != without_patient for case in atlas.index.cases])
     others = others.to(run.device)
+    wholes = _verdicts(atlas, run, top, others)
+    histology = _nearest_histology(atlas, run, top, others)
+    cut: list[list[Segment]] = [[] for _ in wholes]
+    if segments and wholes:
+        of_parts, parts = run.stretches(atlas.plan.described)
+        verdicts = wholes if of_parts is run else _verdicts(atlas, of_parts, top, others)
+        for part, verdict in zip(parts, verdicts, strict=True):
+            cut[part.row].append(_segment(part, wholes[part.row] if part.whole else verdict))
+    results = []
+    for row, whole in enumerate(wholes):
+        findings = findings_among(atlas, cut[row], whole.label)
+        warnings = _warnings(atlas, run.corpus, row, whole.unfamiliar, findings)
+        more = {"histology": histology[row], "segments": cut[row], "findings": findings}
+        results.append(replace(whole, warnings=warnings, **more))  # type: ignore[arg-type]
+    return results
+
+
+def _verdicts(atlas: Fitted, run: Run, top: int, others: Tensor) -> list[QueryResult]:
+    """What each row of a run gets as one piece of tissue, be it a case or a part of one."""
+    method = atlas.method
     gallery, queries = atlas.index.outputs[method.signature.name], run.output(method.signature)
     similar = _named(atlas, *_nearest_among(queries, gallery, others, top, method.distance))
-    histology = _nearest_histology(atlas, run, top, others)
-    classifier, probabilities = _diagnose(atlas, run, others)
+    classifier, probabilities = diagnose(atlas, run, others)
+    shares = [dict(zip(atlas.classes, row, strict=False)) for row in probabilities.tolist()]
+    concepts = run.output(method.concepts).cpu() if atlas.concepts else None
     unfamiliar = _unfamiliar(atlas, run)
     return [
         QueryResult(
             path=case.id,
             method=method.name,
             neighbours=similar[i],
-            label=atlas.classes[int(probabilities[i].argmax())] if classifier else None,
+            label=max(shares[i], key=shares[i].__getitem__, default=None),
             classifier=classifier,
-            probabilities=dict(zip(atlas.classes, probabilities[i].tolist(), strict=False)),
-            concepts=atlas.strengths(run.output(method.concepts)[i]) if atlas.concepts else {},
-            warnings=_warnings(atlas, corpus, i, unfamiliar[i]),
-            histology=histology[i],
+            probabilities=shares[i],
+            concepts={} if concepts is None else atlas.strengths(concepts[i]),
+            warnings=[],
             unfamiliar=unfamiliar[i],
         )
-        for i, case in enumerate(corpus.cases)
+        for i, case in enumerate(run.corpus.cases)
     ]
 
 
-def _warnings(atlas: Fitted, corpus: Corpus, row: int, unfamiliar: bool) -> list[str]:
-    found = [UNFAMILIAR] if unfamiliar else []
+def _segment(part: Part, verdict: QueryResult) -> Segment:
+    return Segment(
+        start=round(part.start, 3),
+        end=round(part.end, 3),
+        probabilities=verdict.probabilities,
+        concepts=verdict.concepts,
+        unfamiliar=verdict.unfamiliar,
+        label=verdict.label,
+        neighbours=verdict.neighbours,
+        places=[Place(patch.mosaic, patch.box) for patch in part.patches],
+        area=part.area,
+        recording=part.recording,
+    )
+
+
+def _warnings(
+    atlas: Fitted, corpus: Corpus, row: int, unfamiliar: bool, findings: list[Finding]
+) -> list[str]:
+    found = [sentence(finding) for finding in findings]
+    if findings and not all(source.summary.timed for source in corpus.sources[row]):
+        found.append(f"The file states no frame rate, so times assume {USUAL_RATE:g} a second.")
+    if unfamiliar:
+        found.append(UNFAMILIAR)
     if atlas.simulated:
         found.append(SIMULATED)
     found += atlas.undefined_concepts()
@@ -101,7 +159,7 @@ def _nearest_histology(atlas: Fitted, run: Run, top: int, others: Tensor) -> lis
     return _named(atlas, *_nearest_among(queries, gallery, known, top, distance))
 
 
-def _diagnose(atlas: Fitted, run: Run, others: Tensor) -> tuple[str | None, Tensor]:
+def diagnose(atlas: Fitted, run: Run, others: Tensor) -> tuple[str | None, Tensor]:
     """The classifier's name, and its probabilities (n,C)."""
     if not atlas.classes:
         return None, torch.empty(len(run.corpus), 0)

@@ -69,13 +69,20 @@ class Atlas(Fitted):
         pixel_size_um: float | None = None,
         *,
         features: Mapping[str, PathLike] | None = None,
+        start: float | None = None,
+        end: float | None = None,
+        mask: Any = None,
     ) -> QueryResult:
         """The `top` cases most like a recording, and its estimated class.
 
         `path` is a file, or frames in memory as `make_mosaics` takes them. The file may be a .npy
-        of precomputed features; further `features` are given by name.
+        of precomputed features; further `features` are given by name. `start` and `end` choose
+        seconds of a video, and `mask` is its field of view, as a path or (H, W).
         """
-        return self.answer(self.examine([path], pixel_size_um, features=features), top)[0]
+        run = self.examine(
+            [path], pixel_size_um, features=features, start=start, end=end, mask=mask
+        )
+        return self.answer(run, top)[0]
 
     @classmethod
     def _of(cls, fitted: Fitted) -> "Atlas":

@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,11 +13,12 @@ from pcle_torch.cohort.cells import folded
 from pcle_torch.cohort.cohort import Case, Cohort, match_label
 from pcle_torch.errors import InputError
 from pcle_torch.mosaic.image import Mosaic
+from pcle_torch.mosaic.track import Track
 from pcle_torch.pipeline.corpus.cache import MemoryCache
 from pcle_torch.pipeline.corpus.corpus import Corpus
 from pcle_torch.pipeline.corpus.pixel_sizes import check_pixel_size
 from pcle_torch.pipeline.corpus.reading import recording_of
-from pcle_torch.pipeline.corpus.sources import HeldSource
+from pcle_torch.pipeline.corpus.sources import HeldSource, Source
 from pcle_torch.pipeline.graph import Run
 from pcle_torch.pipeline.intake import take_in
 from pcle_torch.pipeline.steps.own import needs_of, query_recordings
@@ -33,16 +34,20 @@ def examine(
     *,
     features: Mapping[str, PathLike] | None = None,
     scratch: Path | None = None,
+    start: float | None = None,
+    end: float | None = None,
+    mask: Any = None,
 ) -> Run:
     """The fitted steps applied to new files, or to frames in memory.
 
     Nothing of them goes to the cache. Their mosaics lie in `scratch`, or in a temporary folder
-    for as long as the run lasts.
+    for as long as the run lasts. `start`, `end` and `mask` are those of `make_mosaics`.
     """
     check_pixel_size(pixel_size_um)
     needs = needs_of([atlas.method.signature])
     files = {name: Path(path) for name, path in (features or {}).items()}
-    recordings = query_recordings([recording_of(source) for source in sources], files, needs)
+    given = [recording_of(source, start, end, mask) for source in sources]
+    recordings = query_recordings(given, files, needs)
     names = [x if isinstance(x, str | os.PathLike) else "frames" for x in sources]
     cases = [
         Case(os.fspath(name), "", (replace(recording, pixel_size_um=pixel_size_um),))
@@ -53,30 +58,39 @@ def examine(
     return Run(DescriptorStore(corpus), atlas.states)
 
 
-def examine_mosaics(atlas: Fitted, mosaics: Sequence[Mosaic]) -> Run:
-    """A run over one case made of these mosaics, which are at the working scale."""
+def examine_mosaics(
+    atlas: Fitted, mosaics: Sequence[Mosaic], tracks: Sequence[Track | None] | None = None
+) -> Run:
+    """A run over one case made of these mosaics, which are at the working scale.
+
+    With their `tracks`, its segments have times.
+    """
     if not atlas.searches_mosaics:
         raise InputError("This atlas needs precomputed features, so tissue alone is no query.")
     loaders = [partial(Mosaic, *mosaic) for mosaic in mosaics]
-    return _examine_held(atlas, Case("", "", ()), loaders, uuid.uuid4().hex)
+    tracks, size = tracks or [None] * len(mosaics), atlas.settings.pixel_size_um
+    source = HeldSource(loaders, tracks, uuid.uuid4().hex, size)
+    return _examine_held(atlas, Case("", "", ()), [source])
 
 
 def examine_case(atlas: Fitted, row: int) -> Run:
     """A run over one indexed case."""
-    holding = atlas.index.holdings[row]
-    loaders = [atlas.index.loaders[name] for name in holding.mosaics]
-    run = _examine_held(atlas, atlas.index.cases[row], loaders, holding.digests[0])
-    run.assume({name: rows[row : row + 1] for name, rows in atlas.index.outputs.items()})
+    index, sources = atlas.index, []
+    holding = index.holdings[row]
+    for number, names in enumerate(holding.by_recording()):
+        loaders, tracks = [index.loaders[x] for x in names], [index.tracks[x]() for x in names]
+        digest = holding.digests[number]
+        sources.append(HeldSource(loaders, tracks, digest, atlas.settings.pixel_size_um))
+    run = _examine_held(atlas, index.cases[row], sources)
+    run.assume({name: rows[row : row + 1] for name, rows in index.outputs.items()})
     return run
 
 
-def _examine_held(
-    atlas: Fitted, case: Case, loaders: Sequence[Callable[[], Mosaic]], digest: str
-) -> Run:
-    source = HeldSource(loaders, digest, atlas.settings.pixel_size_um)
+def _examine_held(atlas: Fitted, case: Case, sources: Sequence[Source]) -> Run:
     settings = replace(atlas.settings, data=DataSettings())
-    corpus = Corpus((), settings, fixed=True, cache=MemoryCache()).holding(case, source)
-    return Run(DescriptorStore(corpus), atlas.states)
+    needs = needs_of([atlas.method.signature])
+    corpus = Corpus((), settings, fixed=True, cache=MemoryCache(), needs=needs)
+    return Run(DescriptorStore(corpus.holding(case, list(sources))), atlas.states)
 
 
 def examine_cohort(atlas: Fitted, cohort: Cohort, local: Settings) -> tuple[Cohort, Run]:

@@ -16,6 +16,7 @@ from pcle_torch.cohort.cohort import Case
 from pcle_torch.io.files import replacing, write_bytes
 from pcle_torch.io.images import preview
 from pcle_torch.mosaic.image import Mosaic
+from pcle_torch.mosaic.track import Track
 from pcle_torch.pipeline.corpus.sources import Source
 from pcle_torch.pipeline.graph import Run, Step
 from pcle_torch.pipeline.steps.embedding import HISTOLOGY, EmbeddedHistology
@@ -36,6 +37,16 @@ class Holding:
     """The previews of its histology images."""
     videos: list[str]
     """Its masked videos."""
+    origins: list[int] = field(default_factory=list)
+    """The recording that each mosaic is from, by number. Formats 1 and 2 do not say."""
+
+    def by_recording(self) -> list[list[str]]:
+        """Its mosaics, recording by recording."""
+        origins = self.origins or [0] * len(self.mosaics)
+        found: list[list[str]] = [[] for _ in range(max(origins, default=0) + 1)]
+        for name, origin in zip(self.mosaics, origins, strict=True):
+            found[origin].append(name)
+        return found
 
 
 @dataclass
@@ -50,6 +61,8 @@ class Index:
     """JPEG files, by name."""
     videos: dict[str, Callable[[Path], object]] = field(repr=False)
     """By name, a call that writes the video to a path."""
+    tracks: dict[str, Callable[[], Track | None]] = field(repr=False)
+    """By mosaic name."""
 
     @property
     def names(self) -> set[str]:
@@ -80,6 +93,7 @@ class Index:
                 _spans(sources, corpus.features[row]),
                 [source.digest for source in slides.get(row, ())],
                 [source.key for source in moving[row]],
+                [sources.index(piece.source) for piece in pieces],
             )
             for row, (sources, pieces) in enumerate(zip(corpus.sources, corpus.pieces, strict=True))
         ]
@@ -90,7 +104,9 @@ class Index:
         previews = {s.digest: partial(preview, s.path) for own in slides.values() for s in own}
         videos: dict[str, Callable[[Path], object]]
         videos = {source.key: partial(write_playback, source) for own in moving for source in own}
-        return cls(list(corpus.cases), holdings, outputs, loaders, previews, videos)
+        tracks: dict[str, Callable[[], Track | None]]
+        tracks = {piece.key: piece.track for pieces in corpus.pieces for piece in pieces}
+        return cls(list(corpus.cases), holdings, outputs, loaders, previews, videos, tracks)
 
     def joined(self, other: "Index") -> "Index":
         outputs = {
@@ -98,7 +114,8 @@ class Index:
         }
         cases, holdings = self.cases + other.cases, self.holdings + other.holdings
         loaders, previews = other.loaders | self.loaders, other.previews | self.previews
-        return Index(cases, holdings, outputs, loaders, previews, other.videos | self.videos)
+        videos, tracks = other.videos | self.videos, other.tracks | self.tracks
+        return Index(cases, holdings, outputs, loaders, previews, videos, tracks)
 
     def mosaics(self, row: int) -> Iterator[Mosaic]:
         return (self.loaders[name]() for name in self.holdings[row].mosaics)
@@ -108,6 +125,8 @@ class Index:
 
         def write_mosaic(name: str) -> None:
             if not all(path.is_file() for path in store.mosaic_files(folder, name)):
+                if path := self.tracks[name]():  # first, since the mosaic's files mean done
+                    store.write_track(folder, name, path)
                 store.write_mosaic(folder, name, self.loaders[name]())
 
         def write_video(name: str) -> None:
@@ -152,7 +171,7 @@ class Index:
         holdings = [Holding(**entry["holding"]) for entry in manifest["cases"]]
         if any(len(output) != len(cases) for output in outputs.values()):
             raise ValueError("the index and the list of cases differ in length")
-        names = (name for holding in holdings for name in holding.mosaics)
+        names = [name for holding in holdings for name in holding.mosaics]
         slides = (name for holding in holdings for name in holding.histology)
         videos = (name for holding in holdings for name in holding.videos)
         return cls(
@@ -162,6 +181,7 @@ class Index:
             {name: partial(store.read_mosaic, folder, name) for name in names},
             {name: store.histology_file(folder, name).read_bytes for name in slides},
             {name: partial(shutil.copyfile, store.video_file(folder, name)) for name in videos},
+            {name: partial(store.read_track, folder, name) for name in names},
         )
 
 

@@ -4,11 +4,12 @@ import logging
 from dataclasses import dataclass
 
 from pcle_torch.cohort.cohort import Cohort
-from pcle_torch.pipeline.graph import Step
+from pcle_torch.pipeline.graph import FIELD, Step
 from pcle_torch.pipeline.methods import Method, method_named, search_method
 from pcle_torch.pipeline.stages import chosen_stages, learns_embedding
 from pcle_torch.pipeline.steps.own import needs_of
 from pcle_torch.pipeline.steps.strangeness import Strangeness
+from pcle_torch.pipeline.steps.words import Joined
 from pcle_torch.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -50,6 +51,12 @@ class Plan:
         return Strangeness(self.search.signature)
 
     @property
+    def described(self) -> Step:
+        """It has an output for all tissue that is large enough for an answer."""
+        methods = (method for method in (self.search, self.diagnosis) if method)
+        return Joined([method.signature for method in methods])
+
+    @property
     def indexed(self) -> list[Step]:
         """The steps whose output is kept for each case."""
         steps = self.search.signature, self.concepts, self.histology, self.strangeness.appearance
@@ -60,4 +67,4 @@ class Plan:
         """The other steps that a query uses."""
         classifier = self.diagnosis.classifier if self.diagnosis else None
         explained = self.search.explained if self.concepts else None
-        return [step for step in (classifier, self.strangeness, explained) if step]
+        return [step for step in (FIELD, classifier, self.strangeness, explained) if step]

@@ -18,6 +18,49 @@ class Neighbour:
 
 
 @dataclass(frozen=True)
+class Place:
+    mosaic: int
+    """Its number among the case's mosaics, from 0."""
+    box: tuple[float, float, float, float]
+    """Left, top, right and bottom, as shares of that mosaic's width and height."""
+
+
+@dataclass(frozen=True)
+class Segment:
+    """The answer for one stretch of tissue, about a field of view in area, by itself."""
+
+    start: float
+    """With `end`, in seconds of the recording. Both are 0 for a still."""
+    end: float
+    probabilities: dict[str, float]
+    concepts: dict[str, float]
+    unfamiliar: bool
+    label: str | None
+    neighbours: list[Neighbour]
+    places: list[Place]
+    area: float
+    """In pixels at the working scale."""
+    recording: int = 0
+    """Which of the case's recordings it is in, from 0."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A run of segments that clearly has another class than the whole."""
+
+    start: float
+    end: float
+    label: str
+    probabilities: dict[str, float]
+    """With `neighbours`, those of its most suspicious segment."""
+    neighbours: list[Neighbour]
+    places: list[Place]
+    segments: list[int]
+    """Their numbers in the result's `segments`."""
+    recording: int = 0
+
+
+@dataclass(frozen=True)
 class QueryResult:
     """One file's answer. `dataclasses.asdict` gives its entry in `pcle query --json`."""
 
@@ -36,3 +79,7 @@ class QueryResult:
     """The cases whose histology is nearest in the embedding, if the atlas has any."""
     unfamiliar: bool = False
     """Whether it is unlike the atlas's cases. An atlas of too few patients flags nothing."""
+    segments: list[Segment] = field(default_factory=list)
+    """Each stretch of tissue, in order of time."""
+    findings: list[Finding] = field(default_factory=list)
+    """The stretches that disagree with `label`, strongest first. They also lead `warnings`."""

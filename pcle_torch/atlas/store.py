@@ -23,9 +23,10 @@ from pcle_torch.errors import InputError
 from pcle_torch.io.files import bytes_digest, replacing, write_bytes, write_json
 from pcle_torch.io.images import read_image, read_mask, write_png
 from pcle_torch.mosaic.image import Mosaic
+from pcle_torch.mosaic.track import Track
 
-FORMAT = 2
-"""Format 1 is the same without `version` and some settings, which then take their defaults."""
+FORMAT = 3
+"""Earlier formats lack some settings, which then take their defaults, and the mosaics' tracks."""
 MANIFEST = "atlas.json"
 
 _NAME = re.compile(r"[0-9a-f]{32}")
@@ -173,6 +174,16 @@ def read_mosaic(folder: Path, name: str) -> Mosaic:
     image, mask = mosaic_files(folder, name)
     pixels = read_image(image).pixels
     return Mosaic(pixels, read_mask(mask, (pixels.shape[0], pixels.shape[1])))
+
+
+def write_track(folder: Path, name: str, track: Track) -> None:
+    write_bytes(_file(folder, "tracks", name, ".safetensors"), save(track.tensors()), durable=True)
+
+
+def read_track(folder: Path, name: str) -> Track | None:
+    path = _file(folder, "tracks", name, ".safetensors")
+    with reading(folder):
+        return Track.of(load(path.read_bytes())) if path.is_file() else None
 
 
 def histology_file(folder: Path, name: str) -> Path:

@@ -62,6 +62,7 @@ def make_parser() -> argparse.ArgumentParser:
     query.add_argument("--csv", type=Path, metavar="FILE", help="also write a row a neighbour")
     query.add_argument("--html", type=Path, metavar="FILE", help="also write a page with images")
     query.add_argument("--pixel-size-um", type=float, metavar="X", help="of the files")
+    _recording_arguments(query)
     query.add_argument(
         "--features",
         type=_named_file,
@@ -111,14 +112,18 @@ def make_parser() -> argparse.ArgumentParser:
     mosaic.add_argument("file", type=Path, metavar="FILE")
     mosaic.add_argument("overrides", nargs="*", metavar="mosaic.KEY=VALUE")
     mosaic.add_argument("--output", type=Path, required=True, metavar="DIR")
-    mosaic.add_argument("--start", type=float, metavar="SECONDS")
-    mosaic.add_argument("--end", type=float, metavar="SECONDS")
-    mosaic.add_argument("--mask", type=Path, metavar="FILE", help="your own field of view")
+    _recording_arguments(mosaic)
     mosaic.add_argument("--device", default="auto", help="auto, cpu or cuda")
 
     simulate = command("simulate", "write the simulated cohort into a new folder")
     simulate.add_argument("folder", type=Path, metavar="DIR")
     return parser
+
+
+def _recording_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--start", type=float, metavar="SECONDS", help="use a video from here")
+    parser.add_argument("--end", type=float, metavar="SECONDS", help="use a video up to here")
+    parser.add_argument("--mask", type=Path, metavar="FILE", help="your own field of view")
 
 
 def _atlas_arguments(parser: argparse.ArgumentParser) -> None:

@@ -25,6 +25,8 @@ class Recording:
     """A stained section, whose background is white."""
     frames: tuple[NDArray[Any], ...] = field(default=(), compare=False, repr=False)
     """Frames in memory, for which `path` is only a name."""
+    outline: NDArray[np.bool_] | None = field(default=None, compare=False, repr=False)
+    """The field of view (H,W) in memory, in place of `mask`."""
 
 
 @dataclass(frozen=True)

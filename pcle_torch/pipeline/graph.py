@@ -4,12 +4,15 @@ A step's `fit` sees the training cases alone and returns tensors; its `transform
 tensors alone. So a fold, a fresh atlas and a stored atlas all run the same code.
 """
 
+import math
+import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from pcle_torch.cohort.cohort import Cohort
@@ -19,8 +22,11 @@ from pcle_torch.nn.aggregation import SoftWords
 from pcle_torch.ops.precision import full_precision
 from pcle_torch.pipeline.codes import concept_codes, label_codes, patient_codes
 from pcle_torch.pipeline.corpus.corpus import Form
+from pcle_torch.pipeline.parts.cutting import stretches, whole_of
+from pcle_torch.pipeline.parts.part import Part
+from pcle_torch.pipeline.parts.store import PartStore
 from pcle_torch.pipeline.views.descriptor_store import DescriptorStore
-from pcle_torch.pipeline.views.view import View
+from pcle_torch.pipeline.views.view import TooSmallError, View
 from pcle_torch.settings import portable
 
 State = dict[str, Tensor]
@@ -78,6 +84,22 @@ class Step(ABC):
         """One row for each of the run's cases."""
 
 
+class _Field(Step):
+    """Keeps the area of the training recordings' usual field, into which large stills are cut."""
+
+    name = "field"
+
+    def fit(self, training: "Training") -> State:
+        sides = training.field_sides()
+        return {"area": torch.tensor(statistics.median(sides) ** 2)} if sides else {}
+
+    def transform(self, state: State, run: "Run") -> Tensor:
+        return state["area"].expand(len(run.corpus))
+
+
+FIELD = _Field()
+
+
 class Run:
     """Steps applied to a corpus. With a `training`, each is fitted when it is first needed."""
 
@@ -88,8 +110,10 @@ class Run:
         self.training: Training | None = None
         self._outputs: dict[str, Tensor] = {}
         self._root: Run | None = None
+        self._whole: Run | None = None
         self._prefix = ""
         self._forms: dict[Form, tuple[Run, list[int]]] = {}
+        self._stretches: dict[tuple[str | int, ...], tuple[Run, list[Part]]] = {}
 
     @classmethod
     def fitting(
@@ -110,12 +134,65 @@ class Run:
             store, rows = self.store.in_form(form)
             run = Run(store, self.states)
             run._root, run._prefix = self, f"{form.name}:"
+            if self._whole is not None:
+                run._whole = self._whole.in_form(form)[0]
             if self.training is not None:
                 run.training = self.training.among(run, rows)
             self._forms[form] = run, rows
         return self._forms[form]
 
+    def of_parts(self, parts: Sequence[Part]) -> "Run":
+        """The same steps, as they are fitted on whole cases, over parts of these cases."""
+        run = Run(PartStore(self.store, parts), self.states)
+        run._whole = self
+        return run
+
+    def described(self, parts: Sequence[Part], step: Step) -> tuple["Run", list[Part]]:
+        """`of_parts`, without those in which the step finds too little tissue."""
+        while True:
+            run = self.of_parts(parts)
+            try:
+                if parts:
+                    run.output(step)
+                return run, list(parts)
+            except TooSmallError as error:
+                small = {row for row, _ in error.rows}
+                parts = [part for row, part in enumerate(parts) if row not in small]
+
+    def stretches(self, step: Step, rows: Sequence[int] | None = None) -> tuple["Run", list[Part]]:
+        """The cases cut by the tissue covered, in order, as far as `step` can describe them.
+
+        Each case has at least one stretch. Those of a run of parts are the parts themselves.
+        """
+        every = list(range(len(self.corpus)))
+        rows = every if rows is None else list(rows)
+        if (key := (step.name, *rows)) in self._stretches:
+            return self._stretches[key]
+        if self.is_of_parts or self.corpus.needs.features:  # features have no place or time
+            cut = [[Part(row, (), whole=True)] for row in rows]
+        else:
+            area = float(self.state(FIELD).get("area", math.inf))
+            cut = [stretches(self.corpus, row, area) for row in rows]
+        wholes = [whole_of(own) for own in cut]
+        if rows == every and not any(own[1:] for own in cut):
+            return self, wholes
+        parts = [
+            x for own, one in zip(cut, wholes, strict=True) for x in (own if own[1:] else [one])
+        ]
+        run, parts = self.described(parts, step)
+        if lost := set(rows) - {part.row for part in parts}:
+            parts += [whole for whole in wholes if whole.row in lost]
+            run = self.of_parts(parts := sorted(parts, key=lambda part: part.row))
+        self._stretches[key] = run, parts
+        return run, parts
+
+    @property
+    def is_of_parts(self) -> bool:
+        return self._whole is not None
+
     def state(self, step: Step) -> State:
+        if self._whole is not None:
+            return self._whole.state(step)
         name = self._prefix + step.name
         if name not in self.states and self.training is not None:
             self.states[name] = step.fit(self.training)
@@ -177,6 +254,17 @@ class Training:
 
     def output(self, step: Step) -> Tensor:
         return self._run.output(step)[self._rows]
+
+    def field_sides(self) -> list[float]:
+        """The shorter side of each recording's field of view, in pixels at the working scale."""
+        pieces = (piece for row in self._rows for piece in self._run.corpus.pieces[row])
+        return [piece.source.summary.side * piece.factor for piece in pieces if piece.index == 0]
+
+    def stretches(self, step: Step, rows: Sequence[int] | None = None) -> tuple[Tensor, list[Part]]:
+        """A step's output for the stretches of the training cases, or of some of them."""
+        places = {self._rows[i]: i for i in (range(len(self._rows)) if rows is None else rows)}
+        run, parts = self._run.stretches(step, list(places))
+        return run.output(step), [part._replace(row=places[part.row]) for part in parts]
 
     def mosaics(self, row: int) -> Iterator[Mosaic]:
         return self._run.corpus.mosaics(self._rows[row])

@@ -2,10 +2,12 @@
 
 import json
 from argparse import Namespace
+from collections.abc import Iterator
 from dataclasses import asdict
+from itertools import groupby
 from pathlib import Path
 
-from pcle_torch.atlas.results import QueryResult
+from pcle_torch.atlas.results import QueryResult, Segment
 from pcle_torch.cli.hardware import announce
 from pcle_torch.cli.opening import open_atlas
 from pcle_torch.cli.terminal import say, show_table
@@ -19,7 +21,8 @@ def run(arguments: Namespace) -> None:
         raise InputError("--features names the same features twice. Query one case at a time.")
     atlas = open_atlas(arguments)
     announce(arguments.device)
-    examined = atlas.examine(arguments.files, arguments.pixel_size_um, features=features)
+    part = {key: getattr(arguments, key) for key in ("start", "end", "mask")}
+    examined = atlas.examine(arguments.files, arguments.pixel_size_um, features=features, **part)
     results = atlas.answer(examined, arguments.top)
     if arguments.csv:
         _write_csv(arguments.csv, results)
@@ -36,6 +39,8 @@ def run(arguments: Namespace) -> None:
 
 def _show(result: QueryResult) -> None:
     say(result.path)
+    for warning in result.warnings[: len(result.findings)]:
+        say(f"Warning: {warning}")
     if result.label is not None:
         ranked = sorted(result.probabilities.items(), key=lambda item: -item[1])
         shares = ", ".join(f"{label} {share:.2f}" for label, share in ranked[:5])
@@ -51,9 +56,18 @@ def _show(result: QueryResult) -> None:
     )
     if result.histology:
         say("Nearest histology: " + ", ".join(f"{c.id} ({c.label})" for c in result.histology))
-    for warning in result.warnings:
+    if result.label is not None and result.segments[1:] and result.segments[-1].end:
+        say("In time: " + ", ".join(_timeline(result.segments)))
+    for warning in result.warnings[len(result.findings) :]:
         say(f"Warning: {warning}")
     say()
+
+
+def _timeline(segments: list[Segment]) -> Iterator[str]:
+    """Each run of segments of one class."""
+    for (label, unfamiliar), group in groupby(segments, lambda x: (x.label, x.unfamiliar)):
+        own = list(group)
+        yield f"{own[0].start:.1f}–{own[-1].end:.1f} s {label}{' (unfamiliar)' * unfamiliar}"
 
 
 def _write_csv(path: Path, results: list[QueryResult]) -> None:

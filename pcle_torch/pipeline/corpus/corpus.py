@@ -7,10 +7,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
+
 from pcle_torch.cohort.cohort import Case, Recording
 from pcle_torch.io.files import fingerprint
 from pcle_torch.mosaic.image import Mosaic, region_of_interest, rescale
+from pcle_torch.mosaic.track import Track
 from pcle_torch.ops.devices import resolve_device
+from pcle_torch.ops.masks import rectangle_inside
 from pcle_torch.pipeline.corpus.cache import Cache
 from pcle_torch.pipeline.corpus.gathering import read_features, read_sources
 from pcle_torch.pipeline.corpus.pixel_sizes import scale_factor
@@ -56,6 +60,17 @@ class Piece:
         mosaic = rescale(self.source.mosaic(self.index, self.key_frame), self.factor)
         return region_of_interest(mosaic) if self.roi else mosaic
 
+    def track(self) -> Track | None:
+        """When each part of it was seen, if that is known."""
+        if (track := self.source.track(self.index)) is None:
+            return None
+        track = track.scaled(self.factor)
+        if self.key_frame:  # it stands for the whole stretch
+            return track._replace(centres=torch.zeros_like(track.centres))
+        if self.roi:
+            return track.within(rectangle_inside(replace(self, roi=False).load().mask))
+        return track
+
 
 class Corpus:
     """Reads every recording once, and names all the bad ones before any fitting.
@@ -86,27 +101,26 @@ class Corpus:
         self.pixel_size_um = settings.pixel_size_um
         if self.pixel_size_um is None and sizes and not fixed:
             self.pixel_size_um = statistics.median_low(sizes)
-        self._cut(Form(settings.mosaic.describe == "key_frames", settings.mosaic.roi))
-
-    def _cut(self, form: Form) -> None:
-        self.form, how = form, (form.key_frames, form.roi)
+        self.form = Form(settings.mosaic.describe == "key_frames", settings.mosaic.roi)
+        how = self.form.key_frames, self.form.roi
         self.pieces = [
             [Piece(s, i, self._factor(s), *how) for s in own for i in range(len(s.summary.shapes))]
             for own in self.sources
         ]
 
-    def holding(self, case: Case, source: Source) -> "Corpus":
+    def holding(self, case: Case, sources: list[Source]) -> "Corpus":
         """A corpus like this one, of one case whose mosaics are as they will be described."""
         other = copy(self)
-        other.cases, other.sources, other.features = (case,), [[source]], [{}]
-        other.pieces = [[Piece(source, i, 1.0) for i in range(len(source.summary.shapes))]]
+        other.cases, other.sources, other.features = (case,), [sources], [{}]
+        other.pieces = [[Piece(s, i, 1.0) for s in sources for i in range(len(s.summary.shapes))]]
         return other
 
     def in_form(self, form: Form) -> tuple["Corpus", list[int]]:
         """The cases that have pictures of that form, and their rows here."""
         if not form.histology:
-            other = copy(self)
-            other._cut(form)
+            other, how = copy(self), {"key_frame": form.key_frames, "roi": form.roi}
+            other.form = form
+            other.pieces = [[replace(piece, **how) for piece in own] for own in self.pieces]
             return other, list(range(len(self)))
         cases = [
             replace(

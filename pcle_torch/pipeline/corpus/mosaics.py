@@ -1,14 +1,8 @@
 """`make_mosaics`: one recording's mosaics, for use outside a cohort."""
 
 import logging
-import os
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-import torch
-
-from pcle_torch.io.recordings.arrays import as_array
 from pcle_torch.mosaic.image import Mosaic, region_of_interest
 from pcle_torch.ops.devices import resolve_device
 from pcle_torch.pipeline.corpus.reading import Reading, recording_of
@@ -38,14 +32,10 @@ def make_mosaics(
     """
     settings = settings or Settings()
     settings.check()
-    recording, field = replace(recording_of(source), start=start, end=end), None
-    if isinstance(mask, str | os.PathLike):
-        recording = replace(recording, mask=Path(mask))
-    elif mask is not None:
-        field = torch.from_numpy(as_array(mask) != 0)
+    recording = recording_of(source, start, end, mask)
     assert recording.path is not None
     how = settings.mosaic
-    reading = Reading(recording.path, recording, how, resolve_device(settings.device), field)
+    reading = Reading(recording.path, recording, how, resolve_device(settings.device))
     found = [each.key_frame if how.describe == "key_frames" else each.mosaic for each in reading]
     for warning in reading.warnings:
         log.warning("%s: %s", recording.path, warning)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,10 @@ import torch
 
 from pcle_torch.cohort.cohort import Recording
 from pcle_torch.errors import InputError
+from pcle_torch.io.feeds import USUAL_RATE
 from pcle_torch.io.image_formats import Raster
 from pcle_torch.io.images import read_image, read_mask, still_of
-from pcle_torch.io.recordings.arrays import as_frames, open_frames
+from pcle_torch.io.recordings.arrays import as_array, as_frames, open_frames
 from pcle_torch.io.recordings.clips import Clip
 from pcle_torch.io.recordings.opening import open_clip
 from pcle_torch.io.recordings.repeats import distinct
@@ -20,6 +21,7 @@ from pcle_torch.mosaic.field import tissue_mask
 from pcle_torch.mosaic.image import Mosaic, bounding_box, cut_out
 from pcle_torch.mosaic.pattern import remove_fibres
 from pcle_torch.mosaic.stitch import Stitched, Stitcher
+from pcle_torch.mosaic.track import Track
 from pcle_torch.progress import track
 from pcle_torch.settings.groups import MosaicSettings
 from pcle_torch.threads import prefetch, sharing_threads
@@ -35,12 +37,14 @@ class Reading:
     recording: Recording
     settings: MosaicSettings
     device: torch.device
-    mask: torch.Tensor | None = None
-    """The field of view (H,W), in place of the recording's file of it."""
     pixel_size_um: float | None = None
     """As the file states it."""
     numbers: list[int] = field(default_factory=list)
     """Each distinct frame's place among the stored ones."""
+    times: list[float] = field(default_factory=list)
+    """Each one's seconds in the recording."""
+    timed: bool = True
+    """Whether the file states them. If not, they are those of the usual frame rate."""
     left_out: dict[str, int] = field(default_factory=dict)
     """How many of the distinct frames were unusable, by cause."""
     warnings: list[str] = field(default_factory=list)
@@ -65,6 +69,12 @@ class Reading:
         """`left_out` in words."""
         return ", ".join(f"{count} {cause}" for cause, count in self.left_out.items() if count)
 
+    def track(self, stitched: Stitched) -> Track:
+        """The probe's path over a mosaic that this reading has yielded."""
+        times = torch.tensor([self.times[i] for i in stitched.frames], dtype=torch.float64)
+        area = float(stitched.key_frame.mask.count_nonzero())
+        return Track(times, torch.tensor(stitched.centres), area)
+
     def _open(self) -> Clip | None:
         recording = self.recording
         if recording.histology or len(recording.frames) == 1:
@@ -74,11 +84,11 @@ class Reading:
         return open_clip(self.path, recording.start, recording.end)
 
     def _given_mask(self, shape: tuple[int, int]) -> torch.Tensor | None:
-        if self.mask is not None and self.mask.shape != shape:
-            raise InputError(
-                f"The mask has the shape {tuple(self.mask.shape)}. Give one of {shape}."
-            )
-        return read_mask(self.recording.mask, shape) if self.recording.mask else self.mask
+        if (given := self.recording.outline) is None:
+            return read_mask(self.recording.mask, shape) if self.recording.mask else None
+        if given.shape != shape:
+            raise InputError(f"The mask has the shape {given.shape}. Give one of {shape}.")
+        return torch.from_numpy(given)
 
     def _still(self) -> Stitched:
         if self.recording.start or self.recording.end is not None:
@@ -87,7 +97,7 @@ class Reading:
         still = (
             still_of(Raster(frames[0], None, orientation=1)) if frames else read_image(self.path)
         )
-        self.pixel_size_um, self.numbers = still.pixel_size_um, [0]
+        self.pixel_size_um, self.numbers, self.times = still.pixel_size_um, [0], [0.0]
         height, width = still.pixels.shape
         if (mask := self._given_mask((height, width))) is None:
             mask = tissue_mask(still.pixels)
@@ -108,6 +118,8 @@ class Reading:
         with sharing_threads(2):  # with the thread that decodes
             for frame in prefetch(distinct(stored), FRAMES_AHEAD):
                 self.numbers.append(frame.number)
+                self.times.append(frame.number / USUAL_RATE if frame.time is None else frame.time)
+                self.timed = frame.time is not None
                 yield from stitcher.push(frame.pixels)
         yield from stitcher.finish()
         self.outline = stitcher.field
@@ -115,11 +127,17 @@ class Reading:
         self.warnings += sentences(clip.warnings)
 
 
-def recording_of(source: Any) -> Recording:
-    """The recording at a path, or that of frames in memory."""
+def recording_of(
+    source: Any, start: float | None = None, end: float | None = None, mask: Any = None
+) -> Recording:
+    """The recording at a path, or that of frames in memory. `mask` is a path, or (H,W)."""
     if isinstance(source, str | os.PathLike):
-        return Recording(Path(source))
-    return Recording(Path("frames"), frames=as_frames(source))
+        recording = Recording(Path(source), start=start, end=end)
+    else:
+        recording = Recording(Path("frames"), start=start, end=end, frames=as_frames(source))
+    if isinstance(mask, str | os.PathLike):
+        return replace(recording, mask=Path(mask))
+    return recording if mask is None else replace(recording, outline=as_array(mask) != 0)
 
 
 def sentences(clauses: list[str]) -> list[str]:

@@ -13,13 +13,14 @@ from pcle_torch.errors import InputError
 from pcle_torch.io.files import content_digest, fingerprint
 from pcle_torch.io.recordings.arrays import frames_digest
 from pcle_torch.io.recordings.folders import recording_digest
-from pcle_torch.mosaic.image import Mosaic, cut_out
+from pcle_torch.mosaic.image import Mosaic, bounding_box, cut_out
+from pcle_torch.mosaic.track import Track
 from pcle_torch.ops.devices import resolve_device
 from pcle_torch.pipeline.corpus.cache import Cache
 from pcle_torch.pipeline.corpus.reading import Reading
 from pcle_torch.settings import Settings
 
-VERSION = 5
+VERSION = 6
 """Part of every key. Raise it with any change to how mosaics are made."""
 
 LEAST_FRESH = 0.1
@@ -40,6 +41,8 @@ class Summary:
     """The shorter side of the field of view, in pixels."""
     left_out: dict[str, int]
     warnings: list[str]
+    timed: bool = True
+    """Whether a video states its times. If not, they are those of the usual frame rate."""
 
 
 Found = tuple[str, str, Summary]
@@ -64,7 +67,9 @@ class Source:
             return
         frames = recording.frames
         self.digest = frames_digest(frames) if frames else recording_digest(self.path)
-        mask = recording.mask and content_digest(recording.mask)
+        mask = content_digest(recording.mask) if recording.mask else None
+        if recording.outline is not None:
+            mask = frames_digest((recording.outline,))
         # `describe` and `roi` act on the finished mosaics.
         how = asdict(settings.mosaic) | {
             "describe": None,
@@ -90,6 +95,12 @@ class Source:
         mask = np.unpackbits(stored["mask"].numpy(), axis=1, count=image.shape[1])
         return Mosaic(image, torch.from_numpy(mask.view(bool)))
 
+    def track(self, index: int) -> Track | None:
+        """The probe's path over one mosaic of a video, at the recording's own scale."""
+        if self.summary.frames == 1:
+            return None
+        return Track.of(self._stored(fingerprint(self.key, index, "track")))
+
     def field(self) -> Tensor:
         """A video's field of view, (H,W)."""
         return self._stored(fingerprint(self.key, "field"))["mask"]
@@ -109,14 +120,18 @@ class Source:
         shapes: list[list[int]] = []
         for stitched in reading:
             mosaic, side = stitched.mosaic, min(stitched.key_frame.mask.shape)
+            track = reading.track(stitched)
             if stitched.fresh is not None and shapes:  # each piece of tissue counts once
-                mosaic = cut_out(mosaic.image, mosaic.mask & stitched.fresh)
-                least = LEAST_FRESH * stitched.key_frame.mask.count_nonzero()
-                if mosaic.mask.count_nonzero() < least:
+                fresh = mosaic.mask & stitched.fresh
+                mosaic, track = cut_out(mosaic.image, fresh), track.within(bounding_box(fresh))
+                if mosaic.mask.count_nonzero() < LEAST_FRESH * track.field:
                     continue
             self._put(fingerprint(self.key, len(shapes), False), mosaic)
             if len(reading.numbers) > 1:
                 self._put(fingerprint(self.key, len(shapes), True), stitched.key_frame)
+                self._cache.put_tensors(
+                    fingerprint(self.key, len(shapes), "track"), track.tensors()
+                )
             shapes.append(list(mosaic.image.shape))
         if reading.outline is not None:
             self._cache.put_tensors(fingerprint(self.key, "field"), {"mask": reading.outline})
@@ -127,6 +142,7 @@ class Source:
             side,
             reading.left_out,
             reading.warnings,
+            reading.timed,
         )
         self._cache.put_record(self.key, asdict(summary))
         return summary
@@ -140,12 +156,19 @@ class HeldSource(Source):
     """Mosaics that are already made, at the working scale, each behind a call."""
 
     def __init__(
-        self, mosaics: Sequence[Callable[[], Mosaic]], digest: str, pixel_size_um: float | None
+        self,
+        mosaics: Sequence[Callable[[], Mosaic]],
+        tracks: Sequence[Track | None],
+        digest: str,
+        pixel_size_um: float | None,
     ) -> None:
-        self._mosaics, self.digest, self.key = mosaics, digest, digest
+        self._mosaics, self._tracks, self.digest, self.key = mosaics, tracks, digest, digest
         self.path = Path("the tissue")
         self.recording = Recording(self.path, pixel_size_um=pixel_size_um)
         self.summary = Summary([[1, 1]] * len(mosaics), pixel_size_um, 1, 1, {}, [])
 
     def mosaic(self, index: int, key_frame: bool = False) -> Mosaic:
         return self._mosaics[index]()
+
+    def track(self, index: int) -> Track | None:
+        return self._tracks[index]

@@ -14,7 +14,7 @@ from pcle_torch.nn.aggregation import RunSums
 from pcle_torch.ops.batching import upload
 from pcle_torch.pipeline.corpus.corpus import Corpus, Form
 from pcle_torch.pipeline.views.samples import on_host, reservoir
-from pcle_torch.pipeline.views.tiling import describe
+from pcle_torch.pipeline.views.tiling import Chunk, describe
 from pcle_torch.pipeline.views.totals import case_totals
 from pcle_torch.pipeline.views.view import VERSION, TooSmallError, View
 from pcle_torch.progress import track
@@ -42,6 +42,7 @@ class DescriptorStore:
         self._room = corpus.settings.memory_mb * 2**20 if hold else 0
         self._forms: dict[Form, tuple[DescriptorStore, list[int]]] = {}
         self._held: dict[tuple[View, int], list[Tensor]] = {}
+        self._located: dict[tuple[View, int], list[Chunk]] = {}
         self._sizes: dict[tuple[View, int], int] = {}
         self._places: dict[tuple[View, int], Tensor] = {}
         self._storages: dict[int, torch.UntypedStorage] = {}
@@ -84,9 +85,18 @@ class DescriptorStore:
                     self._holding(view, row, (x.to(self.corpus.device, copy=True) for x in parts)),
                 )
         elif missing:
-            yield from track(
-                self._describe(view, missing), f"Describing ({view.name})", len(missing)
-            )
+            for row, own in self.located(view, missing):
+                yield row, (chunk.descriptors for chunk in own)
+
+    def located(self, view: View, rows: Sequence[int]) -> Iterator[tuple[int, Iterator[Chunk]]]:
+        """Like `stream`, with positions. A chunk's index is its mosaic's number in the case."""
+        missing = [row for row in rows if (view, row) not in self._located]
+        for row in rows:
+            if (view, row) in self._located:
+                yield row, iter(self._located[view, row])
+        if missing:
+            title = f"Describing ({view.name})"
+            yield from track(self._describe(view, missing), title, len(missing))
 
     def reduced(self, view: View, reduce: Callable[[Iterator[Tensor]], Tensor]) -> Tensor:
         """(n,…) what `reduce` makes of each case's chunks. The processes share the cases."""
@@ -209,24 +219,40 @@ class DescriptorStore:
                 self._places[view, row] = sample["places"]
             yield sample
 
-    def _describe(self, view: View, rows: list[int]) -> Iterator[tuple[int, Iterator[Tensor]]]:
-        owners: list[int] = []
+    def _describe(self, view: View, rows: list[int]) -> Iterator[tuple[int, Iterator[Chunk]]]:
+        owners: list[tuple[int, int]] = []
 
         def mosaics() -> Iterator[Mosaic]:
             for row in rows:
-                for mosaic in self.corpus.mosaics(row):
-                    owners.append(row)
+                for number, mosaic in enumerate(self.corpus.mosaics(row)):
+                    owners.append((row, number))
                     yield mosaic
 
         chunks = describe(self.module(view), mosaics(), self.corpus.device)
         empty = set(rows)
-        for row, group in groupby(chunks, lambda chunk: owners[chunk.index]):
+        for row, group in groupby(chunks, lambda chunk: owners[chunk.index][0]):
             empty.remove(row)
-            yield row, self._holding(view, row, (chunk.descriptors for chunk in group))
+            own = (chunk._replace(index=owners[chunk.index][1]) for chunk in group)
+            yield row, self._locating(view, row, own)
         if empty:
             raise TooSmallError(
                 [(row, f"{self.corpus.name(row)}: {view.too_small}") for row in sorted(empty)]
             )
+
+    def _locating(self, view: View, row: int, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        """`_holding`, which also keeps the positions of what it holds."""
+        spots: list[tuple[int, Tensor]] = []
+
+        def noted() -> Iterator[Tensor]:
+            for chunk in chunks:
+                spots.append((chunk.index, chunk.positions))
+                yield chunk.descriptors
+
+        for descriptors in self._holding(view, row, noted()):
+            yield Chunk(spots[-1][0], descriptors, spots[-1][1])
+        if held := self._held.get((view, row)):
+            pairs = zip(spots, held, strict=True)
+            self._located[view, row] = [Chunk(i, own, places) for (i, places), own in pairs]
 
     def _holding(self, view: View, row: int, chunks: Iterator[Tensor]) -> Iterator[Tensor]:
         kept: list[Tensor] = []

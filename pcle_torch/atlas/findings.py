@@ -1,0 +1,47 @@
+"""The stretches of a recording that clearly have another class than the whole."""
+
+from collections.abc import Sequence
+
+import torch
+
+from pcle_torch.atlas.fitted import Fitted
+from pcle_torch.atlas.results import Finding, Segment
+from pcle_torch.models.disagreement import Disagreement
+
+
+def findings_among(atlas: Fitted, segments: Sequence[Segment], label: str | None) -> list[Finding]:
+    """The runs of segments that disagree with the class `label`, strongest first."""
+    if label is None or len(segments) < 2:
+        return []
+    shares = torch.tensor([[x.probabilities[name] for name in atlas.classes] for x in segments])
+    areas = torch.tensor([x.area for x in segments])
+    found = []
+    for other, rows in Disagreement().runs(shares, areas, atlas.classes.index(label)):
+        name, own = atlas.classes[other], [segments[row] for row in rows]
+        most = max(own, key=lambda x: x.probabilities[name])
+        own = [x for x in own if x.recording == most.recording]
+        found.append(
+            Finding(
+                start=own[0].start,
+                end=own[-1].end,
+                label=name,
+                probabilities=most.probabilities,
+                neighbours=most.neighbours,
+                places=[place for x in own for place in x.places],
+                segments=[row for row in rows if segments[row].recording == most.recording],
+                recording=most.recording,
+            )
+        )
+    return found
+
+
+def sentence(finding: Finding) -> str:
+    where = "A part of the picture"
+    if finding.end:
+        where = f"The stretch from {finding.start:.1f} to {finding.end:.1f} s"
+    share = finding.probabilities[finding.label]
+    cases = ", ".join(f"{x.id} ({x.label or 'unlabelled'})" for x in finding.neighbours[:3])
+    return (
+        f"{where} looks {finding.label} ({share:.2f}), and so disagrees with the whole. "
+        f"Look at it before you trust the overall class. It is most like {cases or 'no case'}."
+    )

@@ -1,0 +1,1 @@
+"""Parts of cases: stretches of tissue in time, and windows in place."""

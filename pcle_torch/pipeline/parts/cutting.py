@@ -1,0 +1,112 @@
+"""Cutting a case by the tissue that it covers: into stretches, or into overlapping windows."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from pcle_torch.mosaic.track import Track
+from pcle_torch.pipeline.corpus.corpus import Corpus, Piece
+from pcle_torch.pipeline.parts.part import Part, Patch
+
+CELLS = 12  # across a stretch
+LATER = 0.15
+"""A frame's claim to a cell weakens by this share of the way travelled, so first passes win."""
+
+
+def stretches(corpus: Corpus, row: int, still_area: float = math.inf) -> list[Part]:
+    """A case's stretches in order, each with about one field of view of tissue that is new.
+
+    A picture with no track is cut into parts of at least `still_area` pixels.
+    """
+    found: list[Part] = []
+    for number, piece in enumerate(corpus.pieces[row]):
+        recording = corpus.sources[row].index(piece.source)
+        if (track := piece.track()) is None:
+            patch = tissue_of(piece, number, still_area)
+            count = max(1, int(patch.area / still_area))
+            found += [Part(row, (part,), recording=recording) for part in _halved(patch, count)]
+            continue
+        for patch, start, end in _along(tissue_of(piece, number, track.field), track):
+            if patch.area < track.field / 2 and found and found[-1].recording == recording:
+                # Too little to judge alone, such as the new rim of tissue that is seen again.
+                found[-1] = found[-1]._replace(patches=(*found[-1].patches, patch), end=end)
+            else:
+                found.append(Part(row, (patch,), start, end, recording))
+    return found
+
+
+def whole_of(parts: list[Part]) -> Part:
+    """The one part that all stretches of a case make."""
+    patches = tuple(patch for part in parts for patch in part.patches)
+    end = max(part.end for part in parts if part.recording == parts[0].recording)
+    return parts[0]._replace(patches=patches, end=end, whole=True)
+
+
+def windows(corpus: Corpus, row: int, area: float, overlap: int) -> list[Part]:
+    """Discs of `area` pixels all over a case's tissue, `overlap` of them to a disc's width."""
+    found = []
+    for number, piece in enumerate(corpus.pieces[row]):
+        patch = tissue_of(piece, number, area)
+        cells, radius = patch.cells.float(), math.sqrt(area / math.pi) / patch.cell
+        squares = (cells * (overlap / 2 / radius)).long().unique(dim=0, return_inverse=True)[1]
+        sums = cells.new_zeros(int(squares.max()) + 1, 2).index_add_(0, squares, cells)
+        for centre in sums / squares.bincount()[:, None]:
+            near = patch.cells[(cells - centre).norm(dim=1) <= radius]
+            if len(near):
+                found.append(Part(row, (patch._replace(cells=near),)))
+    return found
+
+
+def tissue_of(piece: Piece, number: int, area: float) -> Patch:
+    """All of a mosaic's tissue, in cells that are small beside a part of `area` pixels."""
+    mask = piece.load().mask
+    cell = max(1, round(math.sqrt(min(area, mask.numel())) / CELLS))
+    middles = mask[cell // 2 :: cell, cell // 2 :: cell]
+    cells = middles.nonzero() if middles.any() else (mask.nonzero() // cell).unique(dim=0)
+    return Patch(number, (mask.shape[0], mask.shape[1]), cell, cells.flip(1))
+
+
+def _halved(patch: Patch, count: int) -> Iterator[Patch]:
+    """So many compact parts of equal area."""
+    if count == 1:
+        yield patch
+        return
+    cells = patch.cells[patch.cells[:, int(patch.cells.float().var(0).argmax())].argsort()]
+    first = len(cells) * (count // 2) // count
+    yield from _halved(patch._replace(cells=cells[:first]), count // 2)
+    yield from _halved(patch._replace(cells=cells[first:]), count - count // 2)
+
+
+def _along(patch: Patch, track: Track) -> Iterator[tuple[Patch, float, float]]:
+    """Runs of frames that bring equal areas of tissue, each with its cells and its seconds."""
+    radius, times = math.sqrt(track.field / math.pi), track.times.tolist()
+    owners = _seen_by(patch, track, radius)
+    brought = owners.bincount(minlength=len(times))
+    count = max(1, round(patch.area / track.field))
+    runs = ((brought.cumsum(0) - brought / 2) * (count / len(owners))).long()[owners]
+    groups = [runs == run for run in runs.unique()]
+    firsts = [0, *(int(owners[own].min()) for own in groups[1:]), len(times)]
+    times.append(times[-1] + (float(track.times.diff().median()) if times[1:] else 0))
+    for own, first, following in zip(groups, firsts, firsts[1:], strict=False):
+        # It ends early if the probe goes off over tissue that it has seen before.
+        last = int(owners[own].max())
+        away = (track.centres[last:following] - track.centres[last]).norm(dim=1) > radius
+        stop = last + int(away.nonzero()[0]) if away.any() else following
+        yield patch._replace(cells=patch.cells[own]), times[first], times[stop]
+
+
+def _seen_by(patch: Patch, track: Track, radius: float) -> Tensor:
+    """(n,) for each cell, the frame that passed nearest while the cell was first in view."""
+    spots = (track.centres / patch.cell).round().unique(dim=0, return_inverse=True)[1]
+    frames = torch.full([int(spots.max()) + 1], len(spots))  # the first at each spot
+    frames = frames.scatter_reduce_(0, spots, torch.arange(len(spots)), "amin").sort().values
+    centres = track.centres[frames]
+    travelled = centres.diff(dim=0, prepend=centres[:1]).norm(dim=1).cumsum(0)
+    owners = []
+    for cells in patch.cells.split(max(1, 2**22 // len(frames))):
+        gaps = torch.cdist((cells + 0.5) * patch.cell, centres)
+        unseen = gaps > gaps.amin(1, keepdim=True).clamp_min(radius)
+        owners.append((gaps + LATER * travelled).masked_fill_(unseen, math.inf).argmin(1))
+    return frames[torch.cat(owners)]
