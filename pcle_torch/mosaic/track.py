@@ -24,7 +24,7 @@ class Track(NamedTuple):
         return self._replace(centres=self.centres - torch.tensor([box[1].start, box[0].start]))
 
     def tensors(self) -> dict[str, Tensor]:
-        return {"times": self.times, "centres": self.centres, "field": torch.tensor(self.field)}
+        return {"times": self.times, "centres": self.centres, "field": torch.tensor([self.field])}
 
     @classmethod
     def of(cls, stored: dict[str, Tensor]) -> "Track":

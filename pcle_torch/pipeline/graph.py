@@ -113,7 +113,7 @@ class Run:
         self._whole: Run | None = None
         self._prefix = ""
         self._forms: dict[Form, tuple[Run, list[int]]] = {}
-        self._stretches: dict[tuple[str | int, ...], tuple[Run, list[Part]]] = {}
+        self._stretches: dict[tuple[str, tuple[int, ...]], tuple[Run, list[Part]]] = {}
 
     @classmethod
     def fitting(
@@ -166,7 +166,7 @@ class Run:
         """
         every = list(range(len(self.corpus)))
         rows = every if rows is None else list(rows)
-        if (key := (step.name, *rows)) in self._stretches:
+        if (key := (step.name, tuple(rows))) in self._stretches:
             return self._stretches[key]
         if self.is_of_parts or self.corpus.needs.features:  # features have no place or time
             cut = [[Part(row, (), whole=True)] for row in rows]

@@ -118,9 +118,12 @@ class Corpus:
     def in_form(self, form: Form) -> tuple["Corpus", list[int]]:
         """The cases that have pictures of that form, and their rows here."""
         if not form.histology:
-            other, how = copy(self), {"key_frame": form.key_frames, "roi": form.roi}
-            other.form = form
-            other.pieces = [[replace(piece, **how) for piece in own] for own in self.pieces]
+            other = copy(self)
+            other.form, (key_frames, roi, _) = form, form
+            other.pieces = [
+                [replace(piece, key_frame=key_frames, roi=roi) for piece in own]
+                for own in self.pieces
+            ]
             return other, list(range(len(self)))
         cases = [
             replace(
