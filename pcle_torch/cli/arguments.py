@@ -117,6 +117,21 @@ def make_parser() -> argparse.ArgumentParser:
 
     simulate = command("simulate", "write the simulated cohort into a new folder")
     simulate.add_argument("folder", type=Path, metavar="DIR")
+    for flag, kind, meaning in (
+        ("--patients", int, "how many (default 24)"),
+        ("--seed", int, "of all that is drawn (default 0)"),
+        ("--field", int, "the field of view's diameter in pixels (default 288)"),
+        ("--shear", float, "the share of a frame's time that its scan takes (default 0.9)"),
+        ("--deformation", float, "of the tissue, as a share of the field (default 0.008)"),
+        ("--lesion-share", float, "of each case's video; the rest is normal mucosa (default 1)"),
+        ("--partial-queries", int, "queries of which a fifth is a lesion (default 1)"),
+    ):
+        simulate.add_argument(flag, type=kind, metavar="N" if kind is int else "X", help=meaning)
+    simulate.add_argument(
+        "--border",
+        choices=["sweep", "lift", "jump"],
+        help="how the probe meets a lesion that is part of a video (default: each in turn)",
+    )
     return parser
 
 

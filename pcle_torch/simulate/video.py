@@ -10,6 +10,7 @@ from scipy import ndimage
 from pcle_torch.simulate.drawing import Map, blur
 from pcle_torch.simulate.latent import Traits
 from pcle_torch.simulate.probe import capture, display, draw_path, in_field
+from pcle_torch.simulate.scan import Scan
 
 RATE = 12
 FRAMES_PER_LEG = 5
@@ -47,18 +48,20 @@ def draw_motion(field: int, legs: int, rng: np.random.Generator) -> Motion:
 
 
 def film(
-    canvas: Map, motion: Motion, field: int, traits: Traits, rng: np.random.Generator
+    canvas: Map,
+    motion: Motion,
+    field: int,
+    traits: Traits,
+    rng: np.random.Generator,
+    scan: Scan | None = None,
 ) -> Iterator[NDArray[np.uint8]]:
     """The 8-bit frames, (field, field), of a probe that moves over a canvas."""
     # Each fibre has its own gain, which stays where it is in the frame.
     fibres = blur(rng.standard_normal((field, field), np.float32), 1.0)
     fibres = 1 + 0.06 * fibres / fibres.std()
-    middle = np.full(2, (field - 1) / 2)
-    for (x, y), angle, contact in zip(motion.centres, motion.angles, motion.contact, strict=True):
-        cos, sin = np.cos(np.radians(angle)), np.sin(np.radians(angle))
-        turn = np.array([[cos, sin], [-sin, cos]])  # acts on (row, column)
-        seen = ndimage.affine_transform(
-            canvas, turn, (y, x) - turn @ middle, (field, field), order=1
-        )
+    typical = canvas[::4, ::4] * 0.9
+    places = (scan or Scan()).places(motion.centres, motion.angles, field, rng)
+    for place, contact in zip(places, motion.contact, strict=True):
+        seen = ndimage.map_coordinates(canvas, [place.imag, place.real], order=1)
         light = capture(seen if contact else np.full_like(seen, 0.01), (0, 0), field, traits, rng)
-        yield display(light * fibres, canvas[::4, ::4] * 0.9, traits) * in_field(field)
+        yield display(light * fibres, typical, traits) * in_field(field)

@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 from pcle_torch.cli.commands import simulate
 from pcle_torch.simulate.cohort import write_cohort
@@ -6,9 +7,7 @@ from tests.cohorts import QUICK
 
 
 def test_the_default_cohort_is_simulated_and_every_output_says_so(pcle, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        simulate, "write_cohort", lambda folder: write_cohort(folder, patients=8, field=160)
-    )
+    monkeypatch.setattr(simulate, "write_cohort", partial(write_cohort, patients=8, field=160))
     output = tmp_path / "out"
     words = [f"output={output}", f"cache={tmp_path / 'cache'}", "protocol.folds=2", *QUICK]
     results = [pcle("train", *words), pcle("evaluate", *words)]

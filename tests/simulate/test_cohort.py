@@ -97,7 +97,12 @@ def test_stills_are_frames_and_mosaics_on_black(folder):
 
 
 @pytest.mark.parametrize(
-    "wrong", [{"patients": 1}, {"patients": 10**6}, {"field": 0}, {"field": 10**5}, {"seed": -1}]
+    "wrong",
+    [
+        *({"patients": 1}, {"patients": 10**6}, {"field": 0}, {"field": 10**5}, {"seed": -1}),
+        *({"shear": 2}, {"shear": np.nan}, {"deformation": -0.1}, {"lesion_share": 0}),
+        *({"border": "edge"}, {"partial_queries": -1}),
+    ],
 )
 def test_refuses_arguments_out_of_range(tmp_path, wrong):
     with pytest.raises(InputError, match=f"{next(iter(wrong))}="):

@@ -4,6 +4,7 @@ import logging
 import shutil
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -15,13 +16,19 @@ from pcle_torch.simulate.cohort import VERSION, write_cohort
 
 log = logging.getLogger(__name__)
 
+DEMO: dict[str, Any] = {"shear": 0.9, "deformation": 0.008, "partial_queries": 1}
+"""How the commands' cohort differs from the plainest one."""
+FLAGS = ("patients", "seed", "field", "lesion_share", "border", *DEMO)
+
 
 def run(arguments: Namespace) -> None:
     folder: Path = arguments.folder
     if folder.exists() and any(folder.iterdir()):
         raise InputError(f"{folder} is not empty. Name a new folder.")
-    write_cohort(folder)
+    given = {name: value for name in FLAGS if (value := getattr(arguments, name)) is not None}
+    write_cohort(folder, **DEMO | given)
     say(f"Simulated cohort: {folder}\nSimulated recordings to query with: {folder / 'queries'}")
+    say(f"When each video shows a lesion: {folder / 'lesions.csv'}")
 
 
 def default_cohort(settings: Settings, output: Path) -> Path:
@@ -34,6 +41,6 @@ def default_cohort(settings: Settings, output: Path) -> Path:
             log.info("No data.cohort was given; writing the simulated cohort to %s", folder)
             draft = parent / ".simulated.part"
             shutil.rmtree(draft, ignore_errors=True)  # a killed run's
-            write_cohort(draft)
+            write_cohort(draft, **DEMO)
             draft.rename(folder)
     return folder
