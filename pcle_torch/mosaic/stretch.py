@@ -42,7 +42,8 @@ class Stretch:
         self.last, self.pose = shot, Pose()
         self._brightest = shot.quality
         self.frames, self._poses = [shot.number], [self.pose]
-        self._box = footprint(probe, self.pose)
+        self._box = self.view = footprint(probe, self.pose)
+        """Where the last frame lies on the canvas, whether or not it was painted."""
         self.canvas = Canvas(self._box, probe.device, shot.pixels.dtype)
         self._painted: list[Pose] = []
         self._paint(probe, shot, self.pose)
@@ -72,7 +73,8 @@ class Stretch:
         self._brightest = max(self._brightest, shot.quality)
         self.frames.append(shot.number)
         self._poses.append(pose)
-        self._box = self._box.union(footprint(probe, pose))
+        self.view = footprint(probe, pose)
+        self._box = self._box.union(self.view)
 
         stride = STRIDE * probe.diameter
         gap = min(abs(pose.shift - painted.shift) for painted in self._painted)
