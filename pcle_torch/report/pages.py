@@ -18,7 +18,11 @@ environment = Environment(
     lstrip_blocks=True,
 )
 environment.filters.update(
-    number=wording.number, span=wording.span, measure=wording.title, cell=wording.cell
+    number=wording.number,
+    span=wording.span,
+    measure=wording.title,
+    cell=wording.cell,
+    percent=wording.percent,
 )
 
 

@@ -24,6 +24,17 @@ def cell(value: object) -> str:
     return "undefined" if value is None else str(value)
 
 
+def percent(share: float) -> str:
+    """A probability, which is never shown as certain."""
+    return "over 99%" if share > 0.995 else "under 1%" if share < 0.005 else f"{share:.0%}"
+
+
+def clock(seconds: float) -> str:
+    """A time in a recording, as "1:07.5"."""
+    minutes, tenths = divmod(round(10 * seconds), 600)
+    return f"{minutes}:{tenths / 10:04.1f}"
+
+
 def span(interval: tuple[float, float] | None) -> str:
     return "" if interval is None else f"{interval[0]:.3f} to {interval[1]:.3f}"
 

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -17,6 +16,8 @@ from pcle_torch.web.guard import Access, Guard
 from pcle_torch.web.pages import refusal
 from pcle_torch.web.site import Site
 from pcle_torch.web.uploads import Uploads
+
+STATIC = ("pcle_torch.web", "pcle_torch.report")
 
 
 def create_app(
@@ -43,7 +44,7 @@ def create_app(
     site.links["/raters"] = "Raters"
     app.include_router(raters.router)
     app.include_router(rating.router)
-    app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
+    app.mount("/static", StaticFiles(packages=[(name, "static") for name in STATIC]))
     return app
 
 

@@ -1,5 +1,6 @@
 import html
 import io
+import json
 import re
 import shutil
 import tempfile
@@ -52,7 +53,7 @@ def test_an_upload_is_answered_as_a_query_and_then_removed(video_atlas, client_o
     client = client_of(video_atlas)
     state = examined(client, video.read_bytes())
     expected = asdict(Atlas.load(video_atlas).query(video)) | {"path": "polyp.mp4"}
-    assert state["result"] == expected
+    assert state["result"] == json.loads(json.dumps(expected))
     page = client.get(state["view"]).text
     assert listed(page, "Most similar") == [case["id"] for case in expected["neighbours"]]
     for address in re.findall(r'(?:src|data-heat|href)="(/[^"]*)"', page):
