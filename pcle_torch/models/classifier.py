@@ -77,8 +77,20 @@ class KernelSVM:
 
         Features that were learned from these labels need `refit`, or the calibration is too sure.
         """
-        self._check(features, labels, classes, patients)
-        seen, codes = labels.cpu().unique(return_inverse=True)
+        self.check(features, labels, classes, patients)
+        if len(features) > MOST_CASES:
+            raise InputError(
+                f"A kernel SVM takes at most {MOST_CASES:,} cases, not {len(features):,}. "
+                "Train on fewer, or leave out the classifier stage."
+            )
+        kernel, width = self.kernel(features)
+        self.fit_kernel(features, kernel, width, labels, classes)
+        codes = labels.cpu().unique(return_inverse=True)[1]
+        self.sharpness_ = self._calibrate(kernel, codes, patients.cpu(), refit).to(features.device)
+        return self
+
+    def kernel(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The kernel (n, n) of training rows (n, D) and its width, both on the CPU."""
         kernel = torch.empty(len(features), len(features), dtype=torch.float64)
         for start in range(0, len(features), 512):  # symmetric, so only the upper part is computed
             rows = slice(start, start + 512)
@@ -86,26 +98,36 @@ class KernelSVM:
             kernel[rows, start:], kernel[start:, rows] = block, block.T
         mean = kernel.fill_diagonal_(0).sum() / (len(kernel) * (len(kernel) - 1))
         width = torch.where(mean > 0, mean, 1)
-        kernel.div_(-width).exp_()
+        return kernel.div_(-width).exp_(), width
+
+    def fit_kernel(
+        self, features: Tensor, kernel: Tensor, width: Tensor, labels: Tensor, classes: int
+    ) -> Self:
+        """`fit` from the result of `kernel`, with no calibration."""
+        seen, codes = labels.cpu().unique(return_inverse=True)
         support, *machine = _solve(kernel, codes, self.cost)
-        sharpness = self._calibrate(kernel, codes, patients.cpu(), refit)
-        columns = torch.eye(classes, dtype=torch.float64)[seen]
+        columns, sharpness = torch.eye(classes, dtype=torch.float64)[seen], width.new_ones(())
         values = features[support.to(features.device)], *machine, columns, width, sharpness
         return self.load_state(
             {name: value.to(features.device) for name, value in zip(STATE, values, strict=True)}
         )
 
     @torch.no_grad()
-    def predict_proba(self, features: Tensor) -> Tensor:
-        """Class probabilities: (n, D) → (n, classes). A class unseen in training gets 0."""
-        support, owners, weights, offsets, columns, width, sharpness = (
+    def scores(self, features: Tensor) -> Tensor:
+        """(n, D) → (n, classes) in float64. A class unseen in training scores −inf."""
+        support, owners, weights, offsets, columns, width, _ = (
             value.to(features.device) for value in self.state().values()
         )
         scores = [
             _scores((self._distances(rows, support) / -width).exp_(), owners, weights, offsets)
             for rows in features.split(512)
         ]
-        return ((torch.cat(scores) * sharpness).softmax(1) @ columns).to(floating(features))
+        return torch.cat(scores) @ columns + columns.sum(0).log()
+
+    def predict_proba(self, features: Tensor) -> Tensor:
+        """Class probabilities: (n, D) → (n, classes). A class unseen in training gets 0."""
+        logits = self.scores(features) * self.sharpness_.to(features.device)
+        return logits.softmax(1).to(floating(features))
 
     def state(self) -> dict[str, Tensor]:
         """What fitting learned. The constructor's settings are not part of it."""
@@ -152,7 +174,8 @@ class KernelSVM:
             loss -= torch.cat([(targets * (scores * f).log_softmax(2)).sum((1, 2)) for f in some])
         return factors[loss.argmin()].clone() if loss.any() else factors.new_ones(())
 
-    def _check(self, features: Tensor, labels: Tensor, classes: int, patients: Tensor) -> None:
+    def check(self, features: Tensor, labels: Tensor, classes: int, patients: Tensor) -> None:
+        """Refuse what `fit` cannot learn from."""
         if features.ndim != 2 or not labels.shape == patients.shape == features.shape[:1]:
             raise InputError(
                 f"Features, labels and patients have shapes {tuple(features.shape)}, "
@@ -169,11 +192,15 @@ class KernelSVM:
             raise InputError(f"The SVM's cost is {self.cost}. It must be a positive number.")
         if not features.isfinite().all():
             raise InputError("The features hold NaN or infinity. Remove or recompute those rows.")
-        if len(features) > MOST_CASES:
-            raise InputError(
-                f"A kernel SVM takes at most {MOST_CASES:,} cases, not {len(features):,}. "
-                "Train on fewer, or leave out the classifier stage."
-            )
+
+
+def kernel_scores(train: Tensor, held: Tensor, labels: Tensor, classes: int, cost: float) -> Tensor:
+    """`KernelSVM.scores` (m, classes), from the kernels (n, n) and (m, n) with n labelled rows."""
+    seen, codes = labels.unique(return_inverse=True)
+    support, *machine = _solve(train, codes, cost)
+    scores = held.new_full((len(held), classes), -math.inf)
+    scores[:, seen] = _scores(held[:, support], *machine)
+    return scores
 
 
 def _solve(kernel: Tensor, labels: Tensor, cost: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -72,8 +72,8 @@ class Step(ABC):
     def fit(self, training: "Training") -> State:
         return {}
 
-    def refitted(self, training: "Training", rows: Tensor) -> Tensor | None:
-        """The training cases' output had only `rows` been seen, for a step that learns labels.
+    def refitted(self, training: "Training", rows: Tensor) -> State | None:
+        """The state had only the training cases `rows` been seen, for a step that learns labels.
 
         Such a step separates its own cases too well for an SVM to be tuned or calibrated on them.
         """
@@ -203,7 +203,10 @@ class Run:
         self._outputs |= outputs
 
     @full_precision()
-    def output(self, step: Step) -> Tensor:
+    def output(self, step: Step, state: State | None = None) -> Tensor:
+        """Under the step's fitted state, or under another that `Step.refitted` gave."""
+        if state is not None:
+            return step.transform(state, self)
         if step.name not in self._outputs:
             self._outputs[step.name] = step.transform(self.state(step), self)
         return self._outputs[step.name]
@@ -252,19 +255,21 @@ class Training:
     def state(self, step: Step) -> State:
         return self._run.state(step)
 
-    def output(self, step: Step) -> Tensor:
-        return self._run.output(step)[self._rows]
+    def output(self, step: Step, state: State | None = None) -> Tensor:
+        return self._run.output(step, state)[self._rows]
 
     def field_sides(self) -> list[float]:
         """The shorter side of each recording's field of view, in pixels at the working scale."""
         pieces = (piece for row in self._rows for piece in self._run.corpus.pieces[row])
         return [piece.source.summary.side * piece.factor for piece in pieces if piece.index == 0]
 
-    def stretches(self, step: Step, rows: Sequence[int] | None = None) -> tuple[Tensor, list[Part]]:
+    def stretches(
+        self, step: Step, rows: Sequence[int] | None = None, state: State | None = None
+    ) -> tuple[Tensor, list[Part]]:
         """A step's output for the stretches of the training cases, or of some of them."""
         places = {self._rows[i]: i for i in (range(len(self._rows)) if rows is None else rows)}
         run, parts = self._run.stretches(step, list(places))
-        return run.output(step), [part._replace(row=places[part.row]) for part in parts]
+        return run.output(step, state), [part._replace(row=places[part.row]) for part in parts]
 
     def mosaics(self, row: int) -> Iterator[Mosaic]:
         return self._run.corpus.mosaics(self._rows[row])

@@ -38,8 +38,8 @@ class Classifier(Step):
             classes, summing = len(table), {"coarse": table}
 
         def refit(rows: Tensor) -> Tensor | None:
-            output = self.features.refitted(training, known[rows.to(known.device)])
-            return None if output is None else output[known]
+            state = self.features.refitted(training, known[rows.to(known.device)])
+            return None if state is None else training.output(self.features, state)[known]
 
         cost = settings.classifier.cost
         if settings.classifier.tune:

@@ -136,7 +136,7 @@ class Embed(Step):
             state["histology_weights"] = model.histology_weights_
         return state | {"choice": model.eigenvalues_.new_tensor([model.ridge_, model.pairing_])}
 
-    def refitted(self, training: Training, rows: Tensor) -> Tensor | None:
+    def refitted(self, training: Training, rows: Tensor) -> State | None:
         data, components = self._data(training), self.settings.components
         choice = Choice(
             None if components == "auto" else components, *training.state(self)["choice"].tolist()
@@ -145,7 +145,7 @@ class Embed(Step):
             (found,) = solve([(self._model(training).pose(data.subset(rows)), choice)])
         except InputError:  # too little is left
             return None
-        return found.mosaics(torch.cat(list(data.views), 1)).float()
+        return found.mosaics._asdict()
 
     def transform(self, state: State, run: Run) -> Tensor:
         views = torch.cat([run.output(view) for view in self.inputs], 1)

@@ -58,16 +58,16 @@ class Fused(Step):
         labels = self._labels(training, training.labels) if self.by_labels else None
         return self._fit(training, judgements(training) if labels is None else labels)
 
-    def refitted(self, training: Training, rows: Tensor) -> Tensor | None:
+    def refitted(self, training: Training, rows: Tensor) -> State | None:
         labels = torch.full_like(training.labels, -1)
         labels[rows] = training.labels[rows]
         state = training.state(self)
         weights = Weights(state["shares"], state["ridge"])
-        again = self._fit(training, self._labels(training, labels), weights)
-        return self._apply(again, training.output(self.joined))
+        return self._fit(training, self._labels(training, labels), weights)
 
     def transform(self, state: State, run: Run) -> Tensor:
-        return self._apply(state, run.output(self.joined))
+        joined = run.output(self.joined)
+        return fuse(joined, state["scale"], state["coefficients"], state["typical"])
 
     def _fit(self, training: Training, judged: Judgements, weights: Weights | None = None) -> State:
         views, points = _views(self.joined, training), ideal_points(judged)
@@ -88,10 +88,6 @@ class Fused(Step):
             "typical": predicted.square().sum(1).mean(),
             "outcome": torch.tensor(int(outcome)),
         }
-
-    @staticmethod
-    def _apply(state: State, joined: Tensor) -> Tensor:
-        return fuse(joined, state["scale"], state["coefficients"], state["typical"])
 
     @staticmethod
     def _labels(training: Training, labels: Tensor) -> Judgements:
