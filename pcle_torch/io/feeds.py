@@ -4,6 +4,7 @@ import re
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from pcle_torch.errors import InputError
-from pcle_torch.io.recordings.clips import Frames
+from pcle_torch.io.recordings.clips import Frame, Frames
 from pcle_torch.io.recordings.opening import open_clip
 
 KEPT = 6  # frames that may wait; an older one is dropped
@@ -26,14 +27,20 @@ class LiveFeed:
     name: str
     """Holds no password."""
     frames: Frames
+    is_recording: bool = False
+    """Whether it gives frames as fast as they are asked for, and so has to be played."""
     pixel_size_um: float | None = None
     warnings: list[str] = field(default_factory=list)
+    path: Path | None = None
+    """Of a file."""
 
 
 class Arrival(NamedTuple):
     pixels: Tensor
     time: float
     """On `time.monotonic`. A file's frame arrives when it is due, however late it is decoded."""
+    seconds: float
+    """From the first frame, by the video's own stamps if it has any."""
 
 
 def open_feed(source: str) -> LiveFeed:
@@ -44,22 +51,40 @@ def open_feed(source: str) -> LiveFeed:
         return LiveFeed(*open_stream(source))
     if (clip := open_clip(path)) is None:
         raise InputError(f"{path}: this is a still image. Use `pcle query` for it.")
-    warnings = list(clip.warnings)
+    warnings = clip.warnings  # reading may add to them
     if clip.rate is None:
         warnings.append(f"it states no frame rate, and is played at {USUAL_RATE:g} a second")
-    frames = (
-        (frame.pixels, frame.number / USUAL_RATE if frame.time is None else frame.time)
-        for frame in clip.frames()
-    )
-    return LiveFeed(source, frames, clip.pixel_size_um, warnings)
+    frames = ((frame.pixels, frame.time) for frame in clip.frames())
+    return LiveFeed(source, frames, True, clip.pixel_size_um, warnings, path)
+
+
+class _Clock:
+    """Seconds from the first frame. They go on where a stream's stamps are absent or reset."""
+
+    def __init__(self, is_recording: bool) -> None:
+        self._is_recording, self._seconds = is_recording, 0.0
+        self._origin: float | None = None
+        self._read_at: float | None = None
+
+    def read(self, stamp: float | None, now: float) -> float:
+        step = 0.0
+        if self._read_at is not None:
+            step = 1 / USUAL_RATE if self._is_recording else now - self._read_at
+        self._read_at = now
+        if stamp is not None and self._origin is not None and stamp - self._origin >= self._seconds:
+            self._seconds = stamp - self._origin
+        else:
+            self._seconds += step
+            self._origin = None if stamp is None else stamp - self._seconds
+        return self._seconds
 
 
 class Reader:
-    """Reads on a thread of its own, and keeps only the newest frames."""
+    """Reads on a thread of its own, and keeps only the newest frames. `record` is given them all."""
 
-    def __init__(self, frames: Frames) -> None:
+    def __init__(self, feed: LiveFeed, record: Callable[[Frame], None] = lambda _: None) -> None:
         self.dropped = 0
-        self._frames = frames
+        self._feed, self._record = feed, record
         self._waiting: deque[Arrival] = deque(maxlen=KEPT)
         self._changed, self._stopped = threading.Condition(), threading.Event()
         self._ended = False
@@ -72,39 +97,43 @@ class Reader:
         """Wait for frames, and return all that are kept. At the end there are none."""
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or self._ended)
-            taken = [] if self._stopped.is_set() else list(self._waiting)
+            taken = list(self._waiting)
             self._waiting.clear()
         if self._error and not taken:
             raise self._error
         return taken
 
     def stop(self) -> None:
+        """Read no further. The frames that have come can still be taken."""
         self._stopped.set()
         self._end()
         self._thread.join(1)
 
     def _read(self) -> None:
-        origin = None
+        feed, clock, began = self._feed, _Clock(self._feed.is_recording), None
         try:
-            with closing(self._frames):
-                for pixels, due in self._frames:
-                    arrived = now = time.monotonic()
-                    if due is not None:
-                        origin = now - due if origin is None else origin
-                        arrived = origin + due
+            with closing(feed.frames):
+                for number, (pixels, stamp) in enumerate(feed.frames):
+                    if pixels is None:
+                        self.dropped += 1
+                        continue
+                    now = time.monotonic()
+                    began, seconds = began or now, clock.read(stamp, now)
+                    arrived = began + seconds if feed.is_recording else now
                     if self._stopped.wait(max(0, arrived - now)):
                         return
-                    self._keep(pixels, arrived)
+                    self._keep(number, Arrival(pixels, arrived, seconds))
         except Exception as error:
             self._error = error
         finally:
             self._end()
 
-    def _keep(self, pixels: Tensor | None, arrived: float) -> None:
+    def _keep(self, number: int, arrival: Arrival) -> None:
         with self._changed:
-            self.dropped += pixels is None or len(self._waiting) == KEPT
-            if pixels is not None:
-                self._waiting.append(Arrival(pixels, arrived))
+            if not self._stopped.is_set():
+                self._record(Frame(number, round(arrival.seconds, 9), arrival.pixels))
+                self.dropped += len(self._waiting) == KEPT
+                self._waiting.append(arrival)
                 self._changed.notify()
 
     def _end(self) -> None:

@@ -26,8 +26,8 @@ DRIVERS = {"dshow": "video=", "avfoundation": ""}  # with what each puts before 
 ANALYSIS = 500_000  # microseconds of a stream that are read to learn its format
 
 
-def open_stream(source: str) -> tuple[str, Frames]:
-    """A name for the source that holds no password, and its frames."""
+def open_stream(source: str) -> tuple[str, Frames, bool]:
+    """A name for the source that holds no password, its frames, and whether it is a recording."""
     scheme, _, rest = source.partition(":")
     name, address, driver = source, source, None
     confined = {"protocol_whitelist": "none"}
@@ -61,12 +61,16 @@ def open_stream(source: str) -> tuple[str, Frames]:
     if not container.streams.video or container.streams.video[0].codec_context is None:
         container.close()
         raise InputError(f"{name}: it sends no video in a known codec. {remedy}")
-    return name, _frames(container, name)
+    return name, _frames(container, name), bool(container.duration)
 
 
 def _frames(container: InputContainer, name: str) -> Frames:
     video, grey = container.streams.video[0], Greys()
     is_recording = bool(container.duration)  # which a server sends as fast as it can
+    # For bare pictures, FFmpeg makes up stamps at a rate that it guesses.
+    is_bare = (
+        bool(container.format.flags & av.format.Flags.no_timestamps.value) and not is_recording
+    )
     cause = None if is_recording else "the sender closed it"
     with container:
         try:
@@ -81,7 +85,7 @@ def _frames(container: InputContainer, name: str) -> Frames:
                         yield None, None
                         continue
                     pixels = torch.from_numpy(np.require(grey(frame), None, ["C", "W"]))
-                    yield pixels, frame.time if is_recording else None
+                    yield pixels, None if is_bare else frame.time
         except av.FFmpegError as error:
             cause = _cause(error)
         except InputError as error:

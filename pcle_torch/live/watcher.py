@@ -1,11 +1,14 @@
-"""An atlas's answers about a live source. One thread reads, one stitches, the caller's answers."""
+"""An atlas's answers about a live source.
 
-import threading
+One thread reads, one stitches in a hurry, one stitches for the summary, and the caller's answers.
+"""
+
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import torch
 
@@ -13,26 +16,32 @@ from pcle_torch.atlas.atlas import Atlas
 from pcle_torch.atlas.results import SIMULATED, QueryResult
 from pcle_torch.errors import InputError
 from pcle_torch.io.feeds import LiveFeed, Reader
-from pcle_torch.io.images import read_mask
-from pcle_torch.live.recent import Overview, RecentTissue, Tissue
+from pcle_torch.live.coverage import Excerpt
+from pcle_torch.live.recent import Overview
+from pcle_torch.live.stitching import Stitching
+from pcle_torch.live.timeline import Timeline, sentence
+from pcle_torch.live.whole import WholeRecording
 from pcle_torch.mosaic.image import Mosaic, region_of_interest, rescale
-from pcle_torch.ops.devices import resolve_device
+from pcle_torch.mosaic.track import Track
 from pcle_torch.pipeline.corpus.pixel_sizes import check_pixel_size, scale_factor, scale_warnings
 from pcle_torch.pipeline.corpus.reading import sentences
 from pcle_torch.pipeline.views.view import TooSmallError
 from pcle_torch.progress import listening
+from pcle_torch.settings.rules import as_list
 
-WINDOW = 1000  # pixels at the working scale: the side of the square that an answer is about
-SILENCE = 1.0  # seconds with no frame, after which the last answer is withdrawn
+WIDEST = 1000  # pixels at the working scale: the most that an answer's square is across
+NARROWEST = 4  # times the largest descriptor's radius: the least
 TOO_SMALL = "The tissue in view is too small to describe. Check the pixel size and the mask."
+TOO_SLOW = "The answers are too slow for the probe, so the timeline leaves out some tissue."
 
-State = Literal["tissue", "no_tissue", "no_signal", "ended"]
+State = Literal["tissue", "no_tissue", "no_signal", "closing", "ended"]
 
 
 @dataclass(frozen=True)
 class Update:
     result: QueryResult
-    """Has no class, concepts or neighbours unless tissue is in view."""
+    """About the tissue in view, with the segments and findings so far. In the last update, which
+    has the state `ended`, it is about the whole source."""
     state: State
     time: float
     """Seconds from the first frame to the newest."""
@@ -42,76 +51,11 @@ class Update:
     arrived: float | None
     """When the oldest frame came that no earlier update took in, on `time.monotonic`."""
     overview: Overview | None
+    """The tissue that the class, concepts and neighbours are of."""
 
     def latency_ms(self) -> float | None:
         """From `arrived` until now."""
         return None if self.arrived is None else 1e3 * (time.monotonic() - self.arrived)
-
-
-class _Progress(NamedTuple):
-    tissue: Tissue | None = None
-    time: float = 0.0
-    frames: int = 0
-    ended: bool = False
-
-
-class _Stitching:
-    """Grows the mosaic on a thread of its own, so that a slow answer costs it no frame."""
-
-    def __init__(self, feed: LiveFeed, atlas: Atlas, side: int, mask: Path | None) -> None:
-        self._name, self._settings, self._side, self._mask = feed.name, atlas.settings, side, mask
-        self._changed = threading.Condition()
-        self._progress = _Progress()
-        self._oldest: float | None = None
-        self._error: Exception | None = None
-        self.reader = Reader(feed.frames)
-        self._thread = threading.Thread(target=self._run, name="pcle-stitcher")
-        self._thread.start()
-
-    def newest(self) -> tuple[_Progress, float | None]:
-        """Wait for news. With it comes the arrival of its oldest frame, or None after a silence."""
-        with self._changed:
-            self._changed.wait_for(lambda: self._oldest is not None or self._error, SILENCE)
-            oldest, self._oldest = self._oldest, None
-            if self._error and oldest is None:
-                raise self._error
-            return self._progress, oldest
-
-    def stop(self) -> None:
-        self.reader.stop()
-        self._thread.join()
-
-    def _run(self) -> None:
-        try:
-            self._stitch()
-        except Exception as error:
-            with self._changed:
-                self._error = error
-                self._changed.notify()
-
-    def _stitch(self) -> None:
-        if not (batch := self.reader.take()):
-            raise InputError(f"{self._name}: it gave no frame. Check the source.")
-        height, width = batch[0].pixels.shape
-        mask = read_mask(self._mask, (height, width)) if self._mask else None
-        device = resolve_device(self._settings.device)
-        recent = RecentTissue(self._settings.mosaic, device, self._side, mask)
-        start, seconds, frames = batch[0].time, 0.0, 0
-        while batch:
-            seconds, frames = batch[-1].time - start, frames + len(batch)
-            try:
-                tissue = recent.add([arrival.pixels for arrival in batch], seconds)
-            except InputError as error:
-                raise InputError(f"{self._name}: {error}") from None
-            self._publish(_Progress(tissue, seconds, frames), batch[0].time)
-            batch = self.reader.take()
-        self._publish(_Progress(recent.finish(seconds), seconds, frames, True), start + seconds)
-
-    def _publish(self, progress: _Progress, arrived: float) -> None:
-        with self._changed:
-            self._progress = progress
-            self._oldest = arrived if self._oldest is None else self._oldest
-            self._changed.notify()
 
 
 class Watcher:
@@ -122,49 +66,119 @@ class Watcher:
     ) -> None:
         check_pixel_size(pixel_size_um)
         self._atlas, self._top, self._pixel_size_um, self._mask = atlas, top, pixel_size_um, mask
+        self._stopping = False
         generator = torch.Generator().manual_seed(0)
         noise = torch.randint(256, (256, 256), generator=generator, dtype=torch.uint8)
-        self._answer([Mosaic(noise, torch.ones_like(noise, dtype=torch.bool))], 1.0)
+        self._answer(Mosaic(noise, torch.ones_like(noise, dtype=torch.bool)), 1.0, segments=True)
+
+    def stop(self) -> None:
+        """End the source here, and go on to its summary. A signal handler may call this."""
+        self._stopping = True
 
     def follow(self, feed: LiveFeed) -> Generator[Update, None, None]:
-        """Updates until the source ends. Close the generator to stop."""
+        """Updates until the source ends, then one that is `closing`, and then the summary.
+
+        A source that fails has its summary before its error. Close the generator to have neither.
+        """
         sizes = self._pixel_size_um or feed.pixel_size_um, self._atlas.settings.pixel_size_um
         factor = scale_factor(feed.name, *sizes)
         warnings = sentences(feed.warnings) + scale_warnings(
             *sizes, "Give it with --pixel-size-um."
         )
-        side = min(round(WINDOW / factor), 2 * WINDOW)
-        stitching = _Stitching(feed, self._atlas, side, self._mask)
-        answered, answer = None, self._nothing()
-        try:
-            while True:
-                progress, arrived = stitching.newest()
-                tissue = None if arrived is None else progress.tissue
-                if tissue is not answered:
-                    answer = self._answer(tissue.mosaics, factor) if tissue else self._nothing()
-                    answered = tissue
-                state: State = "tissue" if answer.neighbours else "no_tissue"
-                yield Update(
-                    replace(answer, path=feed.name, warnings=answer.warnings + warnings),
-                    "ended" if progress.ended else "no_signal" if arrived is None else state,
-                    progress.time,
-                    progress.frames,
-                    stitching.reader.dropped,
-                    arrived,
-                    tissue.overview if tissue else None,
-                )
-                if progress.ended:
-                    return
-        finally:
-            stitching.stop()
+        with ExitStack() as stack:
+            whole = WholeRecording(self._atlas, feed, self._pixel_size_um, self._mask)
+            stack.enter_context(closing(whole))
+            reader = Reader(feed, whole.add)
+            settings, sides = self._atlas.settings, self._sides(factor)
+            stitching = Stitching(feed.name, reader, settings, sides, self._mask)
+            stack.enter_context(closing(stitching))
+            last = None
+            for last in self._updates(feed.name, reader, stitching, factor, warnings):
+                yield last
+            reader.stop()
+            if last and last.frames:
+                yield from self._summary(whole, last, stitching.error)
+            elif not (stitching.error or self._stopping):
+                raise InputError(f"{feed.name}: it gave no frame. Check the source.")
+            if stitching.error:
+                raise stitching.error
 
-    def _answer(self, mosaics: Sequence[Mosaic], factor: float) -> QueryResult:
-        scaled = [rescale(mosaic, factor) for mosaic in mosaics]
+    def _sides(self, factor: float) -> tuple[int, int]:
+        radii = self._atlas.settings.sift.radii
+        radius = 0 if radii == "auto" else max(as_list(radii))
+        return round(NARROWEST * radius / factor), min(round(WIDEST / factor), 2 * WIDEST)
+
+    def _updates(
+        self, name: str, reader: Reader, stitching: Stitching, factor: float, warnings: list[str]
+    ) -> Iterator[Update]:
+        answered, answer, timeline = None, self._nothing(), Timeline(self._atlas)
+        while progress := stitching.newest():
+            if self._stopping:
+                reader.stop()
+            if excerpt := stitching.excerpt():
+                self._judge(excerpt, factor, timeline)
+            tissue = None if progress.arrived is None else progress.tissue
+            if tissue is not answered:
+                answer = self._answer(tissue.mosaic, factor) if tissue else self._nothing()
+                answered = tissue
+            said = [*map(sentence, timeline.findings), *answer.warnings, *warnings]
+            result = replace(
+                answer,
+                path=name,
+                warnings=[*said, TOO_SLOW] if stitching.passed_over else said,
+                segments=timeline.segments,
+                findings=timeline.findings,
+            )
+            state: State = "tissue" if answer.neighbours else "no_tissue"
+            yield Update(
+                result,
+                "no_signal" if progress.arrived is None else state,
+                progress.time,
+                progress.frames,
+                reader.dropped,
+                progress.arrived,
+                tissue.overview if tissue else None,
+            )
+
+    def _summary(
+        self, whole: WholeRecording, last: Update, error: Exception | None
+    ) -> Iterator[Update]:
+        so_far, path, ended = last.result, last.result.path, time.monotonic()
+
+        def unanswered(*reasons: str) -> QueryResult:
+            result = self._nothing(*map(sentence, so_far.findings), *reasons)
+            return replace(result, path=path, segments=so_far.segments, findings=so_far.findings)
+
+        yield replace(last, result=unanswered(), state="closing", arrived=None, overview=None)
+        try:
+            result, sheet = whole.answer(self._top)
+            overview = Overview(sheet)
+        except (InputError, OSError) as failure:
+            result, overview = unanswered(f"There is no answer for the whole: {failure}"), None
+        if error:
+            cut = f"The video broke off after {last.time:.1f} s, and this answer ends there."
+            result = replace(result, warnings=[*result.warnings, cut])
+        yield replace(last, result=result, state="ended", arrived=ended, overview=overview)
+
+    def _judge(self, excerpt: Excerpt, factor: float, timeline: Timeline) -> None:
+        for segment in self._answer(excerpt.mosaic, factor, segments=True).segments:
+            start, end = round(excerpt.start, 3), round(excerpt.end, 3)
+            timeline.add(replace(segment, start=start, end=end, area=excerpt.area * factor**2))
+
+    def _answer(self, mosaic: Mosaic, factor: float, segments: bool = False) -> QueryResult:
+        """The answer about some tissue as one stretch."""
+        mosaic = rescale(mosaic, factor)
         if self._atlas.settings.mosaic.roi:
-            scaled = [region_of_interest(mosaic) for mosaic in scaled]
+            mosaic = region_of_interest(mosaic)
+        height, width = mosaic.mask.shape
+        middle = torch.tensor([[width / 2, height / 2]])
+        area = float(mosaic.mask.count_nonzero())
+        if not area:
+            return self._nothing(TOO_SMALL)
+        run = self._atlas.examine_mosaics([mosaic], [Track(torch.zeros(1), middle, area)])
         try:
             with listening(lambda *_: None):
-                return self._atlas.answer(self._atlas.examine_mosaics(scaled), self._top)[0]
+                return self._atlas.answer(run, self._top, segments=segments)[0]
         except TooSmallError:
             return self._nothing(TOO_SMALL)
 

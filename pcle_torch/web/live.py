@@ -17,6 +17,7 @@ STATES = {
     "tissue": "Live",
     "no_tissue": "No tissue in view",
     "no_signal": "No video is arriving",
+    "closing": "Summing up the recording",
     "ended": "The recording has ended",
 }
 

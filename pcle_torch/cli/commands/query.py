@@ -34,10 +34,10 @@ def run(arguments: Namespace) -> None:
         print(json.dumps([asdict(result) for result in results], indent=2, allow_nan=False))
     else:
         for result in results:
-            _show(result)
+            show(result)
 
 
-def _show(result: QueryResult) -> None:
+def show(result: QueryResult) -> None:
     say(result.path)
     for warning in result.warnings[: len(result.findings)]:
         say(f"Warning: {warning}")

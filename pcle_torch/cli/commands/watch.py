@@ -3,23 +3,27 @@
 import json
 import logging
 import os
+import signal
 import sys
 import threading
 import time
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
-from dataclasses import asdict
+from contextlib import closing, contextmanager, redirect_stdout, suppress
+from dataclasses import asdict, replace
 from itertools import accumulate
 
 from pcle_torch.atlas.atlas import Atlas
+from pcle_torch.atlas.results import Finding
 from pcle_torch.cli.arguments import LOOPBACK
+from pcle_torch.cli.commands import query
 from pcle_torch.cli.commands.serve import prepare
 from pcle_torch.cli.hardware import announce
 from pcle_torch.cli.opening import open_atlas
 from pcle_torch.errors import InputError
 from pcle_torch.io.feeds import open_feed
+from pcle_torch.live.timeline import sentence
 from pcle_torch.live.watcher import Update, Watcher
 from pcle_torch.threads import sharing_threads
 
@@ -46,34 +50,97 @@ def run(arguments: Namespace) -> None:
 
 
 def _watch(arguments: Namespace, atlas: Atlas, show: Show) -> bool:
-    """Print the updates. Returns whether anyone still reads them."""
+    """Print the updates. Returns whether the source ended by itself, with someone to read it."""
     if arguments.port is None:  # serving has said so
         announce(arguments.device)
     watcher = Watcher(atlas, arguments.top, arguments.pixel_size_um, arguments.mask)
-    latencies, update = Counter[int](), None
+    feed, printer = open_feed(arguments.source), _Printer()
+    interrupt = _FirstInterrupt(watcher.stop)
     try:
-        with closing(watcher.follow(open_feed(arguments.source))) as updates:
+        with closing(interrupt), closing(watcher.follow(feed)) as updates:
             for update in updates:
-                line = asdict(update.result) | {
-                    "state": update.state,
-                    "time": round(update.time, 3),
-                    "frames": update.frames,
-                    "dropped": update.dropped,
-                }
-                if (latency := update.latency_ms()) is not None:
-                    latency = round(latency, 1)
-                    latencies[round(latency)] += 1
-                sys.stdout.write(json.dumps(line | {"latency_ms": latency}, allow_nan=False) + "\n")
-                sys.stdout.flush()
-                show(update, latency)
-    except BrokenPipeError:
-        # Python flushes once more as it exits, and would complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return False
+                if update.state == "closing":
+                    interrupt.close()
+                try:
+                    show(update, printer.print(update))
+                except BrokenPipeError:
+                    # Python flushes once more as it exits, and would complain.
+                    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                    if (
+                        not interrupt.came
+                    ):  # Ctrl+C ends a pipe's reader too, but the summary is wanted
+                        return False
     finally:
-        if update and latencies:
-            log.info(_summary(update, latencies))
-    return True
+        if printer.last and printer.latencies:
+            log.info(_summary(printer.last, printer.latencies))
+    return not interrupt.came
+
+
+class _Printer:
+    """Writes each update as a JSON line, and the findings and the summary in words."""
+
+    def __init__(self) -> None:
+        self.latencies = Counter[int]()
+        self.last: Update | None = None
+        self._timeline: dict[str, object] = {}
+
+    def print(self, update: Update) -> float | None:
+        """Returns the update's latency."""
+        result, before, self.last = update.result, self.last, update
+        if update.state == "closing":
+            log.info("Summing up the whole recording. Ctrl+C gives that up.")
+            return None
+        if update.state == "ended":
+            with redirect_stdout(sys.stderr):
+                query.show(result)
+        if before is None or result.segments is not before.result.segments:
+            self._timeline = {
+                "segments": [asdict(segment) for segment in result.segments],
+                "findings": [asdict(finding) for finding in result.findings],
+            }
+            if update.state != "ended":
+                _announce(result.findings, before.result.findings if before else [])
+        line = asdict(replace(result, segments=[], findings=[])) | self._timeline
+        line |= {
+            "state": update.state,
+            "time": round(update.time, 3),
+            "frames": update.frames,
+            "dropped": update.dropped,
+        }
+        if (latency := update.latency_ms()) is not None:
+            latency = round(latency, 1)
+            if update.state != "ended":
+                self.latencies[round(latency)] += 1
+        sys.stdout.write(json.dumps(line | {"latency_ms": latency}, allow_nan=False) + "\n")
+        sys.stdout.flush()
+        return latency
+
+
+def _announce(findings: list[Finding], known: list[Finding]) -> None:
+    """Say each finding once, and not again as it grows."""
+    for new in findings:
+        if not any(x.label == new.label and new.start <= x.start <= new.end for x in known):
+            log.warning("%s", sentence(new))
+
+
+class _FirstInterrupt:
+    """Until it is closed, the first Ctrl+C calls `stop` and interrupts nothing."""
+
+    def __init__(self, stop: Callable[[], None]) -> None:
+        self._stop, self.came = stop, False
+        is_main = threading.current_thread() is threading.main_thread()
+        self._is_set = is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        if self._is_set:
+            signal.signal(signal.SIGINT, self._handle)
+
+    def close(self) -> None:
+        if self._is_set:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def _handle(self, *_: object) -> None:
+        self.close()
+        self.came = True
+        self._stop()
 
 
 def _summary(last: Update, latencies: Counter[int]) -> str:

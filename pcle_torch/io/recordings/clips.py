@@ -25,7 +25,7 @@ CLOCK_SLACK = 6e-4  # seconds; containers round their times to milliseconds
 # Each stored frame's time, if the file states it, and a call that gives its upright samples,
 # (H, W) or (H, W, 3). A call is valid until the stream moves on.
 Stream = Generator[tuple[float | None, Callable[[], Array]], None, None]
-# Each (H,W) frame, or None for a damaged one, and the second at which to play it, if not at once.
+# Each (H,W) frame, or None for a damaged one, and its time stamp in seconds, if it has one.
 Frames = Generator[tuple[Tensor | None, float | None], None, None]
 
 

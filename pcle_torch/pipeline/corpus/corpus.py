@@ -102,10 +102,15 @@ class Corpus:
         if self.pixel_size_um is None and sizes and not fixed:
             self.pixel_size_um = statistics.median_low(sizes)
         self.form = Form(settings.mosaic.describe == "key_frames", settings.mosaic.roi)
+        self.pieces = [self.pieces_of(own) for own in self.sources]
+
+    def pieces_of(self, sources: list[Source]) -> list[Piece]:
+        """The mosaics of a case's recordings, at the working scale and in this corpus's form."""
         how = self.form.key_frames, self.form.roi
-        self.pieces = [
-            [Piece(s, i, self._factor(s), *how) for s in own for i in range(len(s.summary.shapes))]
-            for own in self.sources
+        return [
+            Piece(s, i, self._factor(s), *how)
+            for s in sources
+            for i in range(len(s.summary.shapes))
         ]
 
     def holding(self, case: Case, sources: list[Source]) -> "Corpus":

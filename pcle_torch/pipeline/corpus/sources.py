@@ -114,9 +114,12 @@ class Source:
             raise InputError(f"{self.path}: it changed while it was in use. Run the command again.")
         return stored
 
-    def _build(self) -> Summary:
+    def _reading(self) -> Reading:
         device = resolve_device(self._settings.device)
-        reading = Reading(self.path, self.recording, self._settings.mosaic, device)
+        return Reading(self.path, self.recording, self._settings.mosaic, device)
+
+    def _build(self) -> Summary:
+        reading = self._reading()
         shapes: list[list[int]] = []
         for stitched in reading:
             mosaic, side = stitched.mosaic, min(stitched.key_frame.mask.shape)
