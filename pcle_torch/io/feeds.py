@@ -80,7 +80,7 @@ class _Clock:
 
 
 class Reader:
-    """Reads on a thread of its own, and keeps only the newest frames. `record` is given them all."""
+    """Reads on a thread of its own, and keeps only the newest frames. `record` gets them all."""
 
     def __init__(self, feed: LiveFeed, record: Callable[[Frame], None] = lambda _: None) -> None:
         self.dropped = 0

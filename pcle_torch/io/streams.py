@@ -68,9 +68,7 @@ def _frames(container: InputContainer, name: str) -> Frames:
     video, grey = container.streams.video[0], Greys()
     is_recording = bool(container.duration)  # which a server sends as fast as it can
     # For bare pictures, FFmpeg makes up stamps at a rate that it guesses.
-    is_bare = (
-        bool(container.format.flags & av.format.Flags.no_timestamps.value) and not is_recording
-    )
+    is_bare = not is_recording and container.format.flags & av.format.Flags.no_timestamps.value
     cause = None if is_recording else "the sender closed it"
     with container:
         try:

@@ -6,7 +6,9 @@ from fastapi import APIRouter, FastAPI, Response
 
 from pcle_torch.live.recent import Overview
 from pcle_torch.live.watcher import Update
+from pcle_torch.report.answer.timeline import class_colours, timeline
 from pcle_torch.report.pictures import data_url, picture
+from pcle_torch.report.wording import clock
 from pcle_torch.web.pages import render
 from pcle_torch.web.search import shown
 from pcle_torch.web.site import CurrentSite, Edition, from_app
@@ -20,6 +22,9 @@ STATES = {
     "closing": "Summing up the recording",
     "ended": "The recording has ended",
 }
+IN_VIEW = "The class, concepts and cases are of the tissue under the probe, in the yellow box."
+WHOLE = "The class, concepts and cases are of the whole recording, whose mosaics these are."
+PARTS = ("alert", "warnings", "findings", "timeline", "neighbours")
 
 router = APIRouter()
 
@@ -42,13 +47,20 @@ class Screen:
         if update is None:
             return contents
         figures = f"{update.time:.0f} s · {update.frames:,} frames, {update.dropped:,} dropped"
-        values = shown(self.edition, update.result)
-        parts = ("warnings", "findings", "neighbours")
+        result, atlas = update.result, self.edition.atlas
+        colours = class_colours(atlas.classes, atlas.positive)
+        values = shown(self.edition, result) | {
+            "state": state,
+            "colours": colours,
+            "bar": timeline(result.segments, result.findings, colours, end=max(update.time, 1)),
+            "clock": clock,
+        }
         return contents | {
             "figures": figures + ("" if latency is None else f" · delay {latency:.0f} ms"),
             "picture": update.overview and self._picture(update.overview),
             "window": update.overview and update.overview.window,
-            "parts": {part: render("live_parts.html", part=part, **values) for part in parts},
+            "about": update.overview and (WHOLE if state == "ended" else IN_VIEW),
+            "parts": {part: render("live_parts.html", part=part, **values) for part in PARTS},
         }
 
     def _picture(self, overview: Overview) -> str:

@@ -7,17 +7,25 @@ import numpy as np
 import pytest
 import torch
 
+from pcle_torch import Atlas, Cohort
 from pcle_torch.io.encoding import write_video
 from pcle_torch.io.feeds import LiveFeed
 from pcle_torch.live.watcher import Watcher
-from tests.cohorts import texture
-from tests.web.serving import SIGMAS
+from tests.cohorts import quick_settings, texture
+from tests.web.serving import SIGMAS, video_cohort
 
 SIDE, STEP, RATE = 128, 8, 12  # pixels, pixels a frame, and frames a second
 BAND = 256  # pixels of each texture
 BLANK = np.zeros((SIDE, SIDE), np.uint8)
 _y, _x = np.mgrid[:SIDE, :SIDE] - (SIDE - 1) / 2
 DISC = _x**2 + _y**2 <= (SIDE / 2 - 4) ** 2
+
+
+def lesion_atlas(folder):
+    """Of `fine` and the diseased `coarse`, with enough patients to be sure of either."""
+    settings = quick_settings()
+    settings.data.positive = "coarse"
+    return Atlas.fit(Cohort.read(video_cohort(folder, 24)), settings)
 
 
 def sweep(*labels, seed=50):

@@ -5,7 +5,7 @@ import pytest
 import torch
 from PIL import Image
 
-from pcle_torch import Atlas
+from pcle_torch import Atlas, Cohort
 from pcle_torch.io.recordings.opening import open_clip
 from pcle_torch.live import recent, spools
 from tests.cohorts import quick_settings
@@ -22,6 +22,7 @@ from tests.live.probes import (
     sweep,
     write,
 )
+from tests.web.serving import video_cohort
 
 LESION = seconds_at(2 * BAND), seconds_at(3 * BAND)
 CROSSING = SIDE / STEP / RATE  # the seconds that a border is in view
@@ -92,10 +93,10 @@ def test_the_summary_is_the_query_although_the_probe_was_lifted(atlas, file, upd
     assert (width > 8 * height, updates[-1].overview.window) == (True, (0, 0, 1, 1))
 
 
-def test_the_summary_follows_the_atlas_the_scale_and_the_mask(cohort, tmp_path):
+def test_the_summary_follows_the_atlas_the_scale_and_the_mask(tmp_path):
     settings = quick_settings(pixel_size_um=1.0)
     settings.mosaic.roi, settings.data.positive = True, "coarse"
-    atlas, mask = Atlas.fit(cohort, settings), DISC.copy()
+    atlas, mask = Atlas.fit(Cohort.read(video_cohort(tmp_path)), settings), DISC.copy()
     mask[:20] = False
     Image.fromarray(mask).save(tmp_path / "mask.png")
     file = write(tmp_path / "two.mp4", [*sweep("fine"), *sweep("coarse", seed=3)])

@@ -1,24 +1,34 @@
 import http.server
 import json
+import os
+import signal
 import socket
 import subprocess
 import sys
 import threading
 from contextlib import contextmanager
+from dataclasses import asdict
 from functools import partial
 
 import av
 import numpy as np
 import pytest
-import torch
 from playwright.sync_api import expect
 
 from pcle_torch import Atlas
-from pcle_torch.io.feeds import KEPT, Reader
 from pcle_torch.io.recordings.opening import open_clip
-from pcle_torch.live.recent import RecentTissue
-from pcle_torch.settings.groups import MosaicSettings
+from pcle_torch.web.live import add_live_page
+from tests.live.probes import BLANK, RATE, check_same, follow, lesion_atlas, sweep, write
 from tests.web.serving import probe_video
+
+LIFTED = 1500  # frames
+# A job in the background inherits an ignored Ctrl+C.
+INTERRUPTIBLE = """
+import signal, sys
+from pcle_torch.cli.main import main
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.exit(main())
+"""
 
 
 @pytest.fixture(scope="module")
@@ -26,8 +36,41 @@ def video(tmp_path_factory):
     return probe_video(tmp_path_factory.mktemp("live") / "probe.mp4", "coarse", 99, frames=24)
 
 
+@pytest.fixture(scope="module")
+def sure_atlas(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sure")
+    return lesion_atlas(folder).save(folder / "atlas")
+
+
+@pytest.fixture(scope="module")
+def long_video(tmp_path_factory):
+    """A lesion, and then the probe is lifted for longer than any test waits."""
+    frames = [*sweep("fine", "coarse", "fine"), *[BLANK] * LIFTED]
+    return write(tmp_path_factory.mktemp("long") / "long.mp4", frames)
+
+
 def lines_of(output):
     return [json.loads(line) for line in output.splitlines()]
+
+
+@contextmanager
+def watching(atlas, source, scratch, *arguments):
+    """`pcle watch` as a process. Its lines go to the file `lines` beside its temporary folder."""
+    scratch.mkdir()
+    with (
+        (scratch.parent / "lines").open("w") as lines,
+        subprocess.Popen(
+            [sys.executable, "-c", INTERRUPTIBLE, "watch", atlas, source, *arguments],
+            stdout=lines,
+            stderr=subprocess.PIPE,
+            text=True,
+            env=os.environ | {"TMPDIR": str(scratch)},
+        ) as process,
+    ):
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
 @contextmanager
@@ -49,53 +92,31 @@ def web_server(folder):
 
 def test_a_played_file_ends_with_the_answer_of_a_query(video_atlas, video, pcle):
     status, output, error = pcle("watch", video_atlas, video, "--top", 4)
-    lines, expected = lines_of(output), Atlas.load(video_atlas).query(video, 4)
-    last = lines[-1]
+    *lines, last = lines_of(output)
     assert (status, last["state"], last["frames"] + last["dropped"]) == (0, "ended", 24)
-    assert any(line["state"] == "tissue" for line in lines[:-1])
-    assert last["label"] == expected.label == "coarse"
-    assert {case["id"] for case in last["neighbours"]} == {case.id for case in expected.neighbours}
-    assert last["concepts"] == pytest.approx(expected.concepts, abs=0.15)
+    assert {line["state"] for line in lines} - {"no_signal", "no_tissue"} == {"tissue"}
+    assert all(line.keys() == last.keys() for line in lines)
+    (expected,) = json.loads(pcle("query", video_atlas, video, "--top", 4, "--json")[1])
+    check_same(last, expected)
+    assert last["label"] == "coarse"
     assert last["latency_ms"] > 0
     assert "latency" in error
+    assert pcle("query", video_atlas, video, "--top", 4)[1] in error
 
 
-def test_frames_that_nobody_takes_are_dropped_oldest_first():
-    done = threading.Event()
+def test_a_stream_is_summed_up_when_it_drops(video_atlas, video, pcle, tmp_path):
+    sent = tmp_path / "sent.ts"
+    with av.open(sent, "w", format="mpegts") as container:
+        stream = container.add_stream("mpeg2video", 25, options={"b": "4M"})
+        stream.width = stream.height = 128
+        for frame in open_clip(video).frames():
+            picture = av.VideoFrame.from_ndarray(np.asarray(frame.pixels), format="gray")
+            container.mux(stream.encode(picture))
+        container.mux(stream.encode())
 
-    def frames():
-        yield from ((torch.tensor(number), None) for number in range(20))
-        done.set()
-
-    reader = Reader(frames())
-    assert done.wait(30)
-    assert [int(frame.pixels) for frame in reader.take()] == list(range(20 - KEPT, 20))
-    assert (reader.dropped, reader.take()) == (20 - KEPT, [])
-
-
-def test_recent_tissue_is_bounded_and_withdrawn_when_the_probe_lifts(tmp_path):
-    clip = open_clip(probe_video(tmp_path / "long.mp4", "coarse", 1, frames=60))
-    frames = [frame.pixels for frame in clip.frames()]
-    recent = RecentTissue(MosaicSettings(), torch.device("cpu"), 160)
-    seen = [recent.add(frames[i : i + 2], i / 12) for i in range(0, 60, 2)]
-    assert seen[-1].overview.mosaic.mask.shape[1] > 300
-    assert all(sum(x.mask.numel() for x in each.mosaics) <= 160**2 for each in seen if each)
-    assert recent.add([torch.zeros_like(frames[0])] * 6, 5.5) is None
-
-
-def test_a_stream_is_followed_until_it_drops(video_atlas, video, pcle):
     def send(listener):
-        with (
-            listener.accept()[0] as connection,
-            connection.makefile("wb", 0) as file,
-            av.open(file, "w", format="mpegts") as container,
-        ):
-            stream = container.add_stream("mpeg2video", 25, options={"b": "4M"})
-            stream.width = stream.height = 128
-            for frame in open_clip(video).frames():
-                picture = av.VideoFrame.from_ndarray(np.asarray(frame.pixels), format="gray")
-                container.mux(stream.encode(picture))
-            container.mux(stream.encode())
+        with listener.accept()[0] as connection:
+            connection.sendall(sent.read_bytes())
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=send, args=(listener,), daemon=True).start()
@@ -103,7 +124,25 @@ def test_a_stream_is_followed_until_it_drops(video_atlas, video, pcle):
             "watch", video_atlas, f"tcp://127.0.0.1:{listener.getsockname()[1]}"
         )
     assert (status, "the video stopped" in error) == (2, True)
-    assert lines_of(output)[-1]["label"] == "coarse"
+    last, expected = lines_of(output)[-1], asdict(Atlas.load(video_atlas).query(sent))
+    assert (last["state"], last["label"]) == ("ended", "coarse")
+    assert "The video broke off after 0.9 s" in last["warnings"].pop()
+    check_same(last | {"path": str(sent)}, expected)
+
+
+def test_ctrl_c_sums_up_what_was_seen_and_leaves_no_file(sure_atlas, long_video, tmp_path):
+    with watching(sure_atlas, long_video, tmp_path / "scratch") as process:
+        announced = next(line for line in process.stderr if "looks" in line)
+        assert "looks coarse" in announced
+        assert not [x for x in (tmp_path / "scratch").rglob("*") if x.is_file()]
+        process.send_signal(signal.SIGINT)
+        assert "Estimated class" in process.stderr.read()
+        assert process.wait() == 0
+    last = lines_of((tmp_path / "lines").read_text())[-1]
+    seen = last["frames"] + last["dropped"]
+    assert (last["state"], seen < LIFTED) == ("ended", True)
+    check_same(last, asdict(Atlas.load(sure_atlas).query(long_video, end=seen / RATE)))
+    assert not [x for x in (tmp_path / "scratch").rglob("*") if x.is_file()]
 
 
 def test_http_serves_video_but_no_playlist_and_no_password_is_shown(video_atlas, video, pcle):
@@ -145,3 +184,42 @@ def test_the_live_page_shows_the_answer(video_atlas, video, page):
         finally:
             process.terminate()
     expect(page.locator("#label")).to_have_count(0, timeout=60_000)
+
+
+def test_the_page_follows_the_probe_and_keeps_its_mark(sure_atlas, client_of, page):
+    client = client_of(sure_atlas)
+    screen = add_live_page(client.app)
+    frames = [*sweep("fine", "coarse", "fine"), *[BLANK] * 6]
+    updates = follow(screen.edition.atlas, frames)
+
+    def relay(route):
+        answer = client.get(route.request.url)
+        route.fulfill(status=answer.status_code, headers=dict(answer.headers), body=answer.content)
+
+    def show(update):
+        screen.show(update, 1.0)
+        expect(page.locator("#figures")).to_contain_text(f" {update.frames} frames")
+        expect(page.locator("#live")).to_have_attribute("data-state", update.state)
+        expect(page.locator("#timeline .segment")).to_have_count(len(update.result.segments))
+
+    def box():
+        """The yellow box's sides on the screen, as shares of the picture's width."""
+        window, whole = (page.locator(name).bounding_box() for name in ("#window", "#mosaic"))
+        return [(window["x"] + x - whole["x"]) / whole["width"] for x in (0, window["width"])]
+
+    page.route("**/*", relay)
+    page.goto("http://localhost:8000/live")
+    for number, label, flags in ((10, "fine", 0), (46, "coarse", 1), (78, "fine", 1)):
+        show(updates[number])
+        expect(page.locator("#label")).to_have_text(label)
+        expect(page.locator("#timeline .track .flag")).to_have_count(flags)
+        expect(page.locator("#mosaic")).to_have_js_property("complete", True)
+        assert box() == pytest.approx(updates[number].overview.window[::2], abs=0.03)
+    show(updates[-2])
+    expect(page.locator("#label")).to_have_count(0)
+    expect(page.locator("#alert")).to_contain_text("looks coarse")
+    show(updates[-1])
+    expect(page.locator("#label")).to_have_text("fine")
+    expect(page.locator("#about")).to_contain_text("whole recording")
+    expect(page.locator("#alert")).to_contain_text("unlike the whole")
+    expect(page.locator("#mosaic")).to_be_visible()

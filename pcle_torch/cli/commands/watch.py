@@ -66,9 +66,7 @@ def _watch(arguments: Namespace, atlas: Atlas, show: Show) -> bool:
                 except BrokenPipeError:
                     # Python flushes once more as it exits, and would complain.
                     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-                    if (
-                        not interrupt.came
-                    ):  # Ctrl+C ends a pipe's reader too, but the summary is wanted
+                    if not interrupt.came:  # which ends a pipe's reader too
                         return False
     finally:
         if printer.last and printer.latencies:

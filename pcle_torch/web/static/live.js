@@ -1,6 +1,6 @@
 // Asks for the newest update several times a second, and shows it.
 const PAUSE = 150, PATIENCE = 3000; // milliseconds
-const LOST = {
+const LOST = { // the timeline and its findings stay
   state: "lost",
   title: "Stopped: the app does not answer",
   parts: { warnings: "", findings: "", neighbours: "" },
@@ -34,13 +34,14 @@ function show(now) {
   element("live").dataset.state = now.state;
   if (element("state").textContent !== now.title) element("state").textContent = now.title;
   element("figures").textContent = now.figures ?? "";
+  element("about").textContent = now.about ?? "";
   element("canvas").hidden = !now.picture;
   if (now.picture) {
     if (element("mosaic").src !== now.picture) element("mosaic").src = now.picture;
     const [left, top, right, bottom] = now.window;
-    const whole = right - left === 1 && bottom - top === 1;
-    const box = { x: left, y: top, width: whole ? 0 : right - left, height: bottom - top };
-    for (const [name, share] of Object.entries(box)) element("window").setAttribute(name, `${100 * share}%`);
+    const box = { x: left, y: top, width: now.state === "ended" ? 0 : right - left, height: bottom - top };
+    for (const [name, share] of Object.entries(box)) element("window").setAttribute(name, share);
+    element("shade").setAttribute("d", `M0,0 H1 V1 H0 Z M${left},${top} H${right} V${bottom} H${left} Z`);
   }
   for (const [id, markup] of Object.entries(now.parts ?? {})) {
     if (filled[id] !== markup && !(pressed && id === "neighbours")) fill(id, (filled[id] = markup));
