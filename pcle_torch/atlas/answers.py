@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from pcle_torch.atlas.findings import findings_among, sentence
+from pcle_torch.atlas.findings import UNCALIBRATED, findings_among, is_calibrated, sentence
 from pcle_torch.atlas.fitted import Fitted
 from pcle_torch.atlas.results import (
     SIMULATED,
@@ -52,7 +52,7 @@ def answer(
     results = []
     for row, whole in enumerate(wholes):
         findings = findings_among(atlas, cut[row], whole.label)
-        warnings = _warnings(atlas, run.corpus, row, whole.unfamiliar, findings)
+        warnings = _warnings(atlas, run.corpus, row, whole, findings)
         more = {"histology": histology[row], "segments": cut[row], "findings": findings}
         results.append(replace(whole, warnings=warnings, **more))  # type: ignore[arg-type]
     return results
@@ -92,19 +92,22 @@ def _segment(part: Part, verdict: QueryResult) -> Segment:
         unfamiliar=verdict.unfamiliar,
         label=verdict.label,
         neighbours=verdict.neighbours,
-        places=[Place(patch.mosaic, patch.box) for patch in part.patches],
-        area=part.area,
+        places=[Place(patch.mosaic, patch.box) for patch in part.core],
+        area=sum(patch.area for patch in part.core),
         recording=part.recording,
+        judged_area=part.area,
     )
 
 
 def _warnings(
-    atlas: Fitted, corpus: Corpus, row: int, unfamiliar: bool, findings: list[Finding]
+    atlas: Fitted, corpus: Corpus, row: int, whole: QueryResult, findings: list[Finding]
 ) -> list[str]:
     found = [sentence(finding) for finding in findings]
     if findings and not all(source.summary.timed for source in corpus.sources[row]):
         found.append(f"The file states no frame rate, so times assume {USUAL_RATE:g} a second.")
-    if unfamiliar:
+    if findings and not is_calibrated(atlas, whole.label):
+        found.append(UNCALIBRATED)
+    if whole.unfamiliar:
         found.append(UNFAMILIAR)
     if atlas.simulated:
         found.append(SIMULATED)

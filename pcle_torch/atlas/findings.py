@@ -8,6 +8,11 @@ from pcle_torch.atlas.fitted import Fitted
 from pcle_torch.atlas.results import Finding, Segment
 from pcle_torch.models.disagreement import Disagreement
 
+UNCALIBRATED = (
+    "This atlas has not measured how often a stretch disagrees by chance, so a fixed limit was "
+    "used. Training measures it, given a classifier and three patients of each class."
+)
+
 
 def findings_among(atlas: Fitted, segments: Sequence[Segment], label: str | None) -> list[Finding]:
     """The runs of segments that disagree with the class `label`, strongest first."""
@@ -15,8 +20,9 @@ def findings_among(atlas: Fitted, segments: Sequence[Segment], label: str | None
         return []
     shares = torch.tensor([[x.probabilities[name] for name in atlas.classes] for x in segments])
     areas = torch.tensor([x.area for x in segments])
+    judged = torch.tensor([max(x.area, x.judged_area) for x in segments])
     found = []
-    for other, rows in Disagreement().runs(shares, areas, atlas.classes.index(label)):
+    for other, rows in _model(atlas).runs(shares, areas, judged, atlas.classes.index(label)):
         name, own = atlas.classes[other], [segments[row] for row in rows]
         most = max(own, key=lambda x: x.probabilities[name])
         own = [x for x in own if x.recording == most.recording]
@@ -33,6 +39,16 @@ def findings_among(atlas: Fitted, segments: Sequence[Segment], label: str | None
             )
         )
     return found
+
+
+def is_calibrated(atlas: Fitted, label: str | None) -> bool:
+    """Whether training measured how far the stretches of a class stray."""
+    return label is not None and _model(atlas).calibrated(atlas.classes.index(label))
+
+
+def _model(atlas: Fitted) -> Disagreement:
+    step = atlas.plan.straying
+    return Disagreement().load_state(atlas.states.get(step.name, {}) if step else {})
 
 
 def sentence(finding: Finding) -> str:

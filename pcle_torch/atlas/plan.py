@@ -7,6 +7,7 @@ from pcle_torch.cohort.cohort import Cohort
 from pcle_torch.pipeline.graph import FIELD, Step
 from pcle_torch.pipeline.methods import Method, method_named, search_method
 from pcle_torch.pipeline.stages import chosen_stages, learns_embedding
+from pcle_torch.pipeline.steps.disagreement import Straying
 from pcle_torch.pipeline.steps.own import needs_of
 from pcle_torch.pipeline.steps.strangeness import Strangeness
 from pcle_torch.pipeline.steps.words import Joined
@@ -51,6 +52,13 @@ class Plan:
         return Strangeness(self.search.signature)
 
     @property
+    def straying(self) -> Step | None:
+        """How far stretches stray from their case's class. Features have no stretches."""
+        if self.diagnosis is None or needs_of([self.search.signature]).features:
+            return None
+        return Straying(self.diagnosis.classifier)
+
+    @property
     def described(self) -> Step:
         """It has an output for all tissue that is large enough for an answer."""
         methods = (method for method in (self.search, self.diagnosis) if method)
@@ -67,4 +75,6 @@ class Plan:
         """The other steps that a query uses."""
         classifier = self.diagnosis.classifier if self.diagnosis else None
         explained = self.search.explained if self.concepts else None
-        return [step for step in (FIELD, classifier, self.strangeness, explained) if step]
+        return [
+            step for step in (FIELD, classifier, self.straying, self.strangeness, explained) if step
+        ]

@@ -42,6 +42,8 @@ class Segment:
     """In pixels at the working scale."""
     recording: int = 0
     """Which of the case's recordings it is in, from 0."""
+    judged_area: float = 0.0
+    """That of the tissue behind the answer, which is wider if the atlas knows larger fields."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ A step's `fit` sees the training cases alone and returns tensors; its `transform
 tensors alone. So a fold, a fresh atlas and a stored atlas all run the same code.
 """
 
-import math
 import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -171,7 +170,7 @@ class Run:
         if self.is_of_parts or self.corpus.needs.features:  # features have no place or time
             cut = [[Part(row, (), whole=True)] for row in rows]
         else:
-            area = float(self.state(FIELD).get("area", math.inf))
+            area = float(self.state(FIELD).get("area", 0))
             cut = [stretches(self.corpus, row, area) for row in rows]
         wholes = [whole_of(own) for own in cut]
         if rows == every and not any(own[1:] for own in cut):
@@ -231,6 +230,21 @@ class Training:
         return Training(
             run, self._whole.subset(rows), [i for i, row in enumerate(rows) if row in own]
         )
+
+    def narrowed(self, rows: Tensor, learner: Step) -> Run:
+        """A run whose `learner` sees only these training cases, as do its inputs' `refitted`."""
+        outer, again = self._run, {}
+        for step in learner.inputs:
+            if (state := step.refitted(self, rows.to(self.device))) is not None:
+                again[step.name] = self.state(step) | state
+        states = {name: own for name, own in outer.states.items() if name != learner.name}
+        run, changed = Run(outer.store, states | again), {learner.name, *again}
+        run.assume({name: own for name, own in outer._outputs.items() if name not in changed})
+        run.training = Training(run, self._whole, [self._rows[i] for i in rows.tolist()], self.name)
+        return run
+
+    def row_in_run(self, row: int) -> int:
+        return self._rows[row]
 
     def count_in_form(self, form: Form) -> int:
         """How many training cases have pictures of a form."""

@@ -1,7 +1,8 @@
 """Cutting a case by the tissue that it covers: into stretches, or into overlapping windows."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -15,36 +16,53 @@ LATER = 0.15
 """A frame's claim to a cell weakens by this share of the way travelled, so first passes win."""
 
 
-def stretches(corpus: Corpus, row: int, still_area: float = math.inf) -> list[Part]:
-    """A case's stretches in order, each with about one field of view of tissue that is new.
+def stretches(corpus: Corpus, row: int, usual: float = 0) -> list[Part]:
+    """A case's stretches in order. The core of each is about one field of view of new tissue.
 
-    A picture with no track is cut into parts of at least `still_area` pixels.
+    `usual` is the area of the fields that were trained on. A smaller stretch is widened to it
+    along the probe's path, within its mosaic. A picture with no track is cut into such areas.
     """
     found: list[Part] = []
     for number, piece in enumerate(corpus.pieces[row]):
         recording = corpus.sources[row].index(piece.source)
         if (track := piece.track()) is None:
-            patch = tissue_of(piece, number, still_area)
-            count = max(1, int(patch.area / still_area))
-            found += [Part(row, (part,), recording=recording) for part in _halved(patch, count)]
+            whole = tissue_of(piece, number, usual or math.inf)
+            for patch in _halved(whole, max(1, int(whole.area / (usual or math.inf)))):
+                found.append(Part(row, (patch,), recording=recording, core=(patch,)))
             continue
-        for patch, start, end in _along(tissue_of(piece, number, track.field), track):
-            if patch.area < track.field / 2 and found and found[-1].recording == recording:
+        whole, runs = _along(tissue_of(piece, number, track.field), track)
+        for cells, start, end in runs:
+            core = whole._replace(cells=whole.cells[cells])
+            if core.area < track.field / 2 and found and found[-1].recording == recording:
                 # Too little to judge alone, such as the new rim of tissue that is seen again.
-                found[-1] = found[-1]._replace(patches=(*found[-1].patches, patch), end=end)
+                last = found.pop()
+                patches = (
+                    last.patches if last.patches[-1].mosaic == number else (*last.patches, core)
+                )
+                found.append(last._replace(patches=patches, core=(*last.core, core), end=end))
             else:
-                found.append(Part(row, (patch,), start, end, recording))
+                wide = _widened(whole, cells, usual)
+                found.append(Part(row, (wide,), start, end, recording, core=(core,)))
     return found
 
 
 def whole_of(parts: list[Part]) -> Part:
     """The one part that all stretches of a case make."""
-    patches = tuple(patch for part in parts for patch in part.patches)
+    patches = tuple(patch for part in parts for patch in part.core)
     end = max(part.end for part in parts if part.recording == parts[0].recording)
-    return parts[0]._replace(patches=patches, end=end, whole=True)
+    return parts[0]._replace(patches=patches, core=patches, end=end, whole=True)
 
 
-def windows(corpus: Corpus, row: int, area: float, overlap: int) -> list[Part]:
+def pieces_of(corpus: Corpus, row: int, areas: Sequence[float]) -> list[list[Part]]:
+    """For each area, a case's mosaics cut into compact parts of about that many pixels."""
+    wholes = [tissue_of(x, number, min(areas)) for number, x in enumerate(corpus.pieces[row])]
+    return [
+        [Part(row, (x,)) for own in wholes for x in _halved(own, max(1, round(own.area / area)))]
+        for area in areas
+    ]
+
+
+def windows(corpus: Corpus, row: int, area: float, overlap: float) -> list[Part]:
     """Discs of `area` pixels all over a case's tissue, `overlap` of them to a disc's width."""
     found = []
     for number, piece in enumerate(corpus.pieces[row]):
@@ -79,22 +97,34 @@ def _halved(patch: Patch, count: int) -> Iterator[Patch]:
     yield from _halved(patch._replace(cells=cells[first:]), count - count // 2)
 
 
-def _along(patch: Patch, track: Track) -> Iterator[tuple[Patch, float, float]]:
-    """Runs of frames that bring equal areas of tissue, each with its cells and its seconds."""
+def _along(patch: Patch, track: Track) -> tuple[Patch, list[tuple[slice, float, float]]]:
+    """The patch in the order seen, and each run of frames that brings a field of its cells.
+
+    A run comes as those cells, and the seconds at which it starts and ends.
+    """
     radius, times = math.sqrt(track.field / math.pi), track.times.tolist()
-    owners = _seen_by(patch, track, radius)
-    brought = owners.bincount(minlength=len(times))
+    owners, order = _seen_by(patch, track, radius).sort(stable=True)
+    brought = owners.bincount()
     count = max(1, round(patch.area / track.field))
-    runs = ((brought.cumsum(0) - brought / 2) * (count / len(owners))).long()[owners]
-    groups = [runs == run for run in runs.unique()]
-    firsts = [0, *(int(owners[own].min()) for own in groups[1:]), len(times)]
+    numbers = ((brought.cumsum(0) - brought / 2) * (count / len(owners))).long()[owners]
+    edges = [0, *numbers.unique_consecutive(return_counts=True)[1].cumsum(0).tolist()]
+    firsts = [0, *owners[edges[1:-1]].tolist(), len(times)]
     times.append(times[-1] + (float(track.times.diff().median()) if times[1:] else 0))
-    for own, first, following in zip(groups, firsts, firsts[1:], strict=False):
+    runs = []
+    for cells, (first, following) in zip(pairwise(edges), pairwise(firsts), strict=True):
         # It ends early if the probe goes off over tissue that it has seen before.
-        last = int(owners[own].max())
+        last = int(owners[cells[1] - 1])
         away = (track.centres[last:following] - track.centres[last]).norm(dim=1) > radius
         stop = last + int(away.nonzero()[0]) if away.any() else following
-        yield patch._replace(cells=patch.cells[own]), times[first], times[stop]
+        runs.append((slice(*cells), times[first], times[stop]))
+    return patch._replace(cells=patch.cells[order]), runs
+
+
+def _widened(patch: Patch, cells: slice, area: float) -> Patch:
+    """These cells with those before and after them, up to an area."""
+    count = min(max(cells.stop - cells.start, round(area / patch.cell**2)), len(patch.cells))
+    first = min(max(0, (cells.start + cells.stop - count) // 2), len(patch.cells) - count)
+    return patch._replace(cells=patch.cells[first : first + count])
 
 
 def _seen_by(patch: Patch, track: Track, radius: float) -> Tensor:

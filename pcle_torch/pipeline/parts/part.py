@@ -58,6 +58,8 @@ class Part(NamedTuple):
     """The one of the case's recordings that these seconds are in."""
     whole: bool = False
     """Whether it is all of the case."""
+    core: tuple[Patch, ...] = ()
+    """The tissue that a stretch stands for, if its patches also take in some around that."""
 
     @property
     def area(self) -> int:
