@@ -46,7 +46,7 @@ def clip(case: Case, field: int, rng: np.random.Generator) -> list[np.ndarray]:
     room = np.array(image.shape) - field
     ends = np.stack([rng.uniform(0, room[0], 2), rng.permutation([0, room[1]])], 1)
     frames = []
-    for corner in np.linspace(*ends, int(room[1] / (STEP * field)) + 2):
+    for corner in np.linspace(ends[0], ends[1], int(room[1] / (STEP * field)) + 2):
         seen = ndimage.affine_transform(image, [1, 1], corner, disc.shape, order=1, mode="nearest")
         frames.append(((seen + rng.normal(0, 3, disc.shape)).clip(1, 255) * disc).astype(np.uint8))
     return frames
