@@ -41,7 +41,7 @@ class Trial(NamedTuple):
 
 def clip(case: Case, field: int, rng: np.random.Generator) -> list[np.ndarray]:
     """One noisy pass of a round field across an image, in either direction and at a slant."""
-    image = np.asarray(Image.open(case.recordings[0].path), np.float32)
+    image = np.asarray(Image.open(str(case.recordings[0].path)), np.float32)
     disc = np.hypot(*(np.mgrid[:field, :field] - (field - 1) / 2)) < field / 2 - 2
     room = np.array(image.shape) - field
     ends = np.stack([rng.uniform(0, room[0], 2), rng.permutation([0, room[1]])], 1)

@@ -80,7 +80,8 @@ class Disagreement:
         if self.lines_ is None or not self.calibrated(own):
             return (scores - USUAL[0]) / USUAL[1]
         (mean, slope, spread), (least, most) = self.lines_[own, other], self.sizes_
-        return (scores - mean - slope * (judged.log().clamp(least, most) - most)) / spread
+        expected: Tensor = mean + slope * (judged.log().clamp(least, most) - most)
+        return (scores - expected).div(spread)
 
 
 def _log_odds(shares: Tensor, own: int) -> Tensor:
