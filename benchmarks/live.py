@@ -6,7 +6,10 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch.nn.functional as F
 
@@ -50,12 +53,21 @@ def watch(atlas: Path, video: Path, seconds: float) -> list[Row]:
         samples = [(json.loads(line), *usage(process.pid)) for line in process.stdout]
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
+    summary, _, _ = samples.pop()
     lines = [line for line, _, _ in samples]
     latencies = [line["latency_ms"] for line in lines if line["latency_ms"] is not None]
     handled, total = lines[-1]["frames"], round(seconds * RATE)
     # The first quarter fills the stitcher's bounded memories.
     early, late = (
         statistics.median(mb for line, mb, _ in samples if 0 <= line["time"] / seconds - at < 0.25)
+        for at in (0.25, 0.75)
+    )
+    slow_early, slow_late = (
+        statistics.median(
+            line["latency_ms"]
+            for line in lines
+            if line["latency_ms"] is not None and 0 <= line["time"] / seconds - at < 0.25
+        )
         for at in (0.25, 0.75)
     )
     cuts = statistics.quantiles(latencies, n=20)
@@ -65,7 +77,7 @@ def watch(atlas: Path, video: Path, seconds: float) -> list[Row]:
             f"pcle watch, {SIDE}×{SIDE} at {RATE} a second: frames handled",
             100 * handled / total,
             "%",
-            99,
+            100,
             detail=f"{handled:,} of {total:,} in {seconds:g} s",
         ),
         Row(
@@ -84,7 +96,47 @@ def watch(atlas: Path, video: Path, seconds: float) -> list[Row]:
             at_most=True,
             detail=f"{late:.0f} against {early:.0f} MB",
         ),
+        Row(
+            "median latency, last quarter against second",
+            slow_late / slow_early,
+            "×",
+            1.25,
+            at_most=True,
+            detail=f"{slow_late:.0f} against {slow_early:.0f} ms",
+        ),
         Row("CPU time a frame", 1e3 * (samples[-1][2] - samples[0][2]) / handled, "ms"),
+        *against_query(summary, atlas, video),
+    ]
+
+
+def against_query(summary: dict[str, Any], atlas: Path, video: Path) -> list[Row]:
+    """The last line beside a query of the same file: its wait, and its probabilities."""
+    loaded, began = Atlas.load(atlas, "cpu"), time.perf_counter()
+    query = asdict(loaded.query(video))
+    waited, queried = summary["latency_ms"] / 1e3, time.perf_counter() - began
+    ours, theirs = ([result, *result["segments"]] for result in (summary, query))
+    gap = max(
+        abs(one["probabilities"][name] - share)
+        for one, other in zip(ours, theirs, strict=True)
+        for name, share in other["probabilities"].items()
+    )
+    return [
+        Row(
+            "wait for the closing summary, against a query of the file",
+            waited / queried,
+            "×",
+            1,
+            at_most=True,
+            detail=f"{waited:.1f} against {queried:.1f} s",
+        ),
+        Row(
+            "its probabilities' largest difference from the query's",
+            100 * gap,
+            "%",
+            0.1,
+            at_most=True,
+            detail=f"over the whole and {len(ours) - 1:,} segments",
+        ),
     ]
 
 
