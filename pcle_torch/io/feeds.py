@@ -80,9 +80,12 @@ class _Clock:
 
 
 class Reader:
-    """Reads on a thread of its own, and keeps only the newest frames. `record` gets them all."""
+    """Reads on a thread of its own, and keeps only the newest frames.
 
-    def __init__(self, feed: LiveFeed, record: Callable[[Frame], None] = lambda _: None) -> None:
+    `record` is given every frame, and whether an earlier one was still waiting to be taken.
+    """
+
+    def __init__(self, feed: LiveFeed, record: Callable[[Frame, bool], None]) -> None:
         self.dropped = 0
         self._feed, self._record = feed, record
         self._waiting: deque[Arrival] = deque(maxlen=KEPT)
@@ -131,7 +134,8 @@ class Reader:
     def _keep(self, number: int, arrival: Arrival) -> None:
         with self._changed:
             if not self._stopped.is_set():
-                self._record(Frame(number, round(arrival.seconds, 9), arrival.pixels))
+                frame = Frame(number, round(arrival.seconds, 9), arrival.pixels)
+                self._record(frame, bool(self._waiting))
                 self.dropped += len(self._waiting) == KEPT
                 self._waiting.append(arrival)
                 self._changed.notify()

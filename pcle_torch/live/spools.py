@@ -42,14 +42,18 @@ class FrameSpool:
         self._waiting: deque[Frame | _Written] = deque()
         self._files: deque[IO[bytes]] = deque()
         self._changed, self._ended = threading.Condition(), False
-        self._written = 0
+        self._written, self._held = 0, False
         self._error: OSError | None = None
 
-    def put(self, frame: Frame) -> None:
-        """A frame that cannot be written ends the queue, and the taker gets the error."""
+    def put(self, frame: Frame, hold: bool = False) -> None:
+        """With `hold`, the taker waits for a later frame without it, or for the end.
+
+        A frame that cannot be written ends the queue, and the taker gets the error.
+        """
         with self._changed:
             if self._ended:
                 return
+            self._held = hold
             try:
                 self._waiting.append(self._write(frame) if self._is_long() else frame)
             except OSError as error:
@@ -88,7 +92,7 @@ class FrameSpool:
 
     def _take(self) -> Frame | None:
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting or self._ended)
+            self._changed.wait_for(lambda: (self._waiting and not self._held) or self._ended)
             if self._error:
                 raise self._error
             entry = self._waiting.popleft() if self._waiting else None

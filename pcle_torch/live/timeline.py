@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
-from pcle_torch.atlas.findings import findings_among
+from pcle_torch.atlas.findings import UNCALIBRATED, findings_among, is_calibrated
 from pcle_torch.atlas.fitted import Fitted
 from pcle_torch.atlas.results import Finding, Segment
 
@@ -29,7 +29,7 @@ def sentence(finding: Finding) -> str:
 
 
 class Timeline:
-    """`segments` and `findings` are replaced, and never changed, when a segment is added.
+    """`segments`, `findings` and `warnings` are replaced, never changed, as segments are added.
 
     A finding is a run of segments that is clearly not of the usual class, which is the one that
     most tissue has had so far. The diseased class is never the usual one.
@@ -41,6 +41,7 @@ class Timeline:
         self._areas = Counter(dict.fromkeys(atlas.classes, 0))
         self.segments: list[Segment] = []
         self.findings: list[Finding] = []
+        self.warnings: list[str] = []
 
     def add(self, segment: Segment) -> None:
         self._entries.append(_Entry(replace(segment, places=[])))
@@ -55,6 +56,9 @@ class Timeline:
             self._join_two(usual)
         self.segments = [replace(entry.segment, neighbours=[]) for entry in self._entries]
         self.findings = self._findings(usual)
+        self.warnings = [sentence(finding) for finding in self.findings]
+        if self.findings and not is_calibrated(self._atlas, usual):
+            self.warnings.append(UNCALIBRATED)
 
     def _mark(self, usual: str) -> None:
         """A mark stays, although the limit that it passed rises with more tissue."""

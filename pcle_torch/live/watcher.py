@@ -121,7 +121,7 @@ class Watcher:
             if tissue is not answered:
                 answer = self._answer(tissue.mosaic, factor) if tissue else self._nothing()
                 answered = tissue
-            said = [*map(sentence, timeline.findings), *answer.warnings, *warnings]
+            said = [*timeline.warnings, *answer.warnings, *warnings]
             result = replace(
                 answer,
                 path=name,

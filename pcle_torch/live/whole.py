@@ -27,7 +27,7 @@ from pcle_torch.pipeline.views.descriptor_store import DescriptorStore
 from pcle_torch.settings import Settings
 from pcle_torch.settings.groups import DataSettings
 
-SHEET = 400  # pixels: the height of the picture of all mosaics, which is up to twice as wide
+SHEET = 800  # pixels across the picture of all mosaics, at most
 
 
 class _SpooledClip(Clip):
@@ -80,8 +80,9 @@ class WholeRecording:
         self._pool = ThreadPoolExecutor(1, "pcle-whole")
         self._source = self._pool.submit(self._stitch)
 
-    def add(self, frame: Frame) -> None:
-        self._spool.put(frame)
+    def add(self, frame: Frame, is_late: bool) -> None:
+        """While the live mosaic is late, this one waits and leaves it the processor."""
+        self._spool.put(frame, hold=is_late)
 
     def answer(self, top: int) -> tuple[QueryResult, Mosaic]:
         """The answer about all frames so far, and one picture of all their mosaics."""
@@ -109,17 +110,20 @@ class WholeRecording:
 
 
 def _sheet(pieces: list[Piece]) -> Mosaic:
-    """The mosaics side by side, in rows, each reduced to fit a square."""
-    columns = min(len(pieces), math.ceil(math.sqrt(2 * len(pieces))))
-    rows = math.ceil(len(pieces) / columns)
-    side = max(8, 2 * SHEET // columns)
-    image = torch.zeros(rows * side, columns * side, dtype=torch.int32)
+    """The mosaics at one scale, in rows like the words of a text."""
+    shapes = [piece.load().mask.shape for piece in pieces]
+    across = max(math.sqrt(2 * sum(h * w for h, w in shapes)), *(max(x) for x in shapes))
+    factor, placed = min(1.0, SHEET / across), []
+    top = left = bottom = 0
+    for piece in pieces:
+        small = rescale(piece.load(), factor)
+        height, width = small.mask.shape
+        if left and left + width > SHEET:
+            top, left = bottom + 1, 0
+        placed.append((small, (slice(top, top + height), slice(left, left + width))))
+        left, bottom = left + width + 1, max(bottom, top + height)
+    image = placed[0][0].image.new_zeros(bottom, SHEET)
     mask = torch.zeros_like(image, dtype=torch.bool)
-    for number, piece in enumerate(pieces):
-        whole = piece.load()
-        small = rescale(whole, min(1.0, 0.95 * side / max(whole.mask.shape)))
-        (row, column), (height, width) = divmod(number, columns), small.mask.shape
-        top, left = row * side + (side - height) // 2, column * side + (side - width) // 2
-        place = slice(top, top + height), slice(left, left + width)
-        image[place], mask[place] = small.image, small.mask
-    return cut_out(image.to(whole.image.dtype), mask)
+    for small, place in placed:
+        image[place], mask[place] = small
+    return cut_out(image, mask)

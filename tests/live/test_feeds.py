@@ -1,5 +1,6 @@
 import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ def read_all(stamps):
         yield from ((torch.tensor(number), stamp) for number, stamp in enumerate(stamps))
         done.set()
 
-    reader = Reader(LiveFeed("stream", frames()), recorded.append)
+    reader = Reader(LiveFeed("stream", frames()), lambda *given: recorded.append(given))
     assert done.wait(30)
     return reader, recorded
 
@@ -28,14 +29,28 @@ def test_frames_that_nobody_takes_are_dropped_oldest_first_but_all_are_recorded(
     reader, recorded = read_all([None] * 20)
     assert [int(frame.pixels) for frame in reader.take()] == list(range(20 - KEPT, 20))
     assert (reader.dropped, reader.take()) == (20 - KEPT, [])
-    assert [int(frame.pixels) for frame in recorded] == list(range(20))
+    assert [(int(x.pixels), late) for x, late in recorded] == [(i, i > 0) for i in range(20)]
 
 
 def test_times_follow_the_stamps_and_go_on_when_those_are_reset():
-    times = [frame.time for frame in read_all([100, 100.5, 160, 3, 3.25])[1]]
+    times = [frame.time for frame, _ in read_all([100, 100.5, 160, 3, 3.25])[1]]
     assert times[:3] == [0, 0.5, 60]
     assert times[3] >= 60
     assert times[4] - times[3] == pytest.approx(0.25)
+
+
+def test_a_held_spool_gives_nothing_until_the_giver_has_caught_up():
+    spool = FrameSpool()
+    frames = iter(spool)
+    spool.put(Frame(0, 0.0, torch.zeros(2, 2)), hold=True)
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(next, frames)
+        assert not wait([first], 0.1).done
+        spool.put(Frame(1, 0.1, torch.zeros(2, 2)))
+        assert first.result(30).number == 0
+    spool.put(Frame(2, 0.2, torch.zeros(2, 2)), hold=True)
+    spool.end()
+    assert [frame.number for frame in frames] == [1, 2]
 
 
 def test_a_backlog_waits_in_files_with_no_name(tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ import pytest
 import torch
 from PIL import Image
 
-from pcle_torch import Atlas, Cohort
+from pcle_torch import Atlas, Cohort, make_mosaics
 from pcle_torch.io.recordings.opening import open_clip
 from pcle_torch.live import recent, spools
 from tests.cohorts import quick_settings
@@ -103,6 +103,15 @@ def test_the_summary_follows_the_atlas_the_scale_and_the_mask(tmp_path):
     summary = follow(atlas, decoded(file), pixel_size_um=0.8, mask=tmp_path / "mask.png")[-1].result
     expected = atlas.query(file, pixel_size_um=0.8, mask=tmp_path / "mask.png")
     check_same(asdict(replace(summary, path=str(file))), asdict(expected))
+
+
+def test_the_summary_shows_every_mosaic_at_one_scale(atlas):
+    frames = [*sweep("fine", "fine", "fine"), *sweep("coarse", seed=3)]
+    frames = [frame.astype("uint16") * 200 for frame in frames]
+    image, mask = follow(atlas, frames)[-1].overview.mosaic
+    areas = [int(mosaic.mask.sum()) for mosaic in make_mosaics(frames, atlas.settings)]
+    assert (len(areas), image.dtype) == (2, torch.uint16)
+    assert int(mask.sum()) == sum(areas)
 
 
 def test_a_probe_that_rests_or_goes_back_adds_nothing(atlas, monkeypatch):
