@@ -8,11 +8,12 @@ from torch import Tensor
 
 from pcle_torch.mosaic.arrivals import Due, Shot
 from pcle_torch.mosaic.probe import Probe
-from pcle_torch.mosaic.quality import Judge
-from pcle_torch.mosaic.registration import Match, Pair, register, search
+from pcle_torch.mosaic.quality import Judge, Looks, is_seen_again
+from pcle_torch.mosaic.registration import TURN_MARGIN, Match, Pair, register, search
+from pcle_torch.mosaic.sheared import match_sheared
 from pcle_torch.ops.poses import Pose
 
-TURN_MARGIN = 0.05  # many more poses are tried across a gap or a turn, so chance scores higher
+FIRM = 0.1  # of correlation above chance, at which no other pose is tried
 
 
 class Move(NamedTuple):
@@ -29,30 +30,42 @@ class _Usable(NamedTuple):
     earlier: tuple[Shot, ...]
     """The two usable frames before it, latest first."""
     match: Match | None
-    """With the first of those, if no frame lies between."""
+    """With the first of those."""
 
     def pair(self, back: int) -> Pair:
         return Pair(self.earlier[back].band, self.shot.band, self.pattern)
+
+    def is_firm(self, probe: Probe) -> bool:
+        return self.match is not None and self.match.score >= probe.chance + FIRM
+
+    @property
+    def is_seen_again(self) -> bool:
+        return self.match is not None and is_seen_again(
+            self.match.score, self.earlier[0].quality, self.shot.quality
+        )
 
 
 class Chain:
     """Links each usable frame to the one before or, if that one matched nothing, across it.
 
     A batch takes three waits on the device: for the steps, for searches where those are weak, and
-    for searches across frames that are still unmatched.
+    for searches across frames that are still unmatched. Unless the chain is `rigid`, weak steps
+    also go through a `_Sieve`, which takes up to three more.
     """
 
-    def __init__(self, left_out: Counter[str], steps: int) -> None:
+    def __init__(self, left_out: Counter[str], steps: int, *, rigid: bool) -> None:
         self._left_out, self._steps, self._judge = left_out, steps, Judge()
+        self._sieve = None if rigid else _Sieve(left_out)
         self._previous: Shot | None = None
         self._earlier: tuple[Shot, ...] = ()
         self._stray: Shot | None = None  # failed to register; the next frame settles its fate
 
     def link(self, probe: Probe, due: Sequence[Due]) -> Iterator[Move]:
-        usable = list(self._usable(probe, due))
-        steps = _steps(probe, usable)
-        bridges = _bridges(probe, usable, steps, self._stray is not None)
-        for row, (shot, pattern, earlier, _) in enumerate(usable):
+        usable = _searched(probe, list(self._usable(probe, due)))
+        if self._sieve:
+            usable = self._sieve.sift(probe, usable)
+        bridges = _bridges(probe, usable, self._stray is not None)
+        for row, (shot, pattern, earlier, match) in enumerate(usable):
             stray, self._stray = self._stray, None
             if stray and row in bridges:
                 self._left_out["smeared"] += 1
@@ -60,17 +73,20 @@ class Chain:
                 continue
             if stray:
                 yield Move(stray, pattern, None)
-            if row in steps or not earlier:
-                yield Move(shot, pattern, steps.get(row))
+            if match or not earlier:
+                yield Move(shot, pattern, match.pose if match else None)
             else:
                 self._stray = shot
 
     def cut(self, pattern: Tensor) -> list[Move]:
         """End the chain. A frame that is still unmatched is a mosaic of its own."""
+        if self._sieve:
+            self._sieve.cut()
         stray, self._stray, self._earlier = self._stray, None, ()
         return [Move(stray, pattern, None)] if stray else []
 
     def _usable(self, probe: Probe, due: Sequence[Due]) -> Iterator[_Usable]:
+        """Each with its match, however poor, if no frame lies between the two."""
         shots = [self._previous or due[0].shot, *(each.shot for each in due)]
         pairs = [Pair(shots[i].band, each.shot.band, each.pattern) for i, each in enumerate(due)]
         matches = register(pairs, probe.weight, self._steps)
@@ -86,32 +102,90 @@ class Chain:
             self._previous = shot
 
 
-def _steps(probe: Probe, usable: list[_Usable]) -> dict[int, Pose]:
-    """The pose of each frame that matches the usable one before it."""
-    steps, weak = {}, []
-    for row, each in enumerate(usable):
-        if each.match and each.match.score >= probe.chance + 0.1:
-            steps[row] = each.match.pose
-        elif each.earlier:
-            weak.append(row)
+class _Sieve:
+    """Joins sheared frames, and leaves out those that are streaked or out of focus.
+
+    Tissue of any look is seen again in the next frame, and streaks and haze are not. So a frame is
+    left out only if it looks doubtful, neither neighbour bears it out, and the recording has
+    already shown that its frames can bear each other out.
+    """
+
+    def __init__(self, left_out: Counter[str]) -> None:
+        self._left_out, self._looks = left_out, Looks()
+        self._has_steadied = False
+        self._held: _Usable | None = None  # doubtful; the next frame settles its fate
+        self._kept: tuple[Shot, ...] = ()
+
+    def sift(self, probe: Probe, usable: list[_Usable]) -> list[_Usable]:
+        """The frames that are kept, with their matches among those."""
+        doubtful = [self._looks.is_doubtful(each.shot.quality) for each in usable]
+        after = [self._held is not None, *doubtful]
+        open_rows = [
+            row
+            for row, each in enumerate(usable)
+            if not each.is_seen_again and (doubtful[row] or after[row] or not each.is_firm(probe))
+        ]
+        kept: list[_Usable] = []
+        gaps = []
+        for each in self._borne_out(_sheared(probe, usable, open_rows), doubtful):
+            if self._kept and self._kept[0] is not each.earlier[0]:
+                gaps.append(len(kept))
+            kept.append(each._replace(earlier=self._kept))
+            self._kept = (each.shot, *self._kept[:1])
+        across = _searched(probe, [kept[row]._replace(match=None) for row in gaps])
+        weak = [row for row, each in enumerate(across) if not each.is_firm(probe)]
+        for row, each in zip(gaps, _sheared(probe, across, weak), strict=True):
+            kept[row] = each
+        return kept
+
+    def cut(self) -> None:
+        self._left_out["smeared"] += self._held is not None
+        self._held, self._kept = None, ()
+
+    def _borne_out(self, usable: list[_Usable], doubtful: list[bool]) -> Iterator[_Usable]:
+        for each, is_doubtful in zip(usable, doubtful, strict=True):
+            held, self._held = self._held, None
+            if held and each.is_seen_again:
+                yield held
+            elif held:
+                self._left_out["smeared"] += 1
+            self._has_steadied |= each.is_seen_again
+            if is_doubtful and self._has_steadied and not each.is_seen_again:
+                self._held = each
+            else:
+                yield each
+
+
+def _searched(probe: Probe, usable: list[_Usable]) -> list[_Usable]:
+    """The same frames, with weak matches tried again at several turns, and poor ones removed."""
+    result = list(usable)
+    weak = [row for row, each in enumerate(usable) if each.earlier and not each.is_firm(probe)]
     searched = search([usable[row].pair(0) for row in weak], probe.weight)
     for row, turned in zip(weak, searched, strict=True):
         match, least = usable[row].match, probe.chance
         if match is None or match.score <= turned.score - TURN_MARGIN:
             match, least = turned, probe.chance + TURN_MARGIN
-        if match.score > least:
-            steps[row] = match.pose
-    return steps
+        result[row] = usable[row]._replace(match=match if match.score > least else None)
+    return result
 
 
-def _bridges(
-    probe: Probe, usable: list[_Usable], steps: dict[int, Pose], after_stray: bool
-) -> dict[int, Pose]:
+def _sheared(probe: Probe, usable: list[_Usable], rows: list[int]) -> list[_Usable]:
+    """The same frames, where those at `rows` take a sheared match if it is the better one."""
+    result, rows = list(usable), [row for row in rows if usable[row].earlier]
+    matches = match_sheared([usable[row].pair(0) for row in rows], probe)
+    for row, found in zip(rows, matches, strict=True):
+        known = usable[row].match
+        if found and (known is None or found.score > known.score + TURN_MARGIN):
+            result[row] = usable[row]._replace(match=found)
+    return result
+
+
+def _bridges(probe: Probe, usable: list[_Usable], after_stray: bool) -> dict[int, Pose]:
     """The pose of each frame that follows an unmatched one, and matches the frame before that."""
     rows = [
         row
         for row, each in enumerate(usable)
-        if len(each.earlier) == 2 and (row - 1 not in steps if row else after_stray)
+        if len(each.earlier) == 2 and (usable[row - 1].match is None if row else after_stray)
     ]
     found = zip(rows, search([usable[row].pair(1) for row in rows], probe.weight), strict=True)
     return {row: match.pose for row, match in found if match.score > probe.chance + TURN_MARGIN}

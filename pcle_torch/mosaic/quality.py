@@ -15,6 +15,10 @@ NEIGHBOURS = 7  # on each side, against which sharpness is judged
 DARK = 0.15  # of the usual brightness and contrast
 SMEARED = 0.35  # of the neighbours' sharpness
 NOISE = 3.0  # the most structure that noise alone shows
+STREAKED = 0.3  # of isotropy
+HAZE_CONTRAST, HAZE_GRAIN = 0.1, 0.11  # the most that haze shows
+HAZE_SHARPNESS = 0.5  # of the usual
+SEEN_AGAIN = 0.7  # of the correlation that the noise of two frames allows
 
 
 class Quality(NamedTuple):
@@ -27,6 +31,13 @@ class Quality(NamedTuple):
     sharpness: float
     """The power of the slope in the direction where it is least."""
     saturated: bool
+    isotropy: float
+    """The power of the slope in the direction where it is least, over that where it is most."""
+
+    @property
+    def grain(self) -> float:
+        """How fine the texture is, whatever its contrast."""
+        return self.sharpness / self.contrast**2
 
 
 def clipped(cells: Tensor) -> Tensor:
@@ -38,7 +49,7 @@ def clipped(cells: Tensor) -> Tensor:
 def measure(
     probe: Probe, cells: Tensor, logarithms: Tensor, bands: Tensor, pattern: Tensor
 ) -> Tensor:
-    """The rows (B,5) that `quality_of` reads, for (B,h,w) frames and the (h,w) fixed pattern."""
+    """The rows (B,6) that `quality_of` reads, for (B,h,w) frames and the (h,w) fixed pattern."""
     tissue = bands - pattern
     # A frame of noise alone lacks the pattern, so taking it away would add structure.
     power = torch.minimum(probe.mean(bands.square()), probe.mean(tissue.square()))
@@ -46,14 +57,24 @@ def measure(
     # Reducing a frame correlates neighbouring cells, which hides some of the noise from `twist`.
     noise = probe.mean(twist.square_()) * (probe.noise_gain / 4 * (1 if probe.cell == 1 else 3))
     x, y = F.pad(tissue.diff(dim=2), (0, 1)), F.pad(tissue.diff(dim=1), (0, 0, 0, 1))
+    isotropy = _isotropy(probe, x, y)
     xy, xx, yy = probe.mean(x * y), probe.mean(x.square_()), probe.mean(y.square_())
     least = (xx + yy) / 2 - torch.hypot((xx - yy) / 2, xy)
     full = probe.mean(clipped(cells * probe.inside).float())
-    return torch.stack([probe.mean(cells), power.sqrt(), power / (noise + 1e-12), least, full], 1)
+    structure = power / (noise + 1e-12)
+    return torch.stack([probe.mean(cells), power.sqrt(), structure, least, full, isotropy], 1)
+
+
+def _isotropy(probe: Probe, x: Tensor, y: Tensor) -> Tensor:
+    """From (B,h,w) differences, which are brought to the cells' corners to favour no direction."""
+    x, y = x + x.roll(-1, 1), y + y.roll(-1, 2)
+    xy, xx, yy = probe.mean(x * y), probe.mean(x.square_()), probe.mean(y.square_())
+    total, spread = xx + yy + 1e-12, torch.hypot(xx - yy, 2 * xy)
+    return (total - spread) / (total + spread)
 
 
 def quality_of(row: Sequence[float]) -> Quality:
-    return Quality(row[0], row[1], row[2], row[3], row[4] > 0.6)
+    return Quality(row[0], row[1], row[2], row[3], row[4] > 0.6, row[5])
 
 
 def is_empty(quality: Quality) -> bool:
@@ -71,6 +92,34 @@ def is_dark(quality: Quality, others: Sequence[Quality]) -> bool:
         and quality.level < DARK * median(other.level for other in others)
         and quality.level * quality.contrast < DARK * median(o.level * o.contrast for o in others)
     )
+
+
+def is_seen_again(score: float, first: Quality, second: Quality) -> bool:
+    """Whether two frames that match with this correlation show one steady piece of tissue."""
+    structure = max(NOISE, min(first.structure, second.structure))
+    return score > SEEN_AGAIN * (1 - NOISE / structure)
+
+
+class Looks:
+    """Which frames, in order, look streaked or out of focus beside those before them.
+
+    Fibrous or smooth tissue looks the same, so this alone is no reason to leave a frame out.
+    """
+
+    def __init__(self) -> None:
+        self._recent: deque[Quality] = deque(maxlen=64)
+
+    def is_doubtful(self, quality: Quality) -> bool:
+        recent = self._recent
+        streaked = quality.isotropy < STREAKED and any(o.isotropy >= STREAKED for o in recent)
+        hazy = (
+            len(recent) > 0
+            and quality.contrast < HAZE_CONTRAST
+            and quality.grain < HAZE_GRAIN
+            and quality.sharpness < HAZE_SHARPNESS * median(other.sharpness for other in recent)
+        )
+        recent.append(quality)
+        return streaked or hazy
 
 
 class Judge:

@@ -16,6 +16,7 @@ from pcle_torch.ops.registration import MIN_OVERLAP, TINY, refine
 from pcle_torch.threads import Combiner
 
 TURNS = 7  # that a search tries, 5° apart
+TURN_MARGIN = 0.05  # many more poses are tried across a gap or a turn, so chance scores higher
 
 Comparison = Callable[[Tensor, Tensor, Tensor], Tensor]
 """From fixed and moving frames (B,h,w) and their weight, (h,w) or (B,h,w), to a row for each."""
@@ -94,17 +95,17 @@ def guess_turned(fixed: Tensor, moving: Tensor, weight: Tensor) -> Tensor:
 
 def register(pairs: Sequence[Pair], weight: Tensor, steps: int = 6) -> list[Match]:
     """Match frames that are turned by a few degrees at most; `weight` is the field of view."""
-    return _matches(_compared(_Refined(guess, steps), 1, pairs, weight))
+    return _matches(compared(_Refined(guess, steps), 1, pairs, weight))
 
 
 def search(pairs: Sequence[Pair], weight: Tensor) -> list[Match]:
     """Match frames that may be turned by up to about 18°."""
-    return _matches(_compared(_Refined(guess_turned, 6), TURNS, pairs, weight))
+    return _matches(compared(_Refined(guess_turned, 6), TURNS, pairs, weight))
 
 
 def likeness(pairs: Sequence[Pair], weight: Tensor) -> list[float]:
     """The best correlation of each pair over all shifts."""
-    return [row[0] for row in _compared(_correlation, 1, pairs, weight)]
+    return [row[0] for row in compared(_correlation, 1, pairs, weight)]
 
 
 @dataclass(frozen=True)
@@ -127,8 +128,11 @@ def _matches(rows: list[Row]) -> list[Match]:
     return [Match(Pose.of(row), row[-1]) for row in rows]
 
 
-def _compared(compare: Comparison, turns: int, pairs: Sequence[Pair], weight: Tensor) -> list[Row]:
-    """A row of numbers for each pair. On a GPU, recordings read side by side share a batch."""
+def compared(compare: Comparison, turns: int, pairs: Sequence[Pair], weight: Tensor) -> list[Row]:
+    """A row of numbers for each pair, which is tried in `turns` ways.
+
+    On a GPU, recordings read side by side share a batch.
+    """
     items = [(pair, weight) for pair in pairs]
     if not items:
         return []

@@ -47,7 +47,8 @@ class Stitcher:
         self._mask = None if mask is None else mask.to("cpu", torch.bool)
         self._finder = ProbeFinder(self._mask, settings.remove_fibres)
         self._arrivals: Arrivals | None = None
-        self._chain, self._memory = Chain(self._left_out, 4 if hurried else 6), Memory()
+        self._chain = Chain(self._left_out, 4 if hurried else 6, rigid=settings.motion == "rigid")
+        self._memory = Memory()
         self._format: tuple[torch.Size, torch.dtype] | None = None
         self._count = 0
         self._stretch: Stretch | None = None

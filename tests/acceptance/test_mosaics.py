@@ -8,7 +8,8 @@ from pcle_torch.io.recordings.repeats import distinct
 from pcle_torch.mosaic.field import tissue_mask
 from pcle_torch.mosaic.image import cut_out
 from pcle_torch.mosaic.pattern import remove_fibres
-from tests.mosaic.videos import errors, film, pair_correlations, stitch, wander
+from tests.mosaic.test_chain import runs
+from tests.mosaic.videos import errors, film, pair_correlations, stitch, texture, wander
 
 pytestmark = pytest.mark.acceptance
 
@@ -26,7 +27,24 @@ def test_successive_frames_of_the_colon_video_agree(real_data):
     assert len(scores) == 129
     assert np.median(scores) >= 0.75
     assert max(len(m.frames) for m in mosaics) > 60
-    assert sum(stitcher.left_out.values()) < 6
+    kept = {frame for mosaic in mosaics for frame in mosaic.frames}
+    # 21 is streaked and 123 to 129 are out of focus; in 122 the focus is going.
+    assert set(range(130)) - kept - {122} == {21, *range(123, 130)}
+    assert [mosaic.frames[0] for mosaic in mosaics] == [0, 22]
+
+
+@pytest.mark.parametrize("images", ["glas/*.jpg", "pcle/stills/*.jpg", "rocks/*.jpg"])
+def test_real_tissue_after_other_tissue_is_kept_and_apart(real_data, images):
+    files, path = sorted(real_data.glob(images)), 100 + 100j + (9.3 + 2.1j) * np.arange(16)
+    first = film(texture(0), path)
+    for file in files[:: len(files) // 13]:
+        image = 0.7 * grey(file) / 255
+        height, width = image.shape
+        middle = image[height // 4 : -height // 4, width // 4 : -width // 4]
+        frames = np.concatenate([first, film(np.pad(middle, (0, 400), "reflect"), path)])
+        found = runs(frames)
+        assert found[0] == list(range(16))
+        assert set().union(*found) == set().union(*runs(frames, rigid=True))
 
 
 @pytest.mark.parametrize("images", ["glas/test*.jpg", "pcle/stills/*.jpg"])
