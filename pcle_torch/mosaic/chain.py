@@ -107,12 +107,13 @@ class _Sieve:
 
     Tissue of any look is seen again in the next frame, and streaks and haze are not. So a frame is
     left out only if it looks doubtful, neither neighbour bears it out, and the recording has
-    already shown that its frames can bear each other out.
+    already shown that its frames can bear each other out. A probe too fast for its frames to
+    overlap shows nothing twice, so the last frame that was kept must have had a match as well.
     """
 
     def __init__(self, left_out: Counter[str]) -> None:
         self._left_out, self._looks = left_out, Looks()
-        self._has_steadied = False
+        self._has_steadied = self._overlaps = False
         self._held: _Usable | None = None  # doubtful; the next frame settles its fate
         self._kept: tuple[Shot, ...] = ()
 
@@ -150,9 +151,10 @@ class _Sieve:
             elif held:
                 self._left_out["smeared"] += 1
             self._has_steadied |= each.is_seen_again
-            if is_doubtful and self._has_steadied and not each.is_seen_again:
+            if is_doubtful and self._has_steadied and self._overlaps and not each.is_seen_again:
                 self._held = each
             else:
+                self._overlaps = each.match is not None
                 yield each
 
 

@@ -120,6 +120,12 @@ def test_sharp_frames_that_match_nothing_are_kept():
     assert runs(frames) == [list(range(10)), [10], [11], [12], list(range(13, 20))]
 
 
+def test_smooth_tissue_under_a_probe_too_fast_to_overlap_is_kept():
+    fast = [view(OTHER, 100 + 100j), *map(haze, range(4))]
+    frames = video([*(view(TISSUE, place) for place in LINE[:10]), *fast])
+    assert [frame for run in runs(frames) for frame in run] == list(range(15))
+
+
 def test_a_series_of_stills_is_not_judged():
     frames = video([view(TISSUE, 100 + 100j), view(TISSUE, 400 + 100j), streaks(2), haze(3)])
     assert runs(frames) == [[0], [1], [2], [3]]

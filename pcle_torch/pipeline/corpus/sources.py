@@ -20,7 +20,7 @@ from pcle_torch.pipeline.corpus.cache import Cache
 from pcle_torch.pipeline.corpus.reading import Reading
 from pcle_torch.settings import Settings
 
-VERSION = 6
+VERSION = 7
 """Part of every key. Raise it with any change to how mosaics are made."""
 
 LEAST_FRESH = 0.1
