@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from pcle_torch.io.files import write_text
 from pcle_torch.report import wording
 from pcle_torch.report.stars import Ray
 
 environment = Environment(
-    loader=PackageLoader("pcle_torch.report"),
+    loader=ChoiceLoader([PackageLoader("pcle_torch.report", x) for x in ("templates", "static")]),
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,

@@ -1,40 +1,57 @@
-"""Pictures that explain concepts: heat maps, and the words' typical patches."""
+"""Pictures that explain an answer: heat maps, and the words' typical patches."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 import torch.nn.functional as F
-from PIL import Image
+from PIL import Image, ImageColor
 from torch import Tensor
 
 from pcle_torch.atlas.explain import Explainer
 from pcle_torch.mosaic.image import Mosaic
-from pcle_torch.report.pictures import THUMBNAIL, data_url, picture
+from pcle_torch.report.pictures import data_url, picture, shrunk
 
-FOR, AGAINST = np.array([255, 120, 0]), np.array([30, 130, 255])  # safe for colour blindness
+FOR, AGAINST = "#ff7800", "#1e82ff"  # safe for colour blindness
 FULL_COLOUR = 1.5  # training ranges from the middle; single places vary more than whole cases
+OPACITY = 0.55  # of full colour
 PATCH = 56
 
 
-def heat_picture(mosaic: Mosaic, heat: Tensor, size: int = THUMBNAIL) -> Image.Image:
-    """The mosaic, tinted orange where a heat map (h,w) speaks for a concept, and blue against."""
-    grey = np.asarray(picture(mosaic, size))[..., None]
-    height, width = mosaic.mask.shape
-    inside = mosaic.mask.numpy()[
-        np.ix_(*(np.linspace(0, n - 1, m).astype(int) for n, m in zip((height, width), grey.shape)))  # noqa: B905
-    ]
-    evidence = (heat.nan_to_num(0.5).cpu()[None, None] - 0.5) / FULL_COLOUR
-    smooth = F.interpolate(evidence, grey.shape[:2], mode="bilinear")[0, 0].clamp(-1, 1).numpy()
-    signed = (smooth * inside)[..., None]
-    tint = np.where(signed > 0, FOR, AGAINST) * (0.45 + 0.55 * grey / 255)
-    return Image.fromarray((grey + 0.8 * abs(signed) * (tint - grey)).astype(np.uint8))
+def concept_layer(mosaic: Mosaic, heat: Tensor, size: int) -> Image.Image:
+    """Orange where a heat map (h,w) speaks for a concept, and blue against."""
+    evidence = (heat.nan_to_num(0.5) - 0.5) / FULL_COLOUR
+    return _layer(mosaic, torch.stack([evidence, -evidence]), [FOR, AGAINST], size)
+
+
+def class_layer(mosaic: Mosaic, shares: Tensor, colours: Sequence[str], size: int) -> Image.Image:
+    """The colour of the likeliest class in a map (C,h,w), the stronger the surer it is."""
+    even = 1 / len(shares)
+    return _layer(mosaic, (shares.nan_to_num(even) - even) / max(1 - even, even), colours, size)
+
+
+def _layer(mosaic: Mosaic, strengths: Tensor, colours: Sequence[str], size: int) -> Image.Image:
+    """RGBA, to lie over the mosaic's picture: the strongest of (C,h,w), whose full colour is 1."""
+    tissue = shrunk(mosaic.mask.to(torch.uint8) * 255, size)
+    smooth = F.interpolate(strengths.float().cpu()[None], tissue.shape, mode="bilinear")[0]
+    strength, strongest = smooth.max(0)
+    tint = np.array([ImageColor.getrgb(colour) for colour in colours])[strongest.numpy()]
+    alpha = OPACITY * strength.clamp(0, 1).numpy() * tissue
+    return Image.fromarray(np.dstack([tint, alpha]).astype(np.uint8))
+
+
+def tinted(mosaic: Mosaic, layer: Image.Image) -> Image.Image:
+    """The mosaic's picture under a layer, at the layer's size."""
+    grey = picture(mosaic, max(layer.size)).convert("RGBA")
+    return Image.alpha_composite(grey, layer.resize(grey.size)).convert("RGB")
 
 
 def heat_pictures(explainer: Explainer, names: Sequence[str], mosaic: Mosaic) -> dict[str, str]:
     """A data URL for each defined concept."""
     found = zip(names, explainer.heat_maps(mosaic), explainer.defined.tolist(), strict=True)
-    return {name: data_url(heat_picture(mosaic, heat, 240)) for name, heat, known in found if known}
+    layers = {name: concept_layer(mosaic, heat, 240) for name, heat, known in found if known}
+    return {name: data_url(tinted(mosaic, layer)) for name, layer in layers.items()}
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from fastapi import APIRouter, HTTPException, Query, Response
 
 from pcle_torch.atlas import store
 from pcle_torch.cohort.cells import folded
+from pcle_torch.report.pictures import jpeg_bytes, picture
 from pcle_torch.web.pages import jpeg
 from pcle_torch.web.site import GONE, CurrentSite, Edition
 
@@ -67,6 +68,15 @@ def cases(
 def thumbnail(site: CurrentSite, key: str) -> Response:
     edition = site.current()
     return jpeg(edition.thumbnail(edition.row(key)))
+
+
+@router.get("/cases/{key}/mosaics/{number}.jpg")
+def mosaic_thumbnail(site: CurrentSite, key: str, number: int) -> Response:
+    edition = site.current()
+    index = edition.atlas.index
+    if not 0 <= number < len(names := index.holdings[edition.row(key)].mosaics):
+        raise HTTPException(404, GONE)
+    return jpeg(jpeg_bytes(picture(index.loaders[names[number]]())))
 
 
 @router.get("/cases/{key}/histology.jpg")

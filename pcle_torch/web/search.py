@@ -1,7 +1,7 @@
 """Searching with an upload, a case of the atlas, or a region of either."""
 
-from dataclasses import asdict
-from functools import lru_cache
+from dataclasses import asdict, replace
+from functools import cache, lru_cache
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
@@ -11,10 +11,10 @@ from starlette.requests import ClientDisconnect
 from pcle_torch.atlas.results import SIMULATED, Neighbour, QueryResult
 from pcle_torch.errors import InputError
 from pcle_torch.pipeline.corpus.doubts import HOW_TO_GIVE_SIZE
+from pcle_torch.report.answer.view import Answer, Drawn, Match, outline
 from pcle_torch.report.pages import Card
 from pcle_torch.report.pictures import jpeg_bytes, picture
-from pcle_torch.report.stars import star
-from pcle_torch.report.why import heat_picture
+from pcle_torch.report.why import tinted
 from pcle_torch.web.pages import jpeg
 from pcle_torch.web.site import GONE, CurrentSite, Edition, case_key, from_app, video_response
 from pcle_torch.web.subjects import Subject, read_box
@@ -84,43 +84,70 @@ def status(upload: Annotated[Upload, Depends(_upload)]) -> dict[str, object]:
 
 @router.get("/view/{key}")
 def view(
-    key: str, subject: Viewed, site: CurrentSite, mosaic: int = 0, box: str | None = None
+    key: str, subject: Viewed, site: CurrentSite, mosaic: int | None = None, box: str | None = None
 ) -> Response:
-    if not 0 <= mosaic < max(subject.mosaic_count, 1):
-        raise HTTPException(404, GONE)
+    if mosaic:
+        subject.check(mosaic)
     region, result, problem = read_box(box) if box else None, subject.result, None
     if region:
         try:
-            result = subject.within(mosaic, region)
+            result = subject.within(mosaic := mosaic or 0, region)
         except InputError as error:
             region, problem = None, str(error)
+    base = f"/view/{key}"
+    answer = _answer(subject, base, result, mosaic, matched=region is None)
     return site.page(
-        "view.html",
-        base=f"/view/{key}",
-        subject=subject,
-        mosaic=mosaic,
-        box=region,
-        problem=problem,
-        concepts=subject.edition.atlas.concepts,
-        **shown(subject.edition, result),
+        "view.html", base=base, subject=subject, answer=answer, box=region, problem=problem
+    )
+
+
+def _answer(
+    subject: Subject, base: str, result: QueryResult, mosaic: int | None, matched: bool
+) -> Answer:
+    """The browser asks for pictures and matches as it needs them."""
+    edition, tissue = subject.edition, subject.tissue
+
+    def drawn(address: str) -> Drawn:
+        layers = {str(i): f"{address}/concepts/{i}.jpg" for i in tissue.mapped_concepts}
+        if tissue.has_class_map:
+            layers["classes"] = f"{address}/classes.jpg"
+        return Drawn(f"{address}.jpg", f"{address}.jpg?small=1", layers)
+
+    @cache
+    def card(case_id: str) -> tuple[str, Card]:
+        return edition.card(case_id)
+
+    def match(case: Neighbour, segment: int | None) -> Match:
+        ask = f"{base}/matches/{case_key(case.id)}"
+        ask += "" if segment is None else f"?segment={segment}"
+        return Match(card(case.id)[1].picture, ask=ask if matched and tissue.has_places else None)
+
+    warnings = [warning.removesuffix(HOW_TO_GIVE_SIZE) for warning in result.warnings]
+    return Answer(
+        replace(result, warnings=warnings),
+        tissue,
+        [drawn(f"{base}/mosaics/{number}") for number in range(len(tissue))],
+        subject.videos(base),
+        card,
+        match,
+        [_slide(case) for case in result.histology],
+        chosen=mosaic,
     )
 
 
 def shown(edition: Edition, result: QueryResult) -> dict[str, object]:
     """What the macros of parts.html need to show a result."""
-
-    def slide(case: Neighbour) -> tuple[str, Card]:
-        key = case_key(case.id)
-        image = f"/cases/{key}/histology.jpg"
-        return f"/view/{key}", Card(case.id, image, case.patient, case.label, case.distance)
-
     return {
         "result": result,
         "warnings": [w.removesuffix(HOW_TO_GIVE_SIZE) for w in result.warnings if w != SIMULATED],
-        "rays": star(result.concepts, {}),
         "neighbours": [edition.card(case.id, case.distance) for case in result.neighbours],
-        "histology": [slide(case) for case in result.histology],
     }
+
+
+def _slide(case: Neighbour) -> tuple[str, Card]:
+    key = case_key(case.id)
+    image = f"/cases/{key}/histology.jpg"
+    return f"/view/{key}", Card(case.id, image, case.patient, case.label, case.distance)
 
 
 @router.get("/view/{key}/mosaics/{number}.jpg")
@@ -130,10 +157,35 @@ def mosaic_picture(subject: Viewed, number: int, small: bool = False) -> Respons
 
 @router.get("/view/{key}/mosaics/{number}/concepts/{concept}.jpg")
 def heat_map(subject: Viewed, number: int, concept: int) -> Response:
-    maps = subject.heat_maps(number)
-    if not 0 <= concept < len(maps):
+    if not (subject.tissue.mapped_concepts and 0 <= concept < len(subject.edition.atlas.concepts)):
         raise HTTPException(404, GONE)
-    return jpeg(jpeg_bytes(heat_picture(subject.mosaic(number), maps[concept], LARGE)))
+    layer = subject.tissue.concept_layer(subject.check(number), concept, LARGE)
+    return jpeg(jpeg_bytes(tinted(subject.mosaic(number), layer)))
+
+
+@router.get("/view/{key}/mosaics/{number}/classes.jpg")
+def class_map(subject: Viewed, number: int) -> Response:
+    if not subject.tissue.has_class_map:
+        raise HTTPException(404, GONE)
+    layer = subject.tissue.class_layer(subject.check(number), LARGE)
+    return jpeg(jpeg_bytes(tinted(subject.mosaic(number), layer)))
+
+
+@router.get("/view/{key}/matches/{case}")
+def best_match(subject: Viewed, case: str, segment: int | None = None) -> dict[str, object]:
+    """Empty where either has no place to match."""
+    edition, pair = subject.edition, None
+    row = edition.row(case)
+    if segment is not None and not 0 <= segment < len(subject.result.segments):
+        raise HTTPException(404, GONE)
+    if subject.tissue.has_places:
+        with edition.matching:
+            pair = subject.tissue.match(edition.places(row), segment)
+    if pair is None:
+        return {}
+    here, there = pair
+    address = f"/cases/{case}/mosaics/{there.mosaic}.jpg"
+    return Match(address, outline(here), outline(there))._asdict()
 
 
 @router.get("/view/{key}/videos/{number}.mp4")

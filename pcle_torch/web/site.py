@@ -15,6 +15,7 @@ from pcle_torch.atlas import store
 from pcle_torch.atlas.atlas import Atlas
 from pcle_torch.errors import InputError
 from pcle_torch.io.files import fingerprint
+from pcle_torch.report.answer.tissue import places_of_cases
 from pcle_torch.report.pages import Card
 from pcle_torch.report.pictures import jpeg_bytes, largest, picture
 from pcle_torch.report.stars import star
@@ -22,6 +23,7 @@ from pcle_torch.web.pages import render
 
 log = logging.getLogger(__name__)
 
+KEPT_PLACES = 32  # cases
 GONE = "There is no such page. An upload is forgotten after an hour, and when the app stops."
 
 
@@ -48,6 +50,9 @@ class Edition:
         annotated = (name for case in self.cases for name in case.concepts)
         self.concepts = list(dict.fromkeys([*atlas.concepts, *annotated]))
         self.thumbnail = lru_cache(1024)(self._thumbnail)
+        self.places = places_of_cases(atlas, KEPT_PLACES)
+        self.matching = threading.Lock()
+        """Held while `places` are used, since they are computed as they are needed."""
 
     def row(self, key: str) -> int:
         if key not in self.rows:

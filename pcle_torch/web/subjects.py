@@ -1,22 +1,22 @@
 """What is being looked at, an upload or a case of the atlas, and the searches made with it."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 
 from fastapi import HTTPException
-from torch import Tensor
 
 from pcle_torch.atlas.examining import examine_case
-from pcle_torch.atlas.explain import Explainer
 from pcle_torch.atlas.results import QueryResult
 from pcle_torch.cohort.cohort import Case
 from pcle_torch.errors import InputError
+from pcle_torch.io.encoding import seconds_of
 from pcle_torch.mosaic.image import Mosaic, cut_out
 from pcle_torch.pipeline.graph import Run
 from pcle_torch.pipeline.views.view import TooSmallError
+from pcle_torch.report.answer.tissue import Tissue
+from pcle_torch.report.answer.view import Video
 from pcle_torch.web.site import GONE, Edition
 
 NEIGHBOURS = 5
@@ -34,34 +34,43 @@ class Subject:
     case: Case | None = None
     """If the atlas holds it. Its own patient is then left out of its neighbours."""
     video_files: tuple[Path, ...] = ()
+    starts: tuple[float, ...] = (0.0,)
+    """The second at which each of its recordings was begun."""
 
     def __post_init__(self) -> None:
-        self.heat_maps: Callable[[int], Tensor] = lru_cache(4)(self._heat_maps)
+        self._patient = self.case.patient if self.case else None
+        self.tissue = Tissue(self.edition.atlas, self.run, 0, self._patient)
 
     @classmethod
     def of_case(cls, edition: Edition, row: int) -> "Subject":
-        case = edition.cases[row]
-        return cls(edition, case.id, examine_case(edition.atlas, row), case, edition.videos(row))
+        case, run = edition.cases[row], examine_case(edition.atlas, row)
+        starts = tuple(start or 0.0 for start, _ in edition.atlas.index.holdings[row].spans)
+        return cls(edition, case.id, run, case, edition.videos(row), starts)
 
-    @property
-    def mosaic_count(self) -> int:
-        return len(self.run.corpus.pieces[0])
+    def check(self, number: int) -> int:
+        """The number, if there is such a mosaic."""
+        if not 0 <= number < len(self.tissue):
+            raise HTTPException(404, GONE)
+        return number
 
     def mosaic(self, number: int) -> Mosaic:
-        if not 0 <= number < self.mosaic_count:
-            raise HTTPException(404, GONE)
-        return self.run.corpus.pieces[0][number].load()
+        return self.tissue.mosaic(self.check(number))
 
     @cached_property
     def result(self) -> QueryResult:
-        return self._answer(self.run)
+        return self._answer(self.run, segments=True)
 
-    @cached_property
-    def explainer(self) -> Explainer | None:
-        atlas = self.edition.atlas
-        if not (atlas.concepts and atlas.searches_mosaics):
-            return None
-        return Explainer.of(atlas.method.explained, self.run)
+    def videos(self, base: str) -> list[Video]:
+        """Each is tied to its recording, unless it is unclear which of them are stills."""
+        moving = sorted({segment.recording for segment in self.result.segments if segment.end})
+        addresses = [f"{base}/videos/{number}.mp4" for number in range(len(self.video_files))]
+        if len(moving) != len(addresses):
+            untied = [Video(None, number, self.starts[number]) for number in moving]
+            return [*map(Video, addresses), *untied]
+        return [
+            Video(address, number, self.starts[number], self.starts[number] + seconds_of(file))
+            for address, number, file in zip(addresses, moving, self.video_files, strict=True)
+        ]
 
     def within(self, number: int, box: Box) -> QueryResult:
         """The answer for a region's signature alone."""
@@ -74,18 +83,12 @@ class Subject:
         if not region.mask.any():
             raise too_small
         try:
-            return self._answer(self.edition.atlas.examine_mosaics([region]))
+            return self._answer(self.edition.atlas.examine_mosaics([region]), segments=False)
         except TooSmallError:
             raise too_small from None
 
-    def _answer(self, run: Run) -> QueryResult:
-        patient = self.case.patient if self.case else None
-        return self.edition.atlas.answer(run, NEIGHBOURS, without_patient=patient)[0]
-
-    def _heat_maps(self, number: int) -> Tensor:
-        if self.explainer is None:
-            raise HTTPException(404, GONE)
-        return self.explainer.heat_maps(self.mosaic(number))
+    def _answer(self, run: Run, segments: bool) -> QueryResult:
+        return self.edition.atlas.answer(run, NEIGHBOURS, self._patient, segments=segments)[0]
 
 
 def read_box(text: str) -> Box:

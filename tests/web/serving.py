@@ -24,6 +24,20 @@ def probe_video(path, label, seed, frames=10, side=128):
     return path
 
 
+def lesion_video(path, side=128, step=8):
+    """At 12 frames a second: fine tissue with a coarse stretch, 12 dark frames, and fine again."""
+    y, x = np.mgrid[:side, :side] - (side - 1) / 2
+    disc = x**2 + y**2 <= (side / 2 - 4) ** 2
+
+    def sweep(labels, seed):
+        tissue = np.hstack([texture(SIGMAS[x], [seed, i], side) for i, x in enumerate(labels)])
+        return [tissue[:, i : i + side] * disc for i in range(0, tissue.shape[1] - side + 1, step)]
+
+    first = sweep(["fine", "fine", "coarse", "coarse", "fine", "fine"], 70)
+    write_video(path, [*first, *[0 * first[0]] * 12, *sweep(["fine"] * 3, 71)], 12, 12)
+    return path
+
+
 def video_cohort(folder, count=8):
     rows = []
     for number in range(count):

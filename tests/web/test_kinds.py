@@ -62,8 +62,7 @@ def assert_opens(client, address):
     """The page, and all that it shows."""
     page = client.get(address)
     assert page.status_code == 200, (address, page.text)
-    text = re.sub(r"<button[^>]* disabled>", "", page.text)
-    for part in set(re.findall(r'(?:src|data-heat)="(/[^"]+)"', text)):
+    for part in set(re.findall(r'(?:src=|": )"(/[^"]+)"', page.text)):
         assert client.get(html.unescape(part)).status_code == 200, part
     return page.text
 
@@ -86,6 +85,20 @@ def test_every_page_opens(kind, tmp_path, client_of, pcle):
         assert rater.get(address).status_code == 200
 
     video = sixteen_bits(tmp_path)
+    queried = {
+        "features": [tmp_path / "0.npy"],
+        "beside": [video, "--features", f"mine={tmp_path / '0.npy'}"],
+    }
+    status, _, error = pcle(
+        "query", atlas, *queried.get(kind, [video]), "--html", tmp_path / "q.html"
+    )
+    assert status == 0, error
+    written = (tmp_path / "q.html").read_text()
+    assert 'class="card"' in written
+    assert ("Estimated class" in written) == (kind != "bare")
+    assert ('class="timeline"' in written) == (kind not in ("features", "beside"))
+    assert ("Class map" in written) == (kind not in ("features", "beside", "bare"))
+
     status, output, error = pcle("watch", atlas, video)
     if kind in ("features", "beside"):
         assert (status, "precomputed features" in error) == (2, True)

@@ -56,7 +56,7 @@ def test_an_upload_is_answered_as_a_query_and_then_removed(video_atlas, client_o
     assert state["result"] == json.loads(json.dumps(expected))
     page = client.get(state["view"]).text
     assert listed(page, "Most similar") == [case["id"] for case in expected["neighbours"]]
-    for address in re.findall(r'(?:src|data-heat|href)="(/[^"]*)"', page):
+    for address in re.findall(r'(?:src=|href=|": )"(/[^"]*)"', page):
         assert client.get(html.unescape(address)).status_code == 200, address
     assert not list(scratch.glob("*/recording"))
     client.__exit__(None, None, None)

@@ -1,20 +1,6 @@
-// Lays a concept's heat map over the mosaic, and searches with a dragged box.
+// Searches with a box that is dragged on the mosaic.
 const canvas = document.getElementById("canvas");
-const mosaic = document.getElementById("mosaic");
-const legend = document.getElementById("legend");
 const box = document.getElementById("box");
-const concepts = document.querySelectorAll(".concept");
-const plain = mosaic?.src;
-
-for (const button of concepts) {
-  button.addEventListener("click", () => {
-    const on = button.ariaPressed !== "true";
-    for (const other of concepts) other.ariaPressed = String(on && other === button);
-    mosaic.src = on ? button.dataset.heat : plain;
-    legend.hidden = !on;
-    legend.querySelector("b").textContent = button.querySelector("span").textContent;
-  });
-}
 
 function place(event) {
   const frame = canvas.getBoundingClientRect();
@@ -38,6 +24,7 @@ if (canvas?.classList.contains("searchable")) {
   canvas.addEventListener("pointermove", (event) => {
     const edges = start && between(start, place(event));
     if (!edges || !isBox(edges)) return;
+    box.removeAttribute("visibility");
     const [x, y, right, bottom] = edges;
     for (const [name, share] of Object.entries({ x, y, width: right - x, height: bottom - y })) {
       box.setAttribute(name, `${100 * share}%`);
@@ -48,6 +35,6 @@ if (canvas?.classList.contains("searchable")) {
     start = null;
     if (!edges || !isBox(edges)) return;
     document.getElementById("hint").textContent = "Searching with this region…";
-    location.href = `${canvas.dataset.search}&box=${edges.map((share) => share.toFixed(4))}`;
+    location.search = `?mosaic=${canvas.dataset.mosaic}&box=${edges.map((share) => share.toFixed(4))}`;
   });
 }
