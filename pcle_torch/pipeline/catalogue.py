@@ -10,7 +10,7 @@ from pcle_torch.models.search import Distance
 from pcle_torch.pipeline.corpus.corpus import Form
 from pcle_torch.pipeline.graph import Step
 from pcle_torch.pipeline.steps.aggregated import Aggregated
-from pcle_torch.pipeline.steps.classifier import Classifier, Level
+from pcle_torch.pipeline.steps.classifier import Classifier, Level, MaxPooled
 from pcle_torch.pipeline.steps.concepts import Concepts, ConceptSVMs, Fisher
 from pcle_torch.pipeline.steps.embedding import (
     HOG,
@@ -64,10 +64,13 @@ class Method:
     """The histograms that heat maps are drawn from, if the signature is not made of counts."""
     labelled: Step | None = None
     """What the SVM sees, if that is not the signature."""
+    pooling: str = "mean"
+    """Whether the SVM judges a case's average, or its most suspicious stretch (`max`)."""
 
     @property
     def classifier(self) -> Step:
-        return Classifier(self.labelled or self.signature, self.distance, self.level)
+        kind = MaxPooled if self.pooling == "max" else Classifier
+        return kind(self.labelled or self.signature, self.distance, self.level)
 
     @property
     def concepts(self) -> Concepts:
@@ -98,6 +101,11 @@ def described(settings: Settings) -> Method:
 
 
 def all_methods(settings: Settings) -> dict[str, Method]:
+    pooling = "max" if settings.classifier.pooling == "max" else "mean"
+    return {name: replace(method, pooling=pooling) for name, method in _named(settings).items()}
+
+
+def _named(settings: Settings) -> dict[str, Method]:
     visual, main = _classical(settings), described(settings)
     sift = visual["dense_sift"]
     first = "sift" if main.name == sift.name else main.name

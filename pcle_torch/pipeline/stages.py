@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from pcle_torch.cohort.cohort import Cohort
+from pcle_torch.cohort.cohort import Cohort, match_label
 from pcle_torch.errors import InputError
 from pcle_torch.settings import Settings
 from pcle_torch.settings.rules import as_list
@@ -47,6 +47,12 @@ def require(what: str, stages: Iterable[str], cohort: Cohort, settings: Settings
 
 def chosen_stages(settings: Settings, cohort: Cohort) -> tuple[str, ...]:
     """The stages named in the settings, or else those that the cohort has data for."""
+    if settings.classifier.pooling == "max":
+        match_label(settings.data.positive or "", cohort.classes)
+        if not {"classifier", "embedding"}.intersection(as_list(settings.stages or STAGES)):
+            raise InputError(
+                "classifier.pooling=max needs the stage `classifier`. Add it to `stages`."
+            )
     if settings.stages is None:
         if cohort.classes:  # a single class is more likely a mistake than a wish for no classifier
             require("the classifier", ["classifier"], cohort, settings)

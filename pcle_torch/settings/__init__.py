@@ -101,6 +101,11 @@ class Settings:
                 f"sift.radii={self.sift.radii}: give whole numbers of pixels, each at least 4, "
                 "as in sift.radii=[30,60], or auto."
             )
+        if self.classifier.pooling == "max" and not self.data.positive:
+            raise InputError(
+                "classifier.pooling=max looks for the most suspicious stretch, so it must know the "
+                "diseased class. Name it, as in data.positive=neoplastic."
+            )
         self._check_own()
 
     def _check_own(self) -> None:

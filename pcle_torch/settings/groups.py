@@ -177,6 +177,8 @@ class ClassifierSettings:
     """Also try a tenth and ten times the cost, on held-out training patients."""
     fine: bool = False
     """An evaluation also classifies at the level of the fine labels."""
+    pooling: str = choice("mean", "max", "average")
+    """`max` judges by the most suspicious stretch of `data.positive`; `average` is `mean`."""
 
 
 @dataclass(slots=True)

@@ -1,12 +1,17 @@
-"""The step of the stage `classifier`."""
+"""The steps of the stage `classifier`."""
 
+from functools import partial
 from typing import Literal
 
+import torch
 from torch import Tensor
 
+from pcle_torch.cohort.cohort import match_label
 from pcle_torch.models.classifier import KernelSVM
+from pcle_torch.models.max_pooling.svm import MaxPooledSVM
 from pcle_torch.models.search import Distance
 from pcle_torch.models.tuning import choose_cost
+from pcle_torch.ops.batching import upload
 from pcle_torch.pipeline.codes import fine_codes
 from pcle_torch.pipeline.graph import Run, State, Step, Training
 
@@ -29,26 +34,67 @@ class Classifier(Step):
     def fit(self, training: Training) -> State:
         settings, known = training.settings, (training.labels >= 0).nonzero()[:, 0]
         features, patients = training.output(self.features)[known], training.patients[known]
-        labels, classes = training.labels[known], len(training.classes)
-        summing = {}
+        labels = coarse = training.labels[known]
+        table = torch.eye(len(training.classes), dtype=features.dtype, device=training.device)
         if self.level != "coarse":
-            coarse, labels = labels, fine_codes(training.cohort.cases).to(training.device)[known]
-            table = features.new_zeros(int(labels.max()) + 1, classes)
+            labels = fine_codes(training.cohort.cases).to(training.device)[known]
+            table = features.new_zeros(int(labels.max()) + 1, len(table))
             table[labels, coarse] = 1
-            classes, summing = len(table), {"coarse": table}
-
-        def refit(rows: Tensor) -> Tensor | None:
-            state = self.features.refitted(training, known[rows.to(known.device)])
-            return None if state is None else training.output(self.features, state)[known]
-
         cost = settings.classifier.cost
         if settings.classifier.tune:
+            refit = partial(self._refitted, training, known)
             cost = choose_cost(
                 features, labels, patients, self.distance, cost, settings.seed, refit
             )
-        svm = KernelSVM(self.distance, cost=cost, seed=settings.seed)
-        return svm.fit(features, labels, classes, patients, refit).state() | summing
+        state = self._learn(training, known, labels, table, cost)
+        return state if self.level == "coarse" else state | {"coarse": table}
 
     def transform(self, state: State, run: Run) -> Tensor:
-        shares = KernelSVM(self.distance).load_state(state).predict_proba(run.output(self.features))
+        shares = self._shares(state, run)
         return shares @ state["coarse"] if self.level == "through_fine" else shares
+
+    def _learn(
+        self, training: Training, known: Tensor, labels: Tensor, table: Tensor, cost: float
+    ) -> State:
+        """From the training cases `known`. `table` gives each of their labels' class, one-hot."""
+        features, patients = training.output(self.features)[known], training.patients[known]
+        refit = partial(self._refitted, training, known)
+        svm = KernelSVM(self.distance, cost, training.settings.seed)
+        return svm.fit(features, labels, len(table), patients, refit).state()
+
+    def _refitted(self, training: Training, known: Tensor, rows: Tensor) -> Tensor | None:
+        state = self.features.refitted(training, known[rows.to(known.device)])
+        return None if state is None else training.output(self.features, state)[known]
+
+    def _shares(self, state: State, run: Run) -> Tensor:
+        return KernelSVM(self.distance).load_state(state).predict_proba(run.output(self.features))
+
+
+class MaxPooled(Classifier):
+    """The SVM judges stretches, and the most suspicious of `data.positive` decides its case."""
+
+    def __init__(self, features: Step, distance: Distance, level: Level = "coarse") -> None:
+        super().__init__(features, distance, level)
+        self.name += ".max"
+
+    def _learn(
+        self, training: Training, known: Tensor, labels: Tensor, table: Tensor, cost: float
+    ) -> State:
+        settings, classes, cases = training.settings, training.classes, known.tolist()
+        column = classes.index(match_label(settings.data.positive or "", classes))
+        positive = table[:, column].nonzero()[:, 0].tolist()
+        instances, parts = training.stretches(self.features, cases)
+        owners = torch.searchsorted(known.cpu(), torch.tensor([part.row for part in parts]))
+
+        def refit(rows: Tensor) -> Tensor | None:
+            state = self.features.refitted(training, known[rows.to(known.device)])
+            return None if state is None else training.stretches(self.features, cases, state)[0]
+
+        svm, patients = MaxPooledSVM(self.distance, cost, settings.seed), training.patients[known]
+        return svm.fit(instances, owners, labels, len(table), patients, positive, refit).state()
+
+    def _shares(self, state: State, run: Run) -> Tensor:
+        stretches, parts = run.stretches(self.features)
+        owners = upload(torch.tensor([part.row for part in parts]), run.device)
+        svm = MaxPooledSVM(self.distance).load_state(state)
+        return svm.predict_proba(stretches.output(self.features), owners, len(run.corpus))
