@@ -1,16 +1,21 @@
-"""Every pair of methods, tested on each measure."""
+"""Every pair of methods, and each method's two poolings, tested on each measure."""
 
 from collections.abc import Iterator, Mapping
 from itertools import combinations
 from typing import Any
 
+import numpy as np
+
 from pcle_torch.evaluation.concepts import ConceptResults
 from pcle_torch.evaluation.ratings import RatingResults
 from pcle_torch.evaluation.significance import LEVEL, Verdict, bootstrap_test
-from pcle_torch.evaluation.summary import Figure
+from pcle_torch.evaluation.summary import POOLINGS, Figure, Repeats, case_weights, classification
+from pcle_torch.evaluation.trust import calibration
+from pcle_torch.settings import Settings
 
 RATED = ("pearson", "spearman", "kendall_tau")
 LABELLED = ("knn_accuracy", "svm_accuracy", "fine_accuracy", "own_histology_auc")
+POOLED = ("accuracy", "sensitivity", "specificity", "auc", "brier")
 
 
 def compare_methods(
@@ -44,10 +49,46 @@ def compare_methods(
                 "measure": measure,
                 "a": a,
                 "b": b,
-                "difference": verdict.difference,
-                "interval": verdict.interval and list(verdict.interval),
-                "p": verdict.p,
-                "significant": None if verdict.p is None else verdict.p < LEVEL,
+                **_entries(verdict),
                 "paper_p": paper_p,
                 "reason": reason,
             }
+
+
+def compare_poolings(
+    methods: Mapping[str, Repeats], settings: Settings
+) -> Iterator[dict[str, Any]]:
+    """The `poolings` of metrics.json, for the methods that were scored under both."""
+    for method, repeats in methods.items():
+        if not repeats.has("svm_max") or not len(repeats.labels):
+            continue
+        weights, figures = case_weights(repeats, settings), {}
+        for pooling in POOLINGS:
+            shares, labels = repeats.labelled(f"svm_{pooling}"), repeats.labels
+            brier = np.mean([calibration(own, labels, weights)[0] for own in shares], 0)
+            figures[pooling] = dict(classification(shares, labels, repeats.truth, weights))
+            figures[pooling]["brier"] = Figure.of(brier, None, "")
+        for measure in POOLED:
+            own = {pooling: figures[pooling][measure] for pooling in POOLINGS}
+            first, second = own["max"].samples, own["mean"].samples
+            if first is None or second is None:
+                verdict = Verdict(reason=own["max"].reason)
+            else:
+                verdict = bootstrap_test(first - second, len(np.unique(repeats.patients)))
+            yield {
+                "method": method,
+                "measure": f"svm_{measure}",
+                **{pooling: figure.value for pooling, figure in own.items()},
+                "intervals": {name: x.interval and list(x.interval) for name, x in own.items()},
+                **_entries(verdict),
+                "reason": verdict.reason,
+            }
+
+
+def _entries(verdict: Verdict) -> dict[str, Any]:
+    return {
+        "difference": verdict.difference,
+        "interval": verdict.interval and list(verdict.interval),
+        "p": verdict.p,
+        "significant": None if verdict.p is None else verdict.p < LEVEL,
+    }

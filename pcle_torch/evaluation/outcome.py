@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pcle_torch.cohort.cohort import Case, Cohort
-from pcle_torch.evaluation.comparison import compare_methods
+from pcle_torch.evaluation.comparison import compare_methods, compare_poolings
 from pcle_torch.evaluation.concepts import ConceptResults, estimates
 from pcle_torch.evaluation.measures import Floats
 from pcle_torch.evaluation.per_case import per_case_figures
@@ -20,6 +20,7 @@ from pcle_torch.evaluation.scoring import Scores
 from pcle_torch.evaluation.splits import Fold
 from pcle_torch.evaluation.summary import (
     CLASSIFIERS,
+    POOLINGS,
     Figure,
     Repeats,
     Resampling,
@@ -109,6 +110,7 @@ class Evaluation:
             **self._ratings.metrics(),
             **self._concepts.metrics(),
             "tests": self._tests(),
+            "poolings": list(compare_poolings(self._repeats, self.settings)),
             **self._learning(),
             "cohort": {"cases": len(cases), "patients": len({case.patient for case in cases})},
             "protocol": {
@@ -132,6 +134,7 @@ class Evaluation:
         )
         header = ["id", "patient", "label", "method", "repeat", "fold", *CLASSIFIERS]
         header += [f"{name}:{label}" for name in CLASSIFIERS for label in self.truth.classes]
+        header += [f"{name}:{self.truth.positive}" for name in self._poolings]
         if self._concepts.methods:
             header += [f"estimate:{name}" for name in self.cohort.concepts]
         header += ["unfamiliar", "neighbours"]
@@ -163,6 +166,12 @@ class Evaluation:
     def _concepts(self) -> ConceptResults:
         lopo = self.protocol == "lopo"
         return ConceptResults(self.cohort, self.folds, self.scores, self._resampling, lopo=lopo)
+
+    @cached_property
+    def _poolings(self) -> list[str]:
+        """The scores' names for the poolings that were compared."""
+        names = (f"svm_{pooling}" for pooling in POOLINGS)
+        return [name for name in names if any(own.has(name) for own in self._repeats.values())]
 
     def _tests(self) -> list[dict[str, Any]]:
         labelled = len(np.unique(next(iter(self._repeats.values())).patients))
@@ -198,6 +207,11 @@ class Evaluation:
                         else:
                             calls.append(None)
                             probabilities += [None] * len(classes)
+                    for name in self._poolings:
+                        column = classes.index(self.truth.positive or "")
+                        probabilities.append(
+                            round(score[name][i, column].item(), 6) if name in score else None
+                        )
                     found = "|".join(self.gallery.cases[j].id for j in score["neighbours"][i])
                     start = [case.id, case.patient, case.label, method, fold.repeat, fold.name]
                     values = [None if np.isnan(x) else x for x in concepts[i].round(6).tolist()]

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,15 +15,17 @@ from pcle_torch.evaluation.per_case import score_fine, score_histology
 from pcle_torch.evaluation.resume import FinishedFolds
 from pcle_torch.evaluation.scoring import Scores, score_held_out, score_retrieval
 from pcle_torch.evaluation.splits import Fold, make_folds, protocol_name
-from pcle_torch.evaluation.summary import Truth
+from pcle_torch.evaluation.summary import POOLINGS, Truth
 from pcle_torch.evaluation.trust import score_unfamiliar
 from pcle_torch.pipeline.catalogue import all_methods
 from pcle_torch.pipeline.codes import label_codes, patient_codes
+from pcle_torch.pipeline.corpus.corpus import Corpus
 from pcle_torch.pipeline.corpus.doubts import corpus_warnings
 from pcle_torch.pipeline.graph import Run
 from pcle_torch.pipeline.intake import take_in
 from pcle_torch.pipeline.launch import together
 from pcle_torch.pipeline.methods import Method, scored_methods
+from pcle_torch.pipeline.parts.cutting import stretches
 from pcle_torch.pipeline.radii import with_chosen_radii
 from pcle_torch.pipeline.stages import chosen_stages, lacking
 from pcle_torch.pipeline.steps.own import resolve_own
@@ -76,7 +79,8 @@ def _cross_validate(cohort: Cohort, settings: Settings) -> Evaluation:
     if current() is not None:
         for method in scored_methods(settings, cohort):
             method.signature.prepare(Run(store))
-    results = _each_fold(partial(score_fold, store, cohort, methods), folds, finished)
+    both = bool(truth.positive) and _has_stretches(corpus)
+    results = _each_fold(partial(score_fold, store, cohort, methods, both), folds, finished)
     return Evaluation(
         cohort=cohort,
         settings=settings,
@@ -88,6 +92,15 @@ def _cross_validate(cohort: Cohort, settings: Settings) -> Evaluation:
         folds=folds,
         scores={method.name: [result[method.name] for result in results] for method in methods},
         warnings=[*cohort.warnings, *corpus_warnings(corpus)],
+    )
+
+
+def _has_stretches(corpus: Corpus) -> bool:
+    """Whether a video, or a case of several recordings, has more than one. No still is read."""
+    return not corpus.needs.features and any(
+        len(stretches(corpus, row)) > 1
+        for row, pieces in enumerate(corpus.pieces)
+        if pieces[1:] or any(piece.track() is not None for piece in pieces)
     )
 
 
@@ -135,16 +148,19 @@ def _check_classes(cohort: Cohort, folds: list[Fold], truth: Truth) -> None:
 
 
 def score_fold(
-    store: DescriptorStore, cohort: Cohort, methods: list[Method], fold: Fold
+    store: DescriptorStore, cohort: Cohort, methods: list[Method], both: bool, fold: Fold
 ) -> dict[str, Scores]:
-    """Fit the methods on one fold and score them. It depends on no other fold."""
+    """Fit the methods on one fold and score them, under `both` poolings or the chosen one.
+
+    It depends on no other fold.
+    """
     run = Run.fitting(store, cohort, fold.train.tolist(), fold.folder)
     assert run.training is not None
     own = all_methods(with_chosen_radii(run.training, store))
-    return {method.name: _score(own[method.name], run, fold, cohort) for method in methods}
+    return {method.name: _score(own[method.name], run, fold, cohort, both) for method in methods}
 
 
-def _score(method: Method, run: Run, fold: Fold, cohort: Cohort) -> Scores:
+def _score(method: Method, run: Run, fold: Fold, cohort: Cohort, both: bool) -> Scores:
     stages = chosen_stages(run.settings, cohort)
     signatures = run.output(method.signature)
     labels = label_codes(cohort.cases, cohort.classes).to(run.device)
@@ -178,5 +194,9 @@ def _score(method: Method, run: Run, fold: Fold, cohort: Cohort) -> Scores:
     ):
         scores |= score_fine(method, run, fold)
     if "classifier" in stages or method.histology:
-        scores["svm"] = run.output(method.classifier)[fold.test].double().cpu().numpy()
+        steps = {"svm": method.classifier}
+        if both:
+            steps |= {f"svm_{x}": replace(method, pooling=x).classifier for x in POOLINGS}
+        for name, step in steps.items():
+            scores[name] = run.output(step)[fold.test].double().cpu().numpy()
     return scores

@@ -12,7 +12,7 @@ from pcle_torch.evaluation.scoring import Scores
 from pcle_torch.evaluation.splits import Fold
 from pcle_torch.io.files import bytes_digest, fingerprint, write_bytes
 
-VERSION = 2
+VERSION = 3
 """Raise it whenever the same cohort and settings would give other scores."""
 FOLDER = "finished_folds"
 

@@ -22,6 +22,7 @@ from pcle_torch.evaluation.splits import Fold
 from pcle_torch.settings import Settings
 
 CLASSIFIERS = ("knn", "svm")
+POOLINGS = ("mean", "max")
 
 
 @dataclass(frozen=True)
@@ -135,22 +136,25 @@ class Repeats:
         return [repeat[self.known] for repeat in self.joined(name)]
 
 
+def case_weights(repeats: Repeats, settings: Settings) -> Floats:
+    """(1+B,n) of the labelled cases. One patient cannot be resampled, so B is 0 then."""
+    resamplings = settings.protocol.bootstrap if len(np.unique(repeats.patients)) > 1 else 0
+    return patient_weights(repeats.patients, resamplings, settings.seed)
+
+
 def class_figures(repeats: Repeats, settings: Settings) -> dict[str, Figure]:
     """The measures that need labels: pooled within a repeat, then averaged over repeats."""
     labels, patients, truth = repeats.labels, repeats.patients, repeats.truth
     if not len(labels) or not repeats.has("knn"):
         absent = Figure(reason="It needs a `label` column, filled in for training and test cases.")
         return {"knn_accuracy": absent, "svm_accuracy": absent}
-    # One patient cannot be resampled, so there is no interval then.
-    resamplings = settings.protocol.bootstrap if len(np.unique(patients)) > 1 else 0
-    by_case = patient_weights(patients, resamplings, settings.seed)
-    figures = {}
+    figures, by_case = {}, case_weights(repeats, settings)
     for suffix, weights in (
         ("", by_case),
         ("_by_patient", by_case / np.bincount(patients)[patients]),
     ):
         for classifier in filter(repeats.has, CLASSIFIERS):
-            for name, figure in _classification(
+            for name, figure in classification(
                 repeats.labelled(classifier), labels, truth, weights
             ):
                 measure, colon, label = name.partition(":")
@@ -167,7 +171,7 @@ def class_figures(repeats: Repeats, settings: Settings) -> dict[str, Figure]:
     return figures
 
 
-def _classification(
+def classification(
     repeats: list[Floats], labels: Ints, truth: Truth, weights: Floats
 ) -> Iterator[tuple[str, Figure]]:
     """Chance is always calling the commonest class for accuracy, and otherwise a blind guess that

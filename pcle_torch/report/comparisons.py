@@ -1,6 +1,7 @@
 """Tables that compare the methods: every figure, the tests between them, and what was learned."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from pcle_torch.report.exhibits import Metrics, Table
 from pcle_torch.report.wording import title
@@ -21,6 +22,31 @@ def all_figures(metrics: Metrics) -> Table:
     return Table("figures", "Every figure", header, rows)
 
 
+def poolings(metrics: Metrics) -> Iterator[Table]:
+    if not (tests := metrics.get("poolings")):
+        return
+    header = ["method", "measure", "mean", "max", "max − mean", "low", "high", "p by patient"]
+    rows = [
+        [
+            *(test["method"], title(test["measure"]), test["mean"], test["max"]),
+            *(test["difference"], *(test["interval"] or (None, None)), test["p"], _verdict(test)),
+        ]
+        for test in tests
+    ]
+    chosen = "max" if metrics["settings"]["classifier"]["pooling"] == "max" else "mean"
+    note = (
+        "The SVM judges a case's average (mean), or its most suspicious stretch (max). "
+        f"All other SVM figures are those of classifier.pooling={chosen}. "
+        "Lower is better for the Brier score."
+    )
+    name = "The average against the most suspicious stretch"
+    yield Table("poolings", name, [*header, "verdict"], rows, note, len(rows) > 20)
+
+
+def _verdict(test: Mapping[str, Any]) -> str:
+    return test["reason"] or ("differ" if test["significant"] else "no clear difference")
+
+
 def comparisons(metrics: Metrics) -> Iterator[Table]:
     if tests := metrics.get("tests"):
         header = ["measure", "a", "b", "a − b", "low", "high", "p by patient", "the paper's p"]
@@ -30,7 +56,7 @@ def comparisons(metrics: Metrics) -> Iterator[Table]:
                 *(test["interval"] or (None, None)),
                 test["p"],
                 "" if test["paper_p"] is None else test["paper_p"],
-                test["reason"] or ("differ" if test["significant"] else "no clear difference"),
+                _verdict(test),
             ]
             for test in tests
         ]

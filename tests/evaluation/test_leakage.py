@@ -21,7 +21,7 @@ class FoldDone(Exception):
     pass
 
 
-def write_cohort(folder, changed):
+def write_cohort(folder, changed, pictures):
     """The cases in `changed` get other pixels, histology, labels, concepts and ratings."""
     folder.mkdir()
     rows = []
@@ -39,6 +39,10 @@ def write_cohort(folder, changed):
                 "fold": "first" if number < HELD_OUT else "second",
             }
         )
+        for more in range(1, pictures):  # further stretches, of healthy tissue
+            name = f"{number}-{more}.png"
+            Image.fromarray(texture(SIGMAS["fine"], [number, more, other], 80)).save(folder / name)
+            rows.append(rows[-1] | {"path": name, "histology": ""})
     write_rows(folder / "cases.csv", rows)
     ratings = []
     for a, b in zip(*np.triu_indices(CASES, 1), strict=True):
@@ -109,9 +113,23 @@ def test_nor_with_a_trained_descriptor(settings, tmp_path):
     assert any("descriptor" in state for state in fitted.values())
 
 
-def check(settings, tmp_path):
+def test_nor_under_either_pooling(settings, tmp_path):
+    methods = [
+        "dense_sift",
+        "dense_sift_weights",
+        "semantic",
+        "mvmme",
+        "fused_classical",
+        "fine_svm",
+    ]
+    data = replace(settings.data, positive="coarse")
+    fitted = check(replace(settings, methods=methods, data=data), tmp_path, pictures=2)
+    assert sum(step.endswith(".max") for step in fitted) >= len(methods)
+
+
+def check(settings, tmp_path, pictures=1):
     plain, held_out, trained = (
-        first_fold(write_cohort(tmp_path / name, changed), settings)
+        first_fold(write_cohort(tmp_path / name, changed, pictures), settings)
         for name, changed in (("plain", ()), ("held", range(HELD_OUT)), ("seen", range(4, 8)))
     )
     assert unlike(plain, held_out) == set()

@@ -8,9 +8,10 @@ from pcle_torch.cli.results import Kind
 from pcle_torch.cli.terminal import say, show_table
 from pcle_torch.evaluation.outcome import Evaluation
 from pcle_torch.evaluation.protocol import score
+from pcle_torch.report.comparisons import poolings
 from pcle_torch.report.evaluation import write_report
 from pcle_torch.report.exhibits import EXHIBITS
-from pcle_torch.report.wording import headline, number, span
+from pcle_torch.report.wording import cell, headline, number, span
 
 RESULTS = Kind(
     "evaluate",
@@ -42,6 +43,9 @@ def _write(evaluation: Evaluation, output: Path) -> list[Row]:
             for measure, figure in headline(figures).items()
         ),
     )
+    for table in poolings(evaluation.metrics):
+        say(f"\n{table.note}")
+        show_table(table.header, (list(map(cell, row)) for row in table.rows))
     show_skipped(evaluation.corpus)
     say(f"Report: {report}")
     return [{"method": name, **values} for name, values in evaluation.metrics["methods"].items()]
