@@ -9,7 +9,14 @@ import numpy as np
 from pcle_torch.evaluation.concepts import ConceptResults
 from pcle_torch.evaluation.ratings import RatingResults
 from pcle_torch.evaluation.significance import LEVEL, Verdict, bootstrap_test
-from pcle_torch.evaluation.summary import POOLINGS, Figure, Repeats, case_weights, classification
+from pcle_torch.evaluation.summary import (
+    POOLINGS,
+    Figure,
+    Repeats,
+    Resampling,
+    case_weights,
+    classification,
+)
 from pcle_torch.evaluation.trust import calibration
 from pcle_torch.settings import Settings
 
@@ -56,16 +63,17 @@ def compare_methods(
 
 
 def compare_poolings(
-    methods: Mapping[str, Repeats], settings: Settings
+    methods: Mapping[str, Repeats], resampling: Resampling, settings: Settings
 ) -> Iterator[dict[str, Any]]:
     """The `poolings` of metrics.json, for the methods that were scored under both."""
     for method, repeats in methods.items():
         if not repeats.has("svm_max") or not len(repeats.labels):
             continue
         weights, figures = case_weights(repeats, settings), {}
+        drawn = resampling.weights[:, repeats.known]  # as for `svm_brier`
         for pooling in POOLINGS:
             shares, labels = repeats.labelled(f"svm_{pooling}"), repeats.labels
-            brier = np.mean([calibration(own, labels, weights)[0] for own in shares], 0)
+            brier = np.mean([calibration(own, labels, drawn)[0] for own in shares], 0)
             figures[pooling] = dict(classification(shares, labels, repeats.truth, weights))
             figures[pooling]["brier"] = Figure.of(brier, None, "")
         for measure in POOLED:

@@ -110,7 +110,7 @@ class Evaluation:
             **self._ratings.metrics(),
             **self._concepts.metrics(),
             "tests": self._tests(),
-            "poolings": list(compare_poolings(self._repeats, self.settings)),
+            "poolings": list(compare_poolings(self._repeats, self._resampling, self.settings)),
             **self._learning(),
             "cohort": {"cases": len(cases), "patients": len({case.patient for case in cases})},
             "protocol": {

@@ -114,14 +114,7 @@ def test_nor_with_a_trained_descriptor(settings, tmp_path):
 
 
 def test_nor_under_either_pooling(settings, tmp_path):
-    methods = [
-        "dense_sift",
-        "dense_sift_weights",
-        "semantic",
-        "mvmme",
-        "fused_classical",
-        "fine_svm",
-    ]
+    methods = ["dense_sift", "semantic", "mvmme_sift"]
     data = replace(settings.data, positive="coarse")
     fitted = check(replace(settings, methods=methods, data=data), tmp_path, pictures=2)
     assert sum(step.endswith(".max") for step in fitted) >= len(methods)

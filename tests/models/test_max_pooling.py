@@ -74,11 +74,12 @@ def test_a_long_negative_case_is_no_more_positive(length):
 def test_the_allowance_is_the_expected_maximum():
     values = np.random.default_rng(0).exponential(size=500)
     draws = np.random.default_rng(1).choice(values, (20_000, 16))
-    found = allowances(torch.from_numpy(values))
+    found = allowances(torch.from_numpy(values)) / (1 + 500**-0.5)
     assert found[0] == pytest.approx(0, abs=1e-9)
     assert found[4] == pytest.approx(draws.max(1).mean() - values.mean(), abs=0.03)
     assert found[-1] >= values.max() - values.mean() - 1e-9
-    assert allowances(torch.tensor([-1.0, 1.0]).double())[10] == pytest.approx(3.25, abs=0.03)
+    few = allowances(torch.tensor([-1.0, 1.0] * 2).double())
+    assert few[10] == pytest.approx(1.5 * 3.25, abs=0.05)  # the greatest of 1,024 normal draws
 
 
 @pytest.mark.parametrize("gap", [0.0, 3.0])
@@ -92,7 +93,9 @@ def test_features_that_learned_the_labels_are_fitted_again():
     points, owners, labels, _ = bags(30, 4, 0)
 
     def refit(rows):
-        return points + 3 * (torch.isin(owners, rows) * (2 * labels[owners] - 1))[:, None]
+        """Cases that were not learned from lie on a side that says nothing of their class."""
+        sides = torch.where(torch.isin(owners, rows), labels[owners], owners // 2 % 2)
+        return points + 6 * sides[:, None]
 
     learned = refit(torch.arange(30))
     assert predicted(fitted(learned, owners, labels), learned, owners, labels).amax(1).mean() > 0.9

@@ -85,7 +85,7 @@ def allowances(negative: Tensor) -> Tensor:
     """For n = 1, 2, 4, …, the expected greatest of n draws from these values, less their mean.
 
     Draws never exceed the greatest that was seen, so a normal distribution (by Blom's formula)
-    stands in wherever it expects more.
+    stands in wherever it expects more. From m values the result is unsure, and is raised by 1/√m.
     """
     counts = 2 ** torch.arange(DOUBLINGS + 1, dtype=torch.float64)
     if not len(negative):
@@ -94,7 +94,7 @@ def allowances(negative: Tensor) -> Tensor:
     below = torch.linspace(0, 1, len(ordered) + 1, dtype=torch.float64)
     drawn = torch.stack([(below**count).diff() @ ordered for count in counts])
     normal = torch.special.ndtri((counts - 0.375) / (counts + 0.25)) * ordered.std(correction=0)
-    return drawn.maximum(normal)
+    return drawn.maximum(normal) * (1 + 1 / math.sqrt(len(ordered)))
 
 
 def _counts(owners: Tensor, cases: int) -> Tensor:
