@@ -5,7 +5,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from pcle_torch.atlas.findings import UNCALIBRATED, findings_among, is_calibrated, sentence
+from pcle_torch.atlas.findings import (
+    UNCALIBRATED,
+    findings_among,
+    is_calibrated,
+    sentence,
+    usual_class,
+)
 from pcle_torch.atlas.fitted import Fitted
 from pcle_torch.atlas.results import (
     SIMULATED,
@@ -51,8 +57,9 @@ def answer(
             cut[part.row].append(_segment(part, wholes[part.row] if part.whole else verdict))
     results = []
     for row, whole in enumerate(wholes):
-        findings = findings_among(atlas, cut[row], whole.label)
-        warnings = _warnings(atlas, run.corpus, row, whole, findings)
+        usual = usual_class(atlas, cut[row], whole.label)
+        findings = findings_among(atlas, cut[row], usual)
+        warnings = _warnings(atlas, run.corpus, row, whole, findings, usual)
         more = {"histology": histology[row], "segments": cut[row], "findings": findings}
         results.append(replace(whole, warnings=warnings, **more))  # type: ignore[arg-type]
     return results
@@ -100,12 +107,17 @@ def _segment(part: Part, verdict: QueryResult) -> Segment:
 
 
 def _warnings(
-    atlas: Fitted, corpus: Corpus, row: int, whole: QueryResult, findings: list[Finding]
+    atlas: Fitted,
+    corpus: Corpus,
+    row: int,
+    whole: QueryResult,
+    findings: list[Finding],
+    usual: str | None,
 ) -> list[str]:
-    found = [sentence(finding) for finding in findings]
+    found = [sentence(finding, whole.label) for finding in findings]
     if findings and not all(source.summary.timed for source in corpus.sources[row]):
         found.append(f"The file states no frame rate, so times assume {USUAL_RATE:g} a second.")
-    if findings and not is_calibrated(atlas, whole.label):
+    if findings and not is_calibrated(atlas, usual):
         found.append(UNCALIBRATED)
     if whole.unfamiliar:
         found.append(UNFAMILIAR)

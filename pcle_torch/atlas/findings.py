@@ -1,5 +1,6 @@
-"""The stretches of a recording that clearly have another class than the whole."""
+"""The stretches of a recording that clearly have another class than the rest."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import torch
@@ -14,8 +15,25 @@ UNCALIBRATED = (
 )
 
 
+def usual_class(atlas: Fitted, segments: Sequence[Segment], label: str | None) -> str | None:
+    """The class that stretches are compared with, in a recording that was called `label`.
+
+    Under max pooling one stretch decides that label, so it is the class of most of the tissue.
+    """
+    if not _seeks_lesions(atlas):
+        return label
+    areas = Counter[str | None]()
+    for segment in segments:
+        areas[segment.label] += round(segment.area)
+    usual = max(areas, key=areas.__getitem__, default=label)
+    return label if usual == atlas.positive else usual  # a negative label must not hide them
+
+
 def findings_among(atlas: Fitted, segments: Sequence[Segment], label: str | None) -> list[Finding]:
-    """The runs of segments that disagree with the class `label`, strongest first."""
+    """The runs of segments that disagree with the class `label`, strongest first.
+
+    Under max pooling only the diseased class is reported: healthy tissue contradicts no answer.
+    """
     if label is None or len(segments) < 2:
         return []
     shares = torch.tensor([[x.probabilities[name] for name in atlas.classes] for x in segments])
@@ -24,6 +42,8 @@ def findings_among(atlas: Fitted, segments: Sequence[Segment], label: str | None
     found = []
     for other, rows in _model(atlas).runs(shares, areas, judged, atlas.classes.index(label)):
         name, own = atlas.classes[other], [segments[row] for row in rows]
+        if _seeks_lesions(atlas) and name != atlas.positive:
+            continue
         most = max(own, key=lambda x: x.probabilities[name])
         own = [x for x in own if x.recording == most.recording]
         found.append(
@@ -46,18 +66,26 @@ def is_calibrated(atlas: Fitted, label: str | None) -> bool:
     return label is not None and _model(atlas).calibrated(atlas.classes.index(label))
 
 
+def _seeks_lesions(atlas: Fitted) -> bool:
+    return atlas.settings.classifier.pooling == "max"
+
+
 def _model(atlas: Fitted) -> Disagreement:
     step = atlas.plan.straying
     return Disagreement().load_state(atlas.states.get(step.name, {}) if step else {})
 
 
-def sentence(finding: Finding) -> str:
+def sentence(finding: Finding, label: str | None) -> str:
+    """For a finding in a recording that was called `label`."""
     where = "A part of the picture"
     if finding.end:
         where = f"The stretch from {finding.start:.1f} to {finding.end:.1f} s"
     share = finding.probabilities[finding.label]
     cases = ", ".join(f"{x.id} ({x.label or 'unlabelled'})" for x in finding.neighbours[:3])
+    contrast = "and so disagrees with the whole. Look at it before you trust the overall class"
+    if finding.label == label:
+        contrast = "unlike the rest"
     return (
-        f"{where} looks {finding.label} ({share:.2f}), and so disagrees with the whole. "
-        f"Look at it before you trust the overall class. It is most like {cases or 'no case'}."
+        f"{where} looks {finding.label} ({share:.2f}), {contrast}. "
+        f"It is most like {cases or 'no case'}."
     )

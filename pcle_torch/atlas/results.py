@@ -48,7 +48,7 @@ class Segment:
 
 @dataclass(frozen=True)
 class Finding:
-    """A run of segments that clearly has another class than the whole."""
+    """A run of segments that clearly has another class than the rest."""
 
     start: float
     end: float
@@ -84,4 +84,4 @@ class QueryResult:
     segments: list[Segment] = field(default_factory=list)
     """Each stretch of tissue, in order of time."""
     findings: list[Finding] = field(default_factory=list)
-    """The stretches that disagree with `label`, strongest first. They also lead `warnings`."""
+    """The stretches that are unlike the rest, strongest first. They also lead `warnings`."""
