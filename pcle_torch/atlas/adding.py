@@ -4,6 +4,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from torch import Tensor
+
 from pcle_torch.atlas import store
 from pcle_torch.atlas.atlas import Atlas
 from pcle_torch.atlas.examining import examine_cohort
@@ -40,10 +42,15 @@ def add_cases(path: Path, cohort: Cohort, settings: Settings) -> tuple[Atlas, Co
 
 def _same_fit(first: Atlas, second: Atlas) -> bool:
     return (first.settings, first.classes) == (second.settings, second.classes) and all(
-        value.equal(second.states[step][name])
+        _same(value, second.states[step][name])
         for step, state in first.states.items()
         for name, value in state.items()
     )
+
+
+def _same(first: Tensor, second: Tensor) -> bool:
+    """A state holds NaN for what could not be measured."""
+    return first.shape == second.shape and bool(first.isclose(second, 0, 0, equal_nan=True).all())
 
 
 def _refuse_held_ids(atlas: Atlas, cohort: Cohort) -> None:
