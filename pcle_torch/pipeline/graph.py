@@ -8,6 +8,7 @@ import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,11 +22,12 @@ from pcle_torch.nn.aggregation import SoftWords
 from pcle_torch.ops.precision import full_precision
 from pcle_torch.pipeline.codes import concept_codes, label_codes, patient_codes
 from pcle_torch.pipeline.corpus.corpus import Form
+from pcle_torch.pipeline.describable import describable, describable_stretches
 from pcle_torch.pipeline.parts.cutting import stretches, whole_of
 from pcle_torch.pipeline.parts.part import Part
 from pcle_torch.pipeline.parts.store import PartStore
 from pcle_torch.pipeline.views.descriptor_store import DescriptorStore
-from pcle_torch.pipeline.views.view import TooSmallError, View
+from pcle_torch.pipeline.views.view import View
 from pcle_torch.settings import portable
 
 State = dict[str, Tensor]
@@ -148,15 +150,7 @@ class Run:
 
     def described(self, parts: Sequence[Part], step: Step) -> tuple["Run", list[Part]]:
         """`of_parts`, without those in which the step finds too little tissue."""
-        while True:
-            run = self.of_parts(parts)
-            try:
-                if parts:
-                    run.output(step)
-                return run, list(parts)
-            except TooSmallError as error:
-                small = {row for row, _ in error.rows}
-                parts = [part for row, part in enumerate(parts) if row not in small]
+        return describable(parts, partial(self._describe, step))
 
     def stretches(self, step: Step, rows: Sequence[int] | None = None) -> tuple["Run", list[Part]]:
         """The cases cut by the tissue covered, in order, as far as `step` can describe them.
@@ -172,18 +166,16 @@ class Run:
         else:
             area = float(self.state(FIELD).get("area", 0))
             cut = [stretches(self.corpus, row, area) for row in rows]
-        wholes = [whole_of(own) for own in cut]
         if rows == every and not any(own[1:] for own in cut):
-            return self, wholes
-        parts = [
-            x for own, one in zip(cut, wholes, strict=True) for x in (own if own[1:] else [one])
-        ]
-        run, parts = self.described(parts, step)
-        if lost := set(rows) - {part.row for part in parts}:
-            parts += [whole for whole in wholes if whole.row in lost]
-            run = self.of_parts(parts := sorted(parts, key=lambda part: part.row))
-        self._stretches[key] = run, parts
-        return run, parts
+            return self, [whole_of(own) for own in cut]
+        self._stretches[key] = describable_stretches(cut, partial(self._describe, step))
+        return self._stretches[key]
+
+    def _describe(self, step: Step, parts: Sequence[Part]) -> "Run":
+        run = self.of_parts(parts)
+        if parts:
+            run.output(step)
+        return run
 
     @property
     def is_of_parts(self) -> bool:
