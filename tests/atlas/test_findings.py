@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+from PIL import Image
 
 from pcle_torch import Atlas
 from pcle_torch.atlas.findings import UNCALIBRATED, findings_among, is_calibrated, usual_class
@@ -46,3 +47,12 @@ def test_the_usual_class_goes_by_area_and_a_negative_label_hides_no_lesion(atlas
     segments[2] = replace(segments[2], area=3 * segments[2].area)
     assert usual_class(atlas, segments, "coarse") == "fine"
     assert usual_class(atlas, [], "coarse") == "coarse"
+
+
+def test_the_page_words_the_finding_alike(pcle, atlas, tmp_path):
+    Image.fromarray(LESION).save(picture := tmp_path / "lesion.png")
+    stored, page = atlas.save(tmp_path / "atlas"), tmp_path / "page.html"
+    assert pcle("query", stored, picture, "--html", page)[0] == 0
+    text = page.read_text("utf-8")
+    assert text.count("unlike the rest") == 1
+    assert "disagrees with the whole" not in text

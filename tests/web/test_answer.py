@@ -42,7 +42,8 @@ def queried(video_atlas, video):
     assert (result.label, coarse.label) == ("fine", "coarse")
     shared = coarse.probabilities, coarse.neighbours, coarse.places
     finding = Finding(coarse.start, coarse.end, "coarse", *shared, [number])
-    return atlas, run, replace(result, findings=[finding], warnings=[sentence(finding)])
+    warning = sentence(finding, result.label)
+    return atlas, run, replace(result, findings=[finding], warnings=[warning])
 
 
 def written(folder, atlas, run, *results):

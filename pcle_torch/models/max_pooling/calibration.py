@@ -36,8 +36,8 @@ class Calibration(NamedTuple):
         """(S, C) scores of instances of the cases `owners` (S,) → (cases, C)."""
         odds = (self.slope * self.excess(scores, owners, cases) + self.intercept)[:, None]
         logits = scores * self.sharpness
-        sides = [logits.masked_fill(x, -math.inf) for x in (~self.positive, self.positive)]
-        shares = torch.where(self.positive, *(side.softmax(1) for side in sides))
+        ill, well = (logits.masked_fill(x, -math.inf) for x in (~self.positive, self.positive))
+        shares = torch.where(self.positive, ill.softmax(1), well.softmax(1))
         shares = shares.nan_to_num()  # of a side with no class that training saw
         shares = shares.new_zeros(cases, len(self.positive)).index_add_(0, owners, shares)
         shares /= _counts(owners, cases)[:, None]

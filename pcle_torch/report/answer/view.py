@@ -84,7 +84,7 @@ class Answer:
     @property
     def warnings(self) -> list[str]:
         """Those that the page does not give in a form of its own."""
-        given = {SIMULATED, *map(sentence, self.result.findings)}
+        given = {SIMULATED, *(sentence(x, self.result.label) for x in self.result.findings)}
         return [warning for warning in self.result.warnings if warning not in given]
 
     @property
