@@ -19,6 +19,7 @@ def write_query_page(path: Path, atlas: Atlas, run: Run, results: list[QueryResu
         "query.html",
         simulated=atlas.simulated,
         answers=(embedder.answer(run, row, result) for row, result in enumerate(results)),
+        results=results,
         embedder=embedder,
         aggregation=other_aggregation(atlas.settings.aggregation),
     )

@@ -91,6 +91,10 @@ def test_the_written_page_moves_as_one(queried, page, tmp_path):
     expect(page.locator(".dissent")).to_contain_text("coarse")
     expect(page.locator(".strip button")).to_have_count(len(queried[1].corpus.pieces[0]))
     assert_shows(page, result)
+    assert video_time(page) == pytest.approx(finding.start - START, abs=0.01)
+    page.locator(".strip button").last.click()
+    assert video_time(page) == pytest.approx(93 / 12 - START, abs=0.1)  # after the dark
+    assert_shows(page, result)
 
     for segment in (segments[-1], segments[finding.segments[0]]):
         click_at(page, middle := (segment.start + segment.end) / 2)
@@ -108,6 +112,7 @@ def test_the_written_page_moves_as_one(queried, page, tmp_path):
     click_at(page, 87 / 12)  # in the dark
     expect(page.get_by_role("status")).to_have_text("No new, usable tissue here")
     expect(page.locator(".verdict")).to_be_hidden()
+    expect(page.get_by_text("No segment covers these frames")).to_be_visible()
 
     page.get_by_role("button", name="Show it").click()
     expect(page.get_by_role("status")).to_contain_text("Finding at")
@@ -203,6 +208,20 @@ def test_the_answers_of_one_page_move_apart(video_atlas, video, page, tmp_path):
     expect(page.locator("#neighbours-2 .card")).to_contain_text([x.id for x in last.neighbours])
     expect(page.locator("#neighbours .card")).to_contain_text([x.id for x in still.neighbours])
     expect(page.locator("#neighbours-2 img").first).to_have_attribute("src", re.compile("^data:"))
+
+
+def test_a_page_of_several_answers_begins_with_those_that_have_findings(
+    queried, video, page, tmp_path
+):
+    atlas, _, result = queried
+    calm = replace(result, path="calm.mp4", findings=[], warnings=[])
+    run = atlas.examine([video, video], start=START)
+    page.goto(written(tmp_path, atlas, run, calm, result).as_uri())
+    first, second = page.locator(".answer").all()
+    expect(first).to_contain_text("Some segments lean to coarse")
+    expect(second).not_to_contain_text("Some segments lean")
+    page.locator("main > :first-child").get_by_role("link", name=video.name).click()
+    expect(second.locator(".finding")).to_be_in_viewport()
 
 
 def test_a_long_video_is_left_out_and_the_timeline_still_works(

@@ -88,6 +88,12 @@ class Answer:
         return [warning for warning in self.result.warnings if warning not in given]
 
     @property
+    def doubted(self) -> list[str]:
+        """The classes that segments have, but neither the whole nor a finding."""
+        told = {self.result.label, *(finding.label for finding in self.result.findings)}
+        return sorted({x.label for x in self.result.segments if x.label and x.label not in told})
+
+    @property
     def rays(self) -> list[Ray]:
         return star(self.result.concepts, {})
 

@@ -23,6 +23,8 @@ function outline(path, places) {
   path.setAttribute("d", places.map(([, [left, top, right, bottom]]) => `M${left},${top}H${right}V${bottom}H${left}Z`).join(""));
 }
 
+const liesIn = (part, mosaic) => part?.places.some(([own]) => own === mosaic);
+
 // The mosaic that is shown, with its heat map and outlines.
 class Stage {
   constructor(root, data, choose) {
@@ -175,10 +177,15 @@ class Player {
     event.preventDefault();
   }
 
-  go(time, part) {
+  seek(time) {
     this.mark(Math.min(Math.max(time, this.start), this.end));
     this.lead();
     if (this.video) this.video.currentTime = this.time - this.start + SLACK / 2;
+  }
+
+  go(time, part) {
+    if (this.video?.autoplay) this.video.pause(); // or it would leave what was asked for
+    this.seek(time);
     this.answer.show(part ?? this.segmentAt(this.time) ?? null, this);
   }
 
@@ -229,10 +236,18 @@ class Answer {
     root.addEventListener("keydown", (event) => event.key === "Escape" && this.back());
     this.part = data.whole;
     this.neighbours.show(data.whole.neighbours);
+
+    // The video opens on the tissue of the mosaic beside it.
+    const opening = [...data.findings, ...data.segments].find((part) => liesIn(part, data.first));
+    if (opening) this.playerOf(opening)?.seek(opening.start);
+  }
+
+  playerOf(part) {
+    return this.players.find((each) => each.recording === part.recording);
   }
 
   go(part) {
-    const player = this.players.find((each) => each.recording === part.recording);
+    const player = this.playerOf(part);
     if (player) player.go(part.start, part);
     else this.show(part);
   }
@@ -244,9 +259,10 @@ class Answer {
 
   // What is said beside a mosaic must be about it, or about the whole.
   chooseMosaic(number) {
-    const lies = (part) => part?.places.some(([own]) => own === number);
-    if (this.part !== this.data.whole && !lies(this.part)) {
-      const segment = this.data.segments.find(lies);
+    const segment = this.data.segments.find((part) => liesIn(part, number));
+    if (this.part === this.data.whole) {
+      if (segment) this.playerOf(segment)?.seek(segment.start);
+    } else if (!liesIn(this.part, number)) {
       if (segment) this.go(segment);
       else this.back();
     }
