@@ -41,7 +41,7 @@ class Stage {
     for (const button of this.toggles) button.addEventListener("click", () => this.toggle(button));
     if (this.canvas) keepShape(this.canvas);
     const layer = root.querySelector(".layer");
-    layer?.addEventListener("load", () => { layer.style.visibility = ""; });
+    layer?.addEventListener("load", () => { layer.ariaBusy = "false"; });
   }
 
   toggle(button) {
@@ -62,7 +62,7 @@ class Stage {
     this.canvas.dataset.mosaic = number;
     plain.alt = `Mosaic ${number + 1}`;
     setPicture(plain, mosaic.plain);
-    if (heat && heat !== layer.dataset.picture) layer.style.visibility = "hidden"; // the old map is of other tissue
+    if (heat && heat !== layer.dataset.picture) layer.ariaBusy = "true";
     setPicture(layer, heat);
     const marks = { found: this.data.findings.flatMap((x) => x.places), chosen: this.places, matched: this.match ? [this.match] : [] };
     for (const [kind, places] of Object.entries(marks)) {
