@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -127,6 +128,16 @@ def beside_the_release(folder: Path) -> list[Row]:
     ]
 
 
+def beside_rigid(atlas: Atlas) -> Row:
+    """The atlas holds stills, so the motion that it is fitted with changes only its queries."""
+    settings = replace(atlas.settings, mosaic=replace(atlas.settings.mosaic, motion="rigid"))
+    rigid = Atlas.fit(Cohort.read(DATA / "glas"), settings)
+    times = race({"ours": lambda: atlas.query(VIDEO), "rigid": lambda: rigid.query(VIDEO)}, 5)
+    ours, peer = times["ours"].median, times["rigid"].median
+    name = f"{VIDEO.name} to its answer: time, deformable against rigid"
+    return Row(name, ours / peer, "×", 2, at_most=True, detail=f"{ours:.2f} against {peer:.2f} s")
+
+
 def run() -> list[Row]:
     torch.set_num_threads(THREADS)
     frames = real_frames()
@@ -148,6 +159,7 @@ def run() -> list[Row]:
     return [
         Row("video to signature", len(frames) / RATE / seconds, "× real time", 3, detail=detail),
         *released,
+        beside_rigid(atlas),
         translation(frames),
         Row("ten times the frames: time", longer, "×", detail="2,590 against 259 frames"),
         Row(

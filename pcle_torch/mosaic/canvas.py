@@ -5,13 +5,14 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from pcle_torch.mosaic.image import Mosaic
 from pcle_torch.mosaic.probe import Probe
-from pcle_torch.ops.painting import blend, warp
+from pcle_torch.ops.painting import bend, blend, warp
 from pcle_torch.ops.poses import Pose
 
 GROWTH = 128  # pixels
@@ -30,8 +31,12 @@ class Box(NamedTuple):
         return Box(*map(min, self[:2], other[:2]), *map(max, self[2:], other[2:]))
 
     @property
+    def shape(self) -> tuple[int, int]:
+        return self.bottom - self.top, self.right - self.left
+
+    @property
     def side(self) -> int:
-        return max(self.right - self.left, self.bottom - self.top)
+        return max(self.shape)
 
     def around(self, centre: complex, side: int) -> "Box":
         """The part of this box, at most `side` a side, that is most nearly centred on a point."""
@@ -51,7 +56,11 @@ def centre_of(probe: Probe, pose: Pose) -> complex:
 
 
 def footprint(probe: Probe, pose: Pose) -> Box:
-    points = probe.outline * cmath.rect(1, pose.angle) + centre_of(probe, pose)
+    return box_of(probe.outline * cmath.rect(1, pose.angle) + centre_of(probe, pose))
+
+
+def box_of(points: np.ndarray) -> Box:
+    """The pixels around complex points."""
     x, y = points.real, points.imag
     return Box(
         math.floor(x.min()), math.floor(y.min()), math.ceil(x.max()) + 1, math.ceil(y.max()) + 1
@@ -81,16 +90,24 @@ class Canvas:
         self.box = self._held = box
         self._dtype = dtype
         self._waiting: list[tuple[Probe, Tensor, Pose, Box]] = []
-        self._planes = torch.zeros(2, box.bottom - box.top, box.right - box.left, device=device)
+        self._planes = torch.zeros(2, *box.shape, device=device)
         self.latest = box
         """Where the last frame was painted."""
 
     def paint(self, probe: Probe, pixels: Tensor, pose: Pose) -> None:
+        self.note(probe, pixels, pose)
+        if len(self._waiting) == WAITING:
+            self._catch_up()
+
+    def note(self, probe: Probe, pixels: Tensor, pose: Pose) -> None:
+        """Keep a frame, to be painted only if the canvas is looked at."""
         box = self.latest = footprint(probe, pose)
         self.box = self.box.union(box)
         self._waiting.append((probe, pixels, pose, box))
-        if len(self._waiting) == WAITING:
-            self._catch_up()
+
+    def paint_bent(self, probe: Probe, pixels: Tensor, knots: Tensor, box: Box) -> None:
+        """Paint a frame through (2,m,n) knots that span `box`, which is a part of `self.box`."""
+        self._blend(bend(probe.clean(pixels), probe.priority, box.shape, knots), box)
 
     def part(self, box: Box, every: int = 1) -> Mosaic:
         """Every so many pixels of a part of `self.box`, on the device."""
@@ -102,8 +119,11 @@ class Canvas:
         self._cover(self.box)
         waiting, self._waiting = self._waiting, []
         for probe, pixels, pose, box in waiting:
-            old = self._planes[:, *box.within(self._held)]
-            old.copy_(blend(old, _layer(probe, pixels, pose, box)))
+            self._blend(_layer(probe, pixels, pose, box), box)
+
+    def _blend(self, layer: Tensor, box: Box) -> None:
+        old = self._planes[:, *box.within(self._held)]
+        old.copy_(blend(old, layer))
 
     def _cover(self, box: Box) -> None:
         held = self._held
@@ -128,5 +148,4 @@ def _layer(probe: Probe, pixels: Tensor, pose: Pose, box: Box) -> Tensor:
         own = slice(box.top, box.bottom), slice(box.left, box.right)
         return torch.stack([image[own], probe.priority[own]])
     corner = complex(box.left, box.top) - centre_of(probe, pose)
-    shape = box.bottom - box.top, box.right - box.left
-    return warp(image, probe.priority, shape, corner.real, corner.imag, pose.angle)
+    return warp(image, probe.priority, box.shape, corner.real, corner.imag, pose.angle)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -28,6 +29,8 @@ class Region:
     """The finished mosaic's mask, in cells."""
     centre: complex = 0j
     """The centre of `cover`, in cells from that of the first frame."""
+    moves: list[tuple[Pose, Pose]] = field(default_factory=list)
+    """Frames' poses on the rigid path, which links rest on, and in the mosaic, if those differ."""
 
     def link(self, earlier: "Region", pose: Pose) -> None:
         self.links[earlier] = pose
@@ -47,7 +50,8 @@ class Region:
         for earlier, pose in self.links.items():
             if earlier.cover is None:
                 continue
-            shift, angle = Pose(-earlier.centre).after(pose).after(Pose(self.centre))
+            final = self._between_mosaics(earlier, pose)
+            shift, angle = Pose(-earlier.centre).after(final).after(Pose(self.centre))
             if abs(shift) < max(height, width) + max(earlier.cover.shape):
                 poses = torch.tensor([[shift.real, shift.imag, angle]])
                 grid = pose_grid(poses, x, y, earlier.cover.shape)
@@ -58,6 +62,18 @@ class Region:
             return None
         stale = stale.repeat_interleave(cell, 0).repeat_interleave(cell, 1)
         return mask & ~stale[: mask.shape[0], : mask.shape[1]]
+
+    def _between_mosaics(self, earlier: "Region", link: Pose) -> Pose:
+        """A link as the pose of one mosaic in the other, where their frames come closest."""
+        if not self.moves and not earlier.moves:
+            return link
+        ours, theirs = (region.moves or [(Pose(), Pose())] for region in (self, earlier))
+        here = np.array([link.after(rigid).shift for rigid, _ in ours])
+        gaps = np.abs(here[:, None] - [rigid.shift for rigid, _ in theirs])
+        row, column = divmod(int(gaps.argmin()), len(theirs))
+        (own, own_final), (other, other_final) = ours[row], theirs[column]
+        between = other.inverse().after(link).after(own)
+        return other_final.after(between).after(own_final.inverse())
 
 
 @dataclass(eq=False)

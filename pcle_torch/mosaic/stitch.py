@@ -11,6 +11,7 @@ from pcle_torch.errors import InputError
 from pcle_torch.mosaic.arrivals import Arrivals
 from pcle_torch.mosaic.canvas import download
 from pcle_torch.mosaic.chain import Chain, Move
+from pcle_torch.mosaic.deform.stretch import DeformableStretch, Scanner
 from pcle_torch.mosaic.memory import Key, Memory
 from pcle_torch.mosaic.probe import Probe, ProbeFinder
 from pcle_torch.mosaic.stretch import Closed, Stitched, Stretch
@@ -31,7 +32,8 @@ class Stitcher:
     Every frame ends in one mosaic's `frames` or in one count of `left_out`.
 
     `hurried` is for frames that are flushed one by one. It learns the fixed pattern from fewer of
-    them, refines poses less, and does not look for tissue that earlier mosaics showed.
+    them, refines poses less, keeps them rigid, and does not look for tissue that earlier mosaics
+    showed.
     """
 
     def __init__(
@@ -46,6 +48,7 @@ class Stitcher:
         self._limit, self._device, self._hurried = settings.canvas, device, hurried
         self._mask = None if mask is None else mask.to("cpu", torch.bool)
         self._finder = ProbeFinder(self._mask, settings.remove_fibres)
+        self._scanner = None if hurried or settings.motion == "rigid" else Scanner()
         self._arrivals: Arrivals | None = None
         self._chain = Chain(self._left_out, 4 if hurried else 6, rigid=settings.motion == "rigid")
         self._memory = Memory()
@@ -131,7 +134,7 @@ class Stitcher:
                     self._begin(probe, move, pose)
                     break  # the later poses rest on the old mosaic's key frames
                 else:
-                    stretch.add(probe, move.shot, pose)
+                    stretch.add(probe, move, pose)
                     self._key = key or self._add_key(probe, move, pose, stretch)
             moves = moves[done:]
 
@@ -174,7 +177,9 @@ class Stitcher:
             self._later.append(partial(self._memory.forget, earlier.region))
             self._stretch = None
         self._close(probe)
-        self._stretch = stretch = Stretch(probe, move.shot)
+        scanner = self._scanner
+        stretch = DeformableStretch(probe, move, scanner) if scanner else Stretch(probe, move)
+        self._stretch = stretch
         if earlier is not None and pose is not None and not self._hurried:
             self._later.append(partial(stretch.region.link, earlier.region, pose))
         self._key = self._add_key(probe, move, Pose(), stretch)

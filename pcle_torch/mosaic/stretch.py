@@ -7,6 +7,8 @@ from torch import Tensor
 
 from pcle_torch.mosaic.arrivals import Shot
 from pcle_torch.mosaic.canvas import Canvas, centre_of, footprint, to_pixels
+from pcle_torch.mosaic.chain import Move
+from pcle_torch.mosaic.deform.scan import Shear
 from pcle_torch.mosaic.image import Mosaic, bounding_box, cut_out
 from pcle_torch.mosaic.memory import Region
 from pcle_torch.mosaic.pattern import smooth
@@ -32,13 +34,17 @@ class Stitched(NamedTuple):
     """One field of view from the middle of the stretch."""
     fresh: Tensor | None
     """(H,W) bool: the part of the mask that no earlier mosaic showed. None means all of it."""
+    residual: float | None = None
+    """The median distance in pixels between matching patches of neighbouring painted frames."""
+    shear: Shear | None = None
+    """That which was undone, or None if the mosaic is rigid."""
 
 
 class Stretch:
     """Frames with their poses in the first one. Only those that add tissue are painted."""
 
-    def __init__(self, probe: Probe, shot: Shot) -> None:
-        self.region = Region()
+    def __init__(self, probe: Probe, move: Move) -> None:
+        self.region, shot = Region(), move.shot
         self.last, self.pose = shot, Pose()
         self._brightest = shot.quality
         self.frames, self._poses = [shot.number], [self.pose]
@@ -64,7 +70,8 @@ class Stretch:
         least = int(1.1 * footprint(probe, Pose()).side)
         return self._box.union(footprint(probe, pose)).side <= max(limit, least)
 
-    def add(self, probe: Probe, shot: Shot, pose: Pose) -> None:
+    def add(self, probe: Probe, move: Move, pose: Pose) -> None:
+        shot = move.shot
         if len(self.frames) % self._every == 0:
             self._candidates.append(shot.pixels.clone())
             if len(self._candidates) > CANDIDATES:
@@ -76,8 +83,7 @@ class Stretch:
         self.view = footprint(probe, pose)
         self._box = self._box.union(self.view)
 
-        stride = STRIDE * probe.diameter
-        gap = min(abs(pose.shift - painted.shift) for painted in self._painted)
+        stride, gap = STRIDE * probe.diameter, self._gap(pose)
         if gap > stride:
             self._paint(probe, shot, pose)
             self._furthest = None
@@ -90,10 +96,19 @@ class Stretch:
     def close(self, probe: Probe) -> "Closed":
         if self._furthest:
             self._paint(probe, *self._furthest[1:])
-        box, middle = self.canvas.box, self._candidates[len(self._candidates) // 2]
-        corner = complex(box.left, box.top)
-        picture = self.canvas.part(box)
+        return self._finish(probe)
+
+    def _finish(self, probe: Probe) -> "Closed":
+        return self._closed(probe, self.canvas)
+
+    def _closed(self, probe: Probe, canvas: Canvas) -> "Closed":
+        box, middle = canvas.box, self._candidates[len(self._candidates) // 2]
+        corner, picture = complex(box.left, box.top), canvas.part(box)
         return Closed(picture, corner, probe, self.region, self.frames, self._poses, middle)
+
+    def _gap(self, pose: Pose) -> float:
+        """From a frame to the nearest painted one, in cells."""
+        return min(abs(pose.shift - painted.shift) for painted in self._painted)
 
     def _paint(self, probe: Probe, shot: Shot, pose: Pose) -> None:
         self.canvas.paint(probe, shot.pixels, pose)
@@ -111,6 +126,8 @@ class Closed(NamedTuple):
     frames: list[int]
     poses: list[Pose]
     middle: Tensor
+    residual: float | None = None
+    shear: Shear | None = None
 
     def stitched(self, picture: Mosaic) -> Stitched:
         """The result, given the picture on the CPU. The region must have all its links."""
@@ -126,4 +143,6 @@ class Closed(NamedTuple):
             [math.degrees(pose.angle) for pose in self.poses],
             cut_out(middle, probe.mask),
             self.region.close(mosaic.mask, corner - centre_of(probe, Pose()), probe.cell),
+            self.residual,
+            self.shear,
         )

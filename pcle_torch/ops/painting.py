@@ -1,6 +1,6 @@
 """Resample a placed frame, and blend it into a mosaic.
 
-Both work on layers (2,H,W): an image, and each pixel's priority, which is 0 where there is none.
+All work on layers (2,H,W): an image, and each pixel's priority, which is 0 where there is none.
 """
 
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pcle_torch.ops.dispatch import op
-from pcle_torch.ops.poses import pose_grid
+from pcle_torch.ops.poses import example_knots, knot_grid, pose_grid
 
 FEATHER = 8.0  # the difference in priority over which detail passes from one frame to the next
 BLOCK = 8  # pixels; brightness is compared over 5×5 such blocks
@@ -38,6 +38,21 @@ def warp(
     """
     y, x = (torch.arange(n, device=image.device, dtype=image.dtype) for n in shape)
     grid = pose_grid(image.new_tensor([[0, 0, -angle]]), x + left, y[:, None] + top, image.shape)
+    return _sampled(image, priority, grid)
+
+
+def _bent_frames() -> Iterator[tuple[Any, ...]]:
+    yield *_layer(13, 18, 0), (17, 21), example_knots(1, (17, 21), 2.0)[0]
+    yield *_layer(19, 64, 1), (11, 70), example_knots(2, (11, 70), 0.3)[0]
+
+
+@op(_bent_frames, tolerance=1e-4)
+def bend(image: Tensor, priority: Tensor, shape: tuple[int, int], knots: Tensor) -> Tensor:
+    """The layer (2,*shape) of an (H,W) frame that is deformed by (2,m,n) knots: see `knot_grid`."""
+    return _sampled(image, priority, knot_grid(knots[None], shape, image.shape))
+
+
+def _sampled(image: Tensor, priority: Tensor, grid: Tensor) -> Tensor:
     # Bilinear interpolation would blur the texture.
     values = F.grid_sample(image[None, None], grid, "bicubic", "border", align_corners=False)
     ranks = F.grid_sample(priority[None, None], grid, "nearest", "zeros", align_corners=False)

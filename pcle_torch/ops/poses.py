@@ -53,3 +53,20 @@ def pose_grid(poses: Tensor, x: Tensor, y: Tensor, shape: tuple[int, ...]) -> Te
 
 def sample(images: Tensor, grid: Tensor) -> Tensor:
     return F.grid_sample(images, grid, align_corners=False)
+
+
+def knot_grid(knots: Tensor, shape: tuple[int, ...], source: tuple[int, ...]) -> Tensor:
+    """The (B,*shape,2) sampling grid, into an image of shape `source`, of (B,2,m,n) knots.
+
+    Knots are spread evenly from the first pixel of `shape` to the last. Each is the (x, y) that it
+    shows, from the centre of the source, and what lies between them is interpolated bilinearly.
+    """
+    scaled = torch.stack([knots[:, 0] * (2 / source[1]), knots[:, 1] * (2 / source[0])], 1)
+    return F.interpolate(scaled, shape, mode="bilinear", align_corners=True).permute(0, 2, 3, 1)
+
+
+def example_knots(count: int, shape: tuple[int, int], spread: float) -> Tensor:
+    """(count,2,4,5) knots that move the pixels of an image by up to `spread`."""
+    y, x = (torch.linspace(1 - n, n - 1, m) / 2 for n, m in zip(shape, (4, 5), strict=True))
+    noise = torch.rand(count, 2, 4, 5, generator=torch.Generator().manual_seed(count))
+    return torch.stack(torch.meshgrid(x, y, indexing="xy")) + spread * (2 * noise - 1)

@@ -1,14 +1,15 @@
-"""Refine the poses of band-passed frames: in pairs, and along a path against its key frames."""
+"""Register band-passed frames: in pairs, along a path against its key frames, and by patches."""
 
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pcle_torch.ops.dispatch import op
-from pcle_torch.ops.poses import Pose, centred_axes, pose_grid, sample
+from pcle_torch.ops.poses import Pose, centred_axes, example_knots, knot_grid, pose_grid, sample
 
 MIN_OVERLAP = 0.3  # of the field of view
 TINY = 1e-12
@@ -16,6 +17,8 @@ KEYS = 96  # key frames remembered
 KEY_REACH = 0.3  # of the field's diameter
 SURE = 0.85  # the correlation at which a key frame overrules the path
 ANCHOR_STEPS = 3
+PATCH = 16  # pixels a side
+PATCH_OVERLAP = 0.4  # of a patch, under which it is not compared
 BEGIN, CHAIN, ANCHOR = 0, 1, 2
 """What `follow` does with a frame: start a path at it, only add its step, or correct it too."""
 
@@ -147,6 +150,55 @@ def follow(
         chosen.append(key)
     rows = [pose.row for pose in poses.values()][len(earlier) :]
     return known.new_tensor(rows).view(-1, 3), known.new_tensor(chosen, dtype=torch.int32)
+
+
+def patch_corners(size: int) -> range:
+    """The first pixels of the patches that tile the middle of an axis."""
+    return range(size % PATCH // 2, size - PATCH + 1, PATCH)
+
+
+def _bent_pairs() -> Iterator[tuple[Any, ...]]:
+    poses = torch.tensor([[0, 0, 0], [1.3, -0.6, 0.02], [-2.2, 0.7, 0.0]])
+    pairs = torch.tensor([[0, 1], [2, 0]], dtype=torch.int32)
+    for shape, reach, spread in (((35, 50), 3, 1.0), ((48, 16), 1, 9.0)):
+        views, weight = _views(poses, shape)
+        yield views, weight, pairs, example_knots(2, shape, spread), reach
+    yield views * 0, weight, pairs[:1], example_knots(1, shape, 1.0), 2
+
+
+@op(_bent_pairs, ("cpu",), tolerance=1e-4)
+def correlate_patches(
+    bands: Tensor, weight: Tensor, pairs: Tensor, knots: Tensor, reach: int
+) -> Tensor:
+    """Correlate each patch of one frame with another frame, at every shift up to `reach`.
+
+    Args:
+        bands: (K,h,w), frames with no local mean.
+        weight: (h,w), their field of view.
+        pairs: (P,2), the rows of `bands` of a fixed frame and a moving one.
+        knots: (P,2,m,n), which bend the moving frame onto the fixed one: see `knot_grid`.
+        reach: in pixels.
+
+    Returns:
+        (P, N, 2·reach+1, 2·reach+1) for the N patches at `patch_corners`, row by row, and for the
+        shifts in y and x at which the bent frame is read. It is 0 where the two share too little.
+    """
+    fixed, moving = (bands.index_select(0, rows) for rows in pairs.unbind(1))
+    own, side = weight.expand_as(fixed), 2 * reach + 1
+    grid = knot_grid(knots, weight.shape, weight.shape)
+    seen, shared = sample(torch.stack([moving, own], 1), grid).unbind(1)
+    first = torch.stack([own * fixed, own * fixed * fixed, own, own], 1)
+    second = torch.stack([shared * seen, shared, shared * seen * seen, shared], 1)
+    top, left = (patch_corners(size).start for size in weight.shape)
+    patches = first[..., top:, left:].unfold(2, PATCH, PATCH).unfold(3, PATCH, PATCH)
+    rows, columns, wide = *patches.shape[2:4], PATCH + 2 * reach
+    windows = F.pad(second, (reach,) * 4)[..., top:, left:]
+    windows = windows.unfold(2, wide, PATCH).unfold(3, wide, PATCH).reshape(1, -1, wide, wide)
+    sums = F.conv2d(windows, patches.reshape(-1, 1, PATCH, PATCH), groups=windows.shape[1])
+    both, energy, other, area = sums.view(-1, 4, rows * columns, side, side).unbind(1)
+    # Fading, and not a threshold, so that rounding cannot make or break a match.
+    enough = (10 * (area / PATCH**2 - PATCH_OVERLAP)).clamp(0, 1)
+    return enough * both / (energy * other + TINY).sqrt()
 
 
 def are_pairs(fixed: Tensor, moving: Tensor, weight: Tensor, poses: Tensor) -> bool:

@@ -8,6 +8,11 @@ from pcle_torch.io.recordings.repeats import distinct
 from pcle_torch.mosaic.field import tissue_mask
 from pcle_torch.mosaic.image import cut_out
 from pcle_torch.mosaic.pattern import remove_fibres
+from tests.mosaic.scans import (
+    likeness_to_tissue,
+    scanned,
+    swaying,
+)
 from tests.mosaic.test_chain import runs
 from tests.mosaic.videos import errors, film, pair_correlations, stitch, texture, wander
 
@@ -62,6 +67,21 @@ def test_videos_cut_from_real_images_follow_their_paths(real_data, images):
     print(f"step errors {steps.round(2)} px; drifts {(100 * drifts).round(2)} %")
     assert steps.max() < 0.5
     assert drifts.max() < 0.01
+
+
+@pytest.mark.parametrize(("shear", "least"), [((0, 0.9), 0.9), ((-0.6, 0), 0.9), ((0, 0), 0.95)])
+def test_a_sheared_scan_gives_the_true_tissue(real_data, shear, least):
+    found = []
+    for file in sorted(real_data.glob("glas/test*.jpg"))[::16]:
+        image = 0.8 * grey(file) / 255
+        height, width = image.shape
+        place = swaying(complex(width, height) / 2, complex(width - 274, height - 304) / 2, 56)
+        frames = scanned(image, place, 56, 224, shear)
+        (mosaic,), (rigid,) = (stitch(frames, motion=each)[0] for each in ("deformable", "rigid"))
+        assert mosaic.shear == pytest.approx(shear, abs=0.05)
+        found.append([likeness_to_tissue(each, image, place) for each in (mosaic, rigid)])
+    print(f"shear {shear}: deformable, then rigid\n{np.transpose(found).round(3)}")
+    assert np.min(found, 0)[0] >= least
 
 
 def test_stills_with_no_honeycomb_are_left_alone(real_data):

@@ -7,8 +7,8 @@ from PIL import Image
 from scipy import ndimage
 
 from pcle_torch.ops.frames import add_frames, reduce_frames
-from pcle_torch.ops.painting import blend, warp
-from pcle_torch.ops.registration import follow, refine
+from pcle_torch.ops.painting import bend, blend, warp
+from pcle_torch.ops.registration import correlate_patches, follow, refine
 
 RANDOM = np.random.default_rng
 
@@ -70,6 +70,33 @@ def test_warp_is_keys_cubic_convolution():
         )
         expected = down @ image @ across, priority[round(z.imag), round(z.real)]
         assert layer[:, row, column].tolist() == pytest.approx(expected)
+
+
+def test_knots_on_a_turned_grid_bend_a_frame_as_warp_turns_it():
+    image, priority = torch.from_numpy(RANDOM(0).random((2, 12, 14)))
+    z = (np.linspace(0, 8, 3) - 4.2 + 1j * (np.linspace(0, 6, 4)[:, None] - 1.4)) * np.exp(-0.4j)
+    bent = bend(image, priority, (7, 9), torch.from_numpy(np.stack([z.real, z.imag])))
+    assert torch.allclose(bent, warp(image, priority, (7, 9), -4.2, -1.4, 0.4))
+
+
+def test_patches_are_correlated_with_the_bent_frame_under_both_weights():
+    bands, weight = RANDOM(0).normal(size=(2, 20, 36)), 0.9 + 0.1 * RANDOM(1).random((20, 36))
+    y, x = np.indices(weight.shape)
+    places = np.stack([x + 0.05 * y - 0.3, y + 0.4])
+    knots = places[:, ::19, ::35] - np.array([17.5, 9.5])[:, None, None]
+    given = (torch.from_numpy(each) for each in (bands, weight, np.array([[1, 0]]), knots[None]))
+    scores = correlate_patches(*given, 2)
+    assert scores.shape == (1, 2, 5, 5)
+    seen, shared = (
+        ndimage.map_coordinates(image, places[::-1], order=1, mode="grid-constant")
+        for image in (bands[0], weight)
+    )
+    for patch, down, across in np.ndindex(2, 5, 5):
+        here = np.s_[2:18, 2 + 16 * patch : 18 + 16 * patch]
+        there = np.s_[down : down + 16, across + 16 * patch : across + 16 * patch + 16]
+        a, b, both = bands[1][here], seen[there], weight[here] * shared[there]
+        expected = (both * a * b).sum() / np.sqrt((both * a * a).sum() * (both * b * b).sum())
+        assert scores[0, patch, down, across].item() == pytest.approx(expected)
 
 
 def test_blend_takes_detail_from_the_better_layer_and_brightness_from_both():

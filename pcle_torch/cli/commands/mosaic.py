@@ -64,6 +64,7 @@ def _write(reading: Reading, folder: Path) -> Iterator[dict[str, Any]]:
         write_png(folder / f"{name}.png", mosaic.image)
         if key_frames:
             write_png(folder / f"{name}-key-frame.png", stitched.key_frame.image)
+        shear = stitched.shear
         yield {
             "path": f"{name}.png",
             **({"key_frame": f"{name}-key-frame.png"} if key_frames else {}),
@@ -71,6 +72,8 @@ def _write(reading: Reading, folder: Path) -> Iterator[dict[str, Any]]:
             "stored_frames": [reading.numbers[frame] for frame in stitched.frames],
             "centres": [[round(x - left, 3), round(y - top, 3)] for x, y in stitched.centres],
             "angles": [round(angle, 4) for angle in stitched.angles],
+            "residual": None if stitched.residual is None else round(stitched.residual, 3),
+            "shear": shear and {axis: round(s, 3) for axis, s in shear._asdict().items()},
         }
 
 

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+import torch.nn.functional as F
 from torch import Tensor
 
 from pcle_torch.ops.cpu.lanes import (
@@ -95,12 +96,62 @@ def _warp(
             x, y = left + column, top + row
             u = load(columns, 0) * cos + (x * cos + y * sin + (width - 1) / 2)
             v = load(columns, 0) * -sin + (y * cos - x * sin + (height - 1) / 2)
-            near_u, near_v = _inside(floor(u + 0.5), width), _inside(floor(v + 0.5), height)
-            away = maximum(absolute(u - near_u), absolute(v - near_v))
-            rank = if_less(away, 0.501, gather(priority, near_v * width + near_u), 0)
-            value = _bicubic(image, u, v, load(columns, 0)) if largest(rank) > 0 else rank
-            store(layer, row * length + column, if_less(0, rank, value, 0))
-            store(layer, (layer.shape[1] + row) * length + column, rank)
+            _sample(image, priority, u, v, load(columns, 0), layer, row * length + column)
+
+
+@inlined
+def _sample(
+    image: Array, priority: Array, u: Any, v: Any, lanes: Any, layer: Array, at: int
+) -> None:
+    height, width = image.shape
+    near_u, near_v = _inside(floor(u + 0.5), width), _inside(floor(v + 0.5), height)
+    away = maximum(absolute(u - near_u), absolute(v - near_v))
+    rank = if_less(away, 0.501, gather(priority, near_v * width + near_u), 0)
+    value = _bicubic(image, u, v, lanes) if largest(rank) > 0 else rank
+    store(layer, at, if_less(0, rank, value, 0))
+    store(layer, layer.shape[1] * layer.shape[2] + at, rank)
+
+
+def bend(image: Tensor, priority: Tensor, shape: tuple[int, int], knots: Tensor) -> Any:
+    if shape[1] < WIDTH or image.shape != priority.shape or not 0 < image.numel() <= 2**24:
+        return NotImplemented
+    if len(knots) != 2 or min(shape[0], *knots.shape[1:]) < 2:
+        return NotImplemented
+    layer = image.new_empty(2, *shape)
+    arrays = array(image), array(priority), COLUMNS, layer.numpy(), knot_rows(knots, shape[1])
+    in_parts(_bend, shape[0], *arrays, least=64)
+    return layer
+
+
+def knot_rows(knots: Tensor, width: int) -> Array:
+    """(…,m,n) knots, interpolated along their rows to (…,m,width)."""
+    rows = F.interpolate(knots.flatten(0, -2)[None], width, mode="linear", align_corners=True)
+    return array(rows.view(*knots.shape[:-1], width))
+
+
+@inlined
+def between_rows(rows: Array, row: int, height: int, column: int) -> tuple[Any, Any]:
+    """The x and y that sixteen pixels show, from (2,m,width) `knot_rows` that span `height`."""
+    _, count, width = rows.shape
+    place = row * (count - 1) / (height - 1)
+    above = min(int(place), count - 2)
+    at, part = above * width + column, place - above
+    x, y = load(rows, at), load(rows, at + count * width)
+    x += part * (load(rows, at + width) - x)
+    return x, y + part * (load(rows, at + (count + 1) * width) - y)
+
+
+@compiled
+def _bend(
+    image: Array, priority: Array, columns: Array, layer: Array, rows: Array, start: int, stop: int
+) -> None:
+    (height, width), length = image.shape, layer.shape[2]
+    for row in range(start, stop):
+        for at in range(0, length, WIDTH):
+            column = min(at, length - WIDTH)
+            x, y = between_rows(rows, row, layer.shape[1], column)
+            u, v = x + (width - 1) / 2, y + (height - 1) / 2
+            _sample(image, priority, u, v, load(columns, 0), layer, row * length + column)
 
 
 def blend(old: Tensor, new: Tensor) -> Any:

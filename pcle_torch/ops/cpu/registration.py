@@ -18,8 +18,9 @@ from pcle_torch.ops.cpu.lanes import (
     store,
     total,
 )
-from pcle_torch.ops.cpu.running import Array, array, compiled, in_parts
-from pcle_torch.ops.registration import MIN_OVERLAP, TINY, are_pairs
+from pcle_torch.ops.cpu.painting import between_rows, knot_rows
+from pcle_torch.ops.cpu.running import Array, array, compiled, in_parts, inlined
+from pcle_torch.ops.registration import MIN_OVERLAP, PATCH, PATCH_OVERLAP, TINY, are_pairs
 
 SLOPES = 3  # one for each parameter of a pose
 MOVING, SEEN, SHARED, OWN, X, Y = range(SLOPES, SLOPES + 6)
@@ -91,6 +92,23 @@ def _gather_points(image: Array, weight: Array, radius: float, points: Array) ->
     return count
 
 
+@inlined
+def _bilinear(image: Array, weight: Array, u: Any, v: Any) -> tuple[Any, Any]:
+    height, width = weight.shape
+    # A corner is kept inside the image, and weighs nothing if it is a pixel or more away.
+    left = minimum(maximum(floor(u), 0), width - 2)
+    top = minimum(maximum(floor(v), 0), height - 2)
+    u, v, seen, shared = u - left, v - top, splat(0), splat(0)
+    for down in range(2):
+        tall = maximum(minimum(v + (1 - down), (1 + down) - v), 0)
+        for across in range(2):
+            share = tall * maximum(minimum(u + (1 - across), (1 + across) - u), 0)
+            corner = (top + down) * width + left + across
+            seen += share * gather(image, corner)
+            shared += share * gather(weight, corner)
+    return seen, shared
+
+
 @compiled
 def _resample(
     image: Array,
@@ -109,17 +127,7 @@ def _resample(
         px, py = load(points, X * length + at), load(points, Y * length + at)
         u = px * cos - py * sin + (x + (width - 1) / 2)
         v = px * sin + py * cos + (y + (height - 1) / 2)
-        # A corner is kept inside the image, and weighs nothing if it is a pixel or more away.
-        left = minimum(maximum(floor(u), 0), width - 2)
-        top = minimum(maximum(floor(v), 0), height - 2)
-        u, v, seen, shared = u - left, v - top, splat(0), splat(0)
-        for down in range(2):
-            tall = maximum(minimum(v + (1 - down), (1 + down) - v), 0)
-            for across in range(2):
-                share = tall * maximum(minimum(u + (1 - across), (1 + across) - u), 0)
-                corner = (top + down) * width + left + across
-                seen += share * gather(image, corner)
-                shared += share * gather(weight, corner)
+        seen, shared = _bilinear(image, weight, u, v)
         own = load(points, OWN * length + at)
         store(points, SEEN * length + at, seen)
         store(points, SHARED * length + at, shared * own)
@@ -153,3 +161,82 @@ def _solve(sums: Array, gain: float, damping: float) -> None:
                 sums[row, column] -= factor * sums[pivot, column]
     for row in range(SLOPES):
         sums[row, MOVING] = min(max(sums[row, MOVING] / sums[row, row], -2.0), 2.0)
+
+
+def correlate_patches(
+    bands: Tensor, weight: Tensor, pairs: Tensor, knots: Tensor, reach: int
+) -> Any:
+    (height, width), side = weight.shape, 2 * reach + 1
+    alike = bands.shape[1:] == weight.shape and knots.shape[:2] == pairs.shape == (len(pairs), 2)
+    if not alike or min(weight.shape) < PATCH or min(knots.shape[2:]) < 2 or reach < 0:
+        return NotImplemented
+    if not len(pairs) or pairs.min() < 0 or pairs.max() >= len(bands) or weight.numel() > 2**24:
+        return NotImplemented
+    scores = bands.new_zeros(len(pairs), (height // PATCH) * (width // PATCH), side, side)
+    given = array(bands), array(weight), array(pairs.int()), knot_rows(knots, width)
+    in_parts(_correlate, len(pairs), *given, scores.numpy(), least=4)
+    return scores
+
+
+@compiled
+def _correlate(
+    bands: Array, weight: Array, pairs: Array, knots: Array, scores: Array, start: int, stop: int
+) -> None:
+    (height, width), reach = weight.shape, scores.shape[2] // 2
+    bent = np.zeros((3, height + 2 * reach, width + 2 * reach), np.float32)
+    patch = np.empty((3, PATCH, WIDTH), np.float32)  # a row of a patch is one value of lanes
+    for pair in range(start, stop):
+        _bend_powers(bands[pairs[pair, 1]], weight, knots[pair], reach, bent)
+        fixed, number = bands[pairs[pair, 0]], 0
+        for top in range(height % PATCH // 2, height - PATCH + 1, PATCH):
+            for left in range(width % PATCH // 2, width - PATCH + 1, PATCH):
+                area = splat(0)
+                for row in range(PATCH):
+                    at = (top + row) * width + left
+                    own, value = load(weight, at), load(fixed, at)
+                    store(patch, row * WIDTH, own)
+                    store(patch, (PATCH + row) * WIDTH, own * value)
+                    store(patch, (2 * PATCH + row) * WIDTH, own * value * value)
+                    area += own
+                if total(area) > PATCH_OVERLAP * PATCH**2:
+                    _slide(patch, bent, top, left, scores[pair, number])
+                number += 1
+
+
+@compiled
+def _bend_powers(image: Array, weight: Array, knots: Array, margin: int, bent: Array) -> None:
+    """Fill `bent`, within its margin, with the bent weight times the image to the powers 0 to 2."""
+    (height, width), (_, tall, wide) = weight.shape, bent.shape
+    for row in range(height):
+        for at in range(0, width, WIDTH):
+            column = min(at, width - WIDTH)
+            x, y = between_rows(knots, row, height, column)
+            seen, shared = _bilinear(image, weight, x + (width - 1) / 2, y + (height - 1) / 2)
+            place = (row + margin) * wide + column + margin
+            store(bent, place, shared)
+            store(bent, tall * wide + place, shared * seen)
+            store(bent, 2 * tall * wide + place, shared * seen * seen)
+
+
+@compiled
+def _slide(patch: Array, bent: Array, top: int, left: int, scores: Array) -> None:
+    _, tall, wide = bent.shape
+    most = splat(0)
+    for row in range(top, top + PATCH + len(scores) - 1):
+        for column in range(left, left + PATCH + len(scores) - 1, WIDTH):
+            most += load(bent, row * wide + min(column, wide - WIDTH))
+    if total(most) <= PATCH_OVERLAP * PATCH**2:
+        return
+    for down in range(len(scores)):
+        for across in range(len(scores)):
+            area, both, energy, other = splat(0), splat(0), splat(0), splat(0)
+            for row in range(PATCH):
+                at = (top + down + row) * wide + left + across
+                own, shared = load(patch, row * WIDTH), load(bent, at)
+                area += own * shared
+                both += load(patch, (PATCH + row) * WIDTH) * load(bent, tall * wide + at)
+                energy += load(patch, (2 * PATCH + row) * WIDTH) * shared
+                other += own * load(bent, 2 * tall * wide + at)
+            enough = min(max(10 * (total(area) / PATCH**2 - PATCH_OVERLAP), 0.0), 1.0)
+            norm = math.sqrt(total(energy) * total(other) + TINY)
+            scores[down, across] = enough * total(both) / norm

@@ -29,6 +29,17 @@ def warp(
     return layer
 
 
+def bend(image: Tensor, priority: Tensor, shape: tuple[int, int], knots: Tensor) -> Any:
+    if image.shape != priority.shape or max(image.numel(), math.prod(shape)) >= 2**30:
+        return NotImplemented
+    if len(knots) != 2 or min(*shape, *knots.shape[1:]) < 2:
+        return NotImplemented
+    layer = image.new_empty(2, *shape)
+    given = image.contiguous(), priority.contiguous(), layer, *image.shape, *shape
+    launch(_bend, _tiles(*shape), *given, knots.contiguous(), *knots.shape[1:])
+    return layer
+
+
 def blend(old: Tensor, new: Tensor) -> Any:
     if old.shape != new.shape or len(old) != 2 or old.stride(2) != 1 or new.numel() >= 2**31:
         return NotImplemented
@@ -74,9 +85,55 @@ def _warp(
     cos: tl.tensor,
     sin: tl.tensor,
 ) -> None:
-    row, column, live = _tile(rows, columns)
+    row, column, _ = _tile(rows, columns)
     x, y = column.to(tl.float32) + left, row.to(tl.float32) + top
     u, v = x * cos + y * sin + (width - 1) * 0.5, y * cos - x * sin + (height - 1) * 0.5
+    _sample(image, priority, layer, height, width, rows, columns, u, v)
+
+
+@triton.jit(do_not_specialize=["height", "width", "rows", "columns", "tall", "wide"])
+def _bend(
+    image: tl.tensor,
+    priority: tl.tensor,
+    layer: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    knots: tl.tensor,
+    tall: tl.tensor,
+    wide: tl.tensor,
+) -> None:
+    row, column, _ = _tile(rows, columns)
+    down = (row * (tall - 1)).to(tl.float32) / (rows - 1)
+    across = (column * (wide - 1)).to(tl.float32) / (columns - 1)
+    above, left = _inside(down, tall - 1), _inside(across, wide - 1)
+    at, down, across = knots + above * wide + left, down - above, across - left
+    u = _between(at, wide, down, across) + (width - 1) * 0.5
+    v = _between(at + tall * wide, wide, down, across) + (height - 1) * 0.5
+    _sample(image, priority, layer, height, width, rows, columns, u, v)
+
+
+@triton.jit
+def _between(at: tl.tensor, stride: tl.tensor, down: tl.tensor, across: tl.tensor) -> tl.tensor:
+    upper = tl.load(at) * (1 - across) + tl.load(at + 1) * across
+    lower = tl.load(at + stride) * (1 - across) + tl.load(at + stride + 1) * across
+    return upper * (1 - down) + lower * down
+
+
+@triton.jit
+def _sample(
+    image: tl.tensor,
+    priority: tl.tensor,
+    layer: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    u: tl.tensor,
+    v: tl.tensor,
+) -> None:
+    row, column, live = _tile(rows, columns)
     near_u, near_v = tl.floor(u + 0.5).to(tl.int32), tl.floor(v + 0.5).to(tl.int32)
     seen = live & (near_u >= 0) & (near_u < width) & (near_v >= 0) & (near_v < height)
     rank = tl.load(priority + near_v * width + near_u, seen, 0.0)

@@ -1,0 +1,1 @@
+"""Mosaics that undo the scan's shear and the tissue's deformation."""
