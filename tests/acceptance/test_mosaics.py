@@ -8,7 +8,7 @@ from pcle_torch.io.recordings.repeats import distinct
 from pcle_torch.mosaic.field import tissue_mask
 from pcle_torch.mosaic.image import cut_out
 from pcle_torch.mosaic.pattern import remove_fibres
-from tests.mosaic.scans import (
+from tests.mosaic.scans import neighbour_distances, watch_painting, (
     likeness_to_tissue,
     scanned,
     swaying,
@@ -23,15 +23,28 @@ def grey(path):
     return np.array(Image.open(path).convert("L"))
 
 
-def test_successive_frames_of_the_colon_video_agree(real_data):
+def colon_frames(real_data):
     clip = open_clip(real_data / "pcle" / "colon.mpeg")
-    frames = np.stack([np.asarray(frame.pixels) for frame in distinct(clip.frames())])
-    mosaics, stitcher = stitch(frames)
+    return np.stack([np.asarray(frame.pixels) for frame in distinct(clip.frames())])
+
+
+def test_successive_frames_of_the_colon_video_agree(real_data):
+    """Unbent frames are compared, so this is a measure of rigid placement."""
+    frames = colon_frames(real_data)
+    mosaics, stitcher = stitch(frames, motion="rigid")
     scores = pair_correlations(frames, stitcher.field.numpy(), mosaics)
     print(f"median correlation {np.median(scores):.3f}; {(scores == -1).sum()} pairs not placed")
     assert len(scores) == 129
     assert np.median(scores) >= 0.75
     assert max(len(m.frames) for m in mosaics) > 60
+    assert sum(stitcher.left_out.values()) < 6
+
+
+def test_the_colon_video_is_two_mosaics_whose_frames_agree(real_data, monkeypatch):
+    painted = watch_painting(monkeypatch)
+    mosaics, _ = stitch(colon_frames(real_data))
+    distances = neighbour_distances(painted)
+    print(f"{len(distances)} patches; median and 90%: {np.percentile(distances, [50, 90])} px")
     kept = {frame for mosaic in mosaics for frame in mosaic.frames}
     # 21 is streaked and 123 to 129 are out of focus; in 122 the focus is going.
     assert set(range(130)) - kept - {122} == {21, *range(123, 130)}
