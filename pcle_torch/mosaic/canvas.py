@@ -105,9 +105,14 @@ class Canvas:
         self.box = self.box.union(box)
         self._waiting.append((probe, pixels, pose, box))
 
-    def paint_bent(self, probe: Probe, pixels: Tensor, knots: Tensor, box: Box) -> None:
-        """Paint a frame through (2,m,n) knots that span `box`, which is a part of `self.box`."""
-        self._blend(bend(probe.clean(pixels), probe.priority, box.shape, knots), box)
+    def paint_bent(
+        self, probe: Probe, frames: list[Tensor], knots: Tensor, boxes: list[Box]
+    ) -> None:
+        """Paint K frames through (K,2,m,n) knots that span their `boxes`, within `self.box`."""
+        for first in range(0, len(frames), WAITING):
+            images = probe.clean(torch.stack(frames[first : first + WAITING]))
+            for row, image in enumerate(images, first):
+                self._blend(bend(image, probe.priority, boxes[row].shape, knots[row]), boxes[row])
 
     def part(self, box: Box, every: int = 1) -> Mosaic:
         """Every so many pixels of a part of `self.box`, on the device."""

@@ -90,12 +90,14 @@ class Probe:
         return points.ravel()
 
     def clean(self, pixels: Tensor) -> Tensor:
-        """An (H,W) frame as floats on the device, with its rim continued for interpolation."""
+        """(…,H,W) frames as floats on the device, with the rim continued for interpolation."""
         image = upload(pixels, self.device).float()
         if self.spacing is not None:
-            return smooth(image, upload(self.mask, self.device), self.spacing / 2)
-        (beyond, nearest), flat = self._rim, image.view(-1)
-        return flat.index_copy_(0, beyond, flat.index_select(0, nearest)).view_as(image)
+            mask = upload(self.mask, self.device)
+            frames = [smooth(each, mask, self.spacing / 2) for each in image.view(-1, *mask.shape)]
+            return torch.stack(frames).view_as(image)
+        (beyond, nearest), flat = self._rim, image.flatten(-2)
+        return flat.index_copy_(-1, beyond, flat.index_select(-1, nearest)).view_as(image)
 
     @cached_property
     def _rim(self) -> Tensor:

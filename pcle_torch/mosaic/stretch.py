@@ -16,7 +16,6 @@ from pcle_torch.mosaic.probe import Probe
 from pcle_torch.mosaic.quality import Quality, is_dark
 from pcle_torch.ops.poses import Pose
 
-STRIDE = 0.15  # of the field's diameter: a frame nearer than this to a painted one adds little
 CANDIDATES = 16  # frames kept, evenly spaced, to take the middle one from
 
 
@@ -42,6 +41,8 @@ class Stitched(NamedTuple):
 
 class Stretch:
     """Frames with their poses in the first one. Only those that add tissue are painted."""
+
+    STRIDE = 0.15  # of the field's diameter: a frame nearer than this to a painted one adds little
 
     def __init__(self, probe: Probe, move: Move) -> None:
         self.region, shot = Region(), move.shot
@@ -83,7 +84,7 @@ class Stretch:
         self.view = footprint(probe, pose)
         self._box = self._box.union(self.view)
 
-        stride, gap = STRIDE * probe.diameter, self._gap(pose)
+        stride, gap = self.STRIDE * probe.diameter, self._gap(pose)
         if gap > stride:
             self._paint(probe, shot, pose)
             self._furthest = None

@@ -8,10 +8,12 @@ from pcle_torch.io.recordings.repeats import distinct
 from pcle_torch.mosaic.field import tissue_mask
 from pcle_torch.mosaic.image import cut_out
 from pcle_torch.mosaic.pattern import remove_fibres
-from tests.mosaic.scans import neighbour_distances, watch_painting, (
+from tests.mosaic.scans import (
     likeness_to_tissue,
+    neighbour_distances,
     scanned,
     swaying,
+    watch_painting,
 )
 from tests.mosaic.test_chain import runs
 from tests.mosaic.videos import errors, film, pair_correlations, stitch, texture, wander
@@ -45,6 +47,7 @@ def test_the_colon_video_is_two_mosaics_whose_frames_agree(real_data, monkeypatc
     mosaics, _ = stitch(colon_frames(real_data))
     distances = neighbour_distances(painted)
     print(f"{len(distances)} patches; median and 90%: {np.percentile(distances, [50, 90])} px")
+    assert np.median(distances) <= 2
     kept = {frame for mosaic in mosaics for frame in mosaic.frames}
     # 21 is streaked and 123 to 129 are out of focus; in 122 the focus is going.
     assert set(range(130)) - kept - {122} == {21, *range(123, 130)}

@@ -6,7 +6,6 @@ from functools import cache
 
 import numpy as np
 import pytest
-import torch
 from scipy import ndimage
 
 from pcle_torch.cli.main import main
@@ -104,7 +103,8 @@ def test_a_fit_that_makes_things_worse_is_dropped(monkeypatch):
     (found,), (rigid,) = (stitch(scan()[:12], motion=each)[0] for each in ("deformable", "rigid"))
     assert found.shear is None
     assert found.residual < 0.5
-    assert torch.equal(found.mosaic.image, rigid.mosaic.image)
+    assert found.angles == rigid.angles
+    assert np.allclose(np.diff(found.centres, axis=0), np.diff(rigid.centres, axis=0))
 
 
 def test_no_warp_folds_however_wild_its_fit():

@@ -18,9 +18,9 @@ from pcle_torch.ops.poses import knot_grid, sample
 from pcle_torch.ops.registration import PATCH
 
 RECENT = 8  # painted frames, between which the rigid path has not drifted far
-NEIGHBOURS = 3  # recent frames that each is matched with
+NEIGHBOURS = 2  # recent frames that each is matched with
 NEAR = 0.55  # of the field's diameter: frames further apart share too little
-REACHES = (6, 4, 3)  # in cells, for each round of matching
+REACHES = (6, 3, 2)  # in cells, for each round of matching
 STEPS = 2  # of fitting, in each round
 LINK_ERROR = 3.0  # in cells, of the rigid path between neighbours
 SAME_TISSUE = 0.15  # of correlation above chance, at which the path is taken to cross itself

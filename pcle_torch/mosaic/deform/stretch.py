@@ -35,6 +35,8 @@ class Scanner:
 class DeformableStretch(Stretch):
     """Its `canvas` is a rigid preview, which costs nothing until it is looked at."""
 
+    STRIDE = 0.05  # the tissue deforms less between close frames, and a smooth warp can follow it
+
     def __init__(self, probe: Probe, move: Move, scanner: Scanner) -> None:
         self._scanner, self._pattern = scanner, move.pattern
         self._kept: list[Shot] = []
@@ -103,8 +105,7 @@ def _painted(probe: Probe, frames: list[Tensor], warps: Warps) -> Canvas:
     knots = upload(as_knots(warps.backward((places - origin) / cell) * cell, KNOTS), probe.device)
     whole = Box(*map(int, (left.min(), top.min(), right.max(), bottom.max())))
     canvas = Canvas(whole, probe.device, frames[0].dtype)
-    for pixels, own, box in zip(frames, knots, boxes, strict=True):
-        canvas.paint_bent(probe, pixels, own, box)
+    canvas.paint_bent(probe, frames, knots, boxes)
     return canvas
 
 
