@@ -16,6 +16,7 @@ NAMES = (
     "filters",
     "embedding",
     "accuracy",
+    "lesions",
     "live",
     "web",
     "scale",

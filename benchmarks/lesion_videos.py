@@ -3,7 +3,7 @@
 Each is answered by an atlas that was trained on the stills of all other patients.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -77,3 +77,17 @@ def trial(
     start = sum(map(len, parts[:at])) / USUAL_RATE
     span = (start, start + len(parts[at]) / USUAL_RATE) if lesion else None
     return Trial(own[0].patient, atlas.query([frame for part in parts for frame in part]), span)
+
+
+def survey(
+    trained: Iterable[tuple[Atlas, list[Case]]], field: int, rng: np.random.Generator
+) -> tuple[list[Trial], list[Trial], list[Trial]]:
+    """Videos with a lesion, videos without, and videos without that are ten times as long."""
+    ill, well, long = [], [], []
+    for atlas, own in trained:
+        lesions = [case for case in own if case.label == LESION]
+        # Each malignant image once, and those of patients with few of them twice.
+        ill += [trial(atlas, own, x, field, rng) for x in lesions * (1 if lesions[6:] else 2)]
+        well += [trial(atlas, own, None, field, rng) for _ in range(4)]
+        long += [trial(atlas, own, None, field, rng, 10 * CLIPS) for _ in range(2)]
+    return ill, well, long

@@ -2,7 +2,8 @@
 
 A stretch's score for a class is its log odds against the recording's class. In held-out training
 patients of that class, scores are taken to be normal, about a line in the logarithm of the area
-that was judged. A run is marked if its mean score is too high for the best of as many such draws
+that was judged. Some patients score high throughout, so a share of the rest of the recording's
+score is taken off. A run is marked if its mean score is too high for the best of as many such draws
 as there are runs of its size in the recording. So the limit rises with the recording's length.
 """
 
@@ -21,25 +22,30 @@ CLEAR = math.log(2)  # a marked run has a stretch with odds of at least 2 to 1
 LEAST_PATIENTS = 3  # of a class, to measure its scores' spread
 USUAL = -3.0, 2.5  # the mean and the spread, where they could not be measured
 LONGEST = 64  # stretches that are averaged; a longer run is found by its parts
-STATE = ("lines", "sizes")
+MOST_LIKENESS = 0.5  # a lesion's scores follow its patient less than healthy tissue's do
+STATE = ("lines", "likeness", "sizes")
 
 
 class Disagreement:
     """Unfitted, it uses the `USUAL` scores for every class."""
 
     lines_: Tensor | None = None  # (C, C, 3) by own and other class; NaN if not measured
+    likeness_: Tensor  # (C, C) the correlation of two scores of one patient
     sizes_: Tensor  # (2,) the least and the greatest log area; the mean is that at the latter
 
     def fit(self, shares: Tensor, areas: Tensor, labels: Tensor, patients: Tensor) -> Self:
         """Learn from parts of held-out cases: (n, C) probabilities, and (n,) for the rest."""
         count, sizes = shares.shape[1], areas.double().log()
         self.lines_ = sizes.new_full((count, count, 3), math.nan)
+        self.likeness_ = sizes.new_zeros(count, count)
         self.sizes_ = torch.stack(sizes.aminmax()) if len(sizes) else sizes.new_zeros(2)
         for own, other in permutations(range(count), 2):
             rows = labels == own
             if len(patients[rows].unique()) >= LEAST_PATIENTS:
                 scores = _log_odds(shares[rows], own)[:, other]
                 self.lines_[own, other] = _line(sizes[rows] - self.sizes_[1], scores)
+                unusual = self._standardised(scores, areas[rows], own, other)
+                self.likeness_[own, other] = _likeness(unusual, patients[rows])
         return self
 
     def calibrated(self, own: int) -> bool:
@@ -61,8 +67,11 @@ class Disagreement:
         for other, rows in _runs_of(shares.argmax(1).tolist()):
             if other == own or scores[rows, other].max() < CLEAR:
                 continue
-            unusual = self._standardised(scores[rows, other], judged[rows], own, other)
-            if (excess := _excess(unusual, areas[rows], judged[rows], total)) > 0:
+            unusual = self._standardised(scores[:, other], judged, own, other)
+            rest = torch.cat([unusual[: rows.start], unusual[rows.stop :]])
+            if len(rest) and self.calibrated(own):
+                unusual = unusual - self.likeness_[own, other] * rest.quantile(0.5)
+            if (excess := _excess(unusual[rows], areas[rows], judged[rows], total)) > 0:
                 found.append((excess, other, rows))
         return [(other, rows) for _, other, rows in sorted(found, key=lambda each: -each[0])]
 
@@ -95,6 +104,14 @@ def _line(x: Tensor, y: Tensor) -> Tensor:
     slope = (across * y).sum() / (across.square().sum() + 1)
     spread = (y - slope * across).std().clamp_min(0.1)
     return torch.stack([y.mean() - slope * x.mean(), slope, spread])
+
+
+def _likeness(scores: Tensor, patients: Tensor) -> Tensor:
+    """The mean product of two standard scores (n,) of one patient."""
+    codes = patients.unique(return_inverse=True)[1]
+    sizes = codes.bincount()
+    products = codes.bincount(scores).square().sum() - scores.square().sum()
+    return (products / (sizes * (sizes - 1)).sum().clamp_min(1)).clamp(0, MOST_LIKENESS)
 
 
 def _runs_of(labels: list[int]) -> Iterator[tuple[int, range]]:

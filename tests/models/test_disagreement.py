@@ -8,10 +8,13 @@ def shares(scores):
     return torch.stack([(-scores).sigmoid(), scores.sigmoid()], 1)
 
 
-def fitted(mean=-4.0, spread=2.0, slope=0.0, patients=10):
+def fitted(mean=-4.0, spread=2.0, slope=0.0, patients=10, offsets=0.0):
     generator = torch.Generator().manual_seed(0)
     areas = torch.tensor([100.0, 300.0]).repeat(1000)
     scores = mean + slope * (areas / 300).log() + spread * torch.randn(2000, generator=generator)
+    scores += offsets * torch.tensor([-1.0, 1]).repeat_interleave(patients // 2).repeat(
+        2000 // patients
+    )
     labels = torch.zeros(2000, dtype=torch.int64)
     return Disagreement().fit(shares(scores), areas, labels, torch.arange(2000) % patients)
 
@@ -44,6 +47,14 @@ def test_smaller_stretches_need_more_where_they_stray_more():
     model, video = fitted(slope=-2), [-4.0, -4, 1, -4, -4]
     assert runs(model, video, 300)
     assert not runs(model, video, 100)
+
+
+def test_a_patient_who_scores_high_throughout_needs_more():
+    model = fitted(spread=1.6, offsets=1.2)
+    assert model.likeness_[0, 1] == pytest.approx(1.2**2 / 2**2, abs=0.04)
+    assert runs(model, [-4.0] * 30 + [1.5])
+    assert not runs(model, [-0.5] * 30 + [1.5])
+    assert runs(fitted(), [-0.5] * 30 + [1.5])
 
 
 def test_a_stretch_must_be_clear_however_rare_its_score():
