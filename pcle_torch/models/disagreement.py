@@ -15,9 +15,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-RATE = 0.15
-"""A bound on the share of uniform recordings that are marked. It is a loose one, since it takes
-stretches to be independent, and those of one patient are alike."""
+RATE = 0.1  # the share of uniform recordings that may be marked, were their stretches independent
 CLEAR = math.log(2)  # a marked run has a stretch with odds of at least 2 to 1
 LEAST_PATIENTS = 3  # of a class, to measure its scores' spread
 USUAL = -3.0, 2.5  # the mean and the spread, where they could not be measured
