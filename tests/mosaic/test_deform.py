@@ -62,6 +62,12 @@ def test_deformed_frames_come_to_agree_and_show_no_shear(monkeypatch):
     assert found.shear == (0, 0)
 
 
+def test_tissue_that_creeps_under_a_steady_probe_is_no_shear():
+    frames = scanned(TISSUE, lambda time: 100 + 180j + 4 * time, 70, 128, squeeze=1.5)
+    (found,), _ = stitch(frames)
+    assert found.shear == (0, 0)
+
+
 def test_the_path_meets_itself_where_it_crosses():
     (found,), _ = stitch(scan((0, 0.9), 1.5))
     centres = np.array(found.centres) @ [1, 1j]

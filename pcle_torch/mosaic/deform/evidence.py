@@ -84,7 +84,8 @@ def _regress(strains: Array, slopes: Array, noise: Array, spans: Array) -> tuple
         misses = ((strains - value * slopes) ** 2).mean(1)
         seen = np.median((misses / spans)[telling]) if telling.any() else 0
         creep = (telling.sum() * seen + CREEP_PAIRS * CREEP**2) / (telling.sum() + CREEP_PAIRS)
-        weights = 1 / (known + creep * spans + misses / 2)
+        # Creep moves frames too. A change of velocity that it could have made says nothing of s.
+        weights = (squares > creep * spans) / (known + creep * spans + misses / 2)
         precision, moment = float(weights @ squares), float(weights @ products)
         value = moment / (precision + SPREAD**-2)
     return precision, moment
