@@ -1,5 +1,6 @@
 """Indexing new cases in a stored atlas. Nothing is fitted."""
 
+import logging
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,8 @@ from pcle_torch.errors import InputError, listing
 from pcle_torch.pipeline.corpus.corpus import Corpus
 from pcle_torch.settings import Settings
 
+log = logging.getLogger(__name__)
+
 
 def add_cases(path: Path, cohort: Cohort, settings: Settings) -> tuple[Atlas, Corpus]:
     """Add a cohort's cases, all or none. Returns the grown atlas, and what was read for it."""
@@ -27,6 +30,8 @@ def add_cases(path: Path, cohort: Cohort, settings: Settings) -> tuple[Atlas, Co
     if cohort.simulated and not atlas.simulated:
         raise InputError(f"{cohort.table}: simulated cases cannot join an atlas of real ones.")
     _refuse_held_ids(atlas, cohort)
+    for warning in cohort.beside(atlas.index.cases).warnings:
+        log.warning(warning)
     cohort, run = examine_cohort(atlas, cohort, settings)
     added = Index.of(run, atlas.plan.indexed)
     with store.writing(folder):  # the long work is done, and others may have written meanwhile
@@ -34,6 +39,7 @@ def add_cases(path: Path, cohort: Cohort, settings: Settings) -> tuple[Atlas, Co
         if not _same_fit(current, atlas):
             raise InputError(f"{folder} was trained again meanwhile. Run the command again.")
         _refuse_held_ids(current, cohort)
+        cohort.beside(current.index.cases)
         _refuse_held_files(current.index, added)
         grown = replace(current, index=current.index.joined(added))
         write_atlas(grown, folder)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from pcle_torch.cohort import cells
+from pcle_torch.cohort import cells, slips
 from pcle_torch.cohort.cells import CellError, is_empty, tidy
 from pcle_torch.cohort.concepts import read_concept
 from pcle_torch.cohort.consistency import check_cases, join_rows
@@ -66,9 +66,8 @@ def _compile(pattern: str, table: Path) -> re.Pattern[str]:
     return compiled
 
 
-def _unpunctuated(name: str) -> str:
-    """A final hyphen stays, as in HER2-."""
-    return re.sub(r"[\s_.,;:?!*]|(?<=\w)-(?=\w)", "", cells.folded(name))
+def _names_a_class(cell: str) -> bool:
+    return not (is_empty(tidy(cell)) or slips.UNKNOWN.fullmatch(cells.folded(cell)))
 
 
 class _RowReader:
@@ -120,6 +119,7 @@ class _RowReader:
         numeric = ("pixel_size_um", "start", "end")
         marks = cells.decimal_marks(cell for name in numeric for cell in set(table.column(name)))
         sizes = self.parsed("pixel_size_um", lambda cell: cells.pixel_size(cell, marks))
+        slips.check_scales("pixel_size_um", sizes, table.rows, self.findings)
         starts = self.parsed("start", lambda cell: cells.seconds(cell, marks))
         ends = self.parsed("end", lambda cell: cells.seconds(cell, marks))
         for name in ("start", "end"):
@@ -160,26 +160,23 @@ class _RowReader:
     def classes(self, name: str) -> list[str | None]:
         """A column of names in which letter case does not count."""
         column = [cells.whole(cell) for cell in self.table.column(name)]
-        spelling = cells.spellings(cell for cell in column if not is_empty(cell))
+        spelling = cells.spellings(filter(_names_a_class, column))
         for word in sorted(set(column) - set(spelling) - {""}):
             rows = self.rows_where(name, word.__eq__)
             remedy = f"If it is a {name}, give it another name"
             self.findings.warn(rows, f"{name} {quoted(word)} is read as empty", remedy)
         values = [spelling.get(cell) for cell in column]
-        first: dict[str, str] = {}
-        first_row = dict(zip(values[::-1], self.table.rows[::-1], strict=True))
-        for value in dict.fromkeys(values):
-            if value and (other := first.setdefault(_unpunctuated(value), value)) != value:
-                cause = f"{name} {quoted(value)} is taken as another one than {quoted(other)}"
-                self.findings.warn(
-                    first_row[value], cause, "If they are the same, spell them alike"
-                )
+        named = ((x, row) for x, row in zip(values, self.table.rows, strict=True) if x)
+        slips.check_classes(name, named, self.findings)
         return values
 
     def fine_labels(self) -> list[tuple[str, ...]]:
         column = self.table.column("fine_labels")
-        rows = [[part for part in cell.split("|") if not is_empty(tidy(part))] for cell in column]
+        rows = [[part for part in cell.split("|") if _names_a_class(part)] for cell in column]
         spelling = cells.spellings(part for row in rows for part in row)
+        numbered = zip(rows, self.table.rows, strict=True)
+        named = ((spelling[part], number) for row, number in numbered for part in row)
+        slips.check_classes("fine label", named, self.findings)
         if not any("|" in cell for cell in column):
             lists = self.rows_where("fine_labels", lambda cell: re.search(r"[,;\n]", cell))
             cause = "fine_labels with a comma, semicolon or line break are read as one label"

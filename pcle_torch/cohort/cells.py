@@ -10,6 +10,9 @@ NOT_AVAILABLE = frozenset(
     {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "\\n", "?", "-", "--", "–", "—"}
 )
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u202a\u202c\u2060\ufeff"))
+_ESCAPED = re.compile(r"_x000[A-D]_|^(_x00[01][0-9A-F]_)+|(_x00[01][0-9A-F]_)+(?=\s*$)")
+"""How Excel stores line breaks and other control characters, which pandas copies into CSV files.
+Inside a name such as tile_x0012_y0034 the digits are the user's own."""
 _MINUS = str.maketrans("−–‐‑", "----")
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?", re.ASCII)
 _CLOCK = re.compile(r"(?:(\d{1,3}):(?=[0-5]?\d:))?(\d{1,4}):([0-5]\d(?:[.,]\d+)?)", re.ASCII)
@@ -26,6 +29,8 @@ class CellError(Exception):
 
 def trim(text: str) -> str:
     """Without invisible marks and surrounding spaces, and with accents composed."""
+    if "_x00" in text:
+        text = _ESCAPED.sub("\n", text.replace("_x005F_", "_"))
     if text.isascii():
         return text.strip()
     return unicodedata.normalize("NFC", text.translate(_INVISIBLE)).strip()

@@ -10,6 +10,7 @@ import numpy as np
 
 from pcle_torch.cohort.cases import Cases, read_cases
 from pcle_torch.cohort.cells import folded
+from pcle_torch.cohort.consistency import check_names
 from pcle_torch.cohort.paths import setting_path, table_in
 from pcle_torch.cohort.problems import Findings, Problem, TableError, listed, quoted, summary
 from pcle_torch.cohort.ratings import read_ratings
@@ -63,6 +64,14 @@ class Cohort:
     def classes(self) -> tuple[str, ...]:
         """The labels in use, sorted."""
         return tuple(sorted({case.label for case in self.cases if case.label is not None}))
+
+    def beside(self, held: Sequence[Case]) -> "Cohort":
+        """The cohort with its names checked against an atlas's, as they are against each other."""
+        findings = Findings(self.table)
+        check_names(self.cases, held, findings)
+        if findings.problems:
+            raise InputError(summary(findings.problems))
+        return replace(self, warnings=(*self.warnings, *map(str, findings.warnings)))
 
     def subset(self, rows: Iterable[SupportsIndex]) -> "Cohort":
         """The cases at the distinct indices `rows`, in that order, with the ratings among them."""

@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from pcle_torch.cohort.cells import folded
 from pcle_torch.cohort.problems import Findings, quoted
 from pcle_torch.cohort.records import Case, Recording
+from pcle_torch.cohort.slips import check_placeholders
 
 
 def join_rows(rows: Sequence[Case], findings: Findings) -> list[Case]:
@@ -74,38 +75,52 @@ def check_cases(cases: Sequence[Case], findings: Findings) -> None:
     """Find whatever could put one patient on both sides of a split."""
     _check_files(cases, findings)
     _check_folds(cases, findings)
-    patients = [(case.patient, _row(case)) for case in cases]
-    for name, row, other in _lookalikes(patients):
-        cause = f"patient {quoted(name)} is much like {other}"
+    check_names(cases, (), findings)
+    check_placeholders("patient", ((case.patient, _row(case)) for case in cases), findings)
+    check_placeholders("id", ((case.id, _row(case)) for case in cases), findings)
+    ids = {case.id for case in cases}
+    for case in (case for case in cases if case.recordings[1:]):
+        found = re.fullmatch(r"(\d+[.,])1", case.id)
+        if found and f"{found[1]}9" in ids and f"{found[1]}10" not in ids:
+            cause = f"id {case.id} is on several rows, and a spreadsheet makes it of {case.id}0 too"
+            remedy = "If they are two cases, format the column as text and enter the ids again"
+            findings.warn(case.recordings[1].row, cause, remedy)
+
+
+def check_names(cases: Sequence[Case], held: Sequence[Case], findings: Findings) -> None:
+    """Find patients and ids that are much like others, in the table or among an atlas's cases."""
+
+    def alike(column: str, form: Callable[[str], str]) -> Iterator[tuple[str, int, str, str]]:
+        """Each new spelling of an earlier name: it, its row, the other, and where that stands."""
+        seen = {getattr(case, column) for case in held}
+        first = {form(name): (name, "the atlas") for name in sorted(seen)}
+        for case in cases:
+            if (name := getattr(case, column)) not in seen:
+                seen.add(name)
+                other, place = first.setdefault(form(name), (name, f"row {_row(case)}"))
+                if other != name and (place == "the atlas" or not held):
+                    yield name, _row(case), other, place
+
+    for name, row, other, place in alike("patient", folded):
+        cause = f"patient {quoted(name)} is much like {quoted(other)} in {place}"
         remedy = "Spell one patient one way, and give different patients clearly different names"
         findings.refuse(row, cause, remedy)
-    distinct = {folded(name): row for name, row in patients[::-1]}
-    bare: dict[str, str] = {}
-    for name, row in sorted(distinct.items(), key=lambda item: item[1]):
-        other = bare.setdefault(re.sub(r"(?<!\d)0+(?=\d)|\.0$|[ _-](?=\d)(?<!\d.)", "", name), name)
-        if other != name:
+    for name, row, other, place in alike("patient", _bare):
+        if folded(name) != folded(other):
             cause = (
-                f"patients {quoted(name)} and {quoted(other)} (row {distinct[other]}) "
+                f"patients {quoted(name)} and {quoted(other)} ({place}) "
                 "are taken as different people"
             )
             findings.warn(row, cause, "If they are one person, spell them alike")
-    for name, row, other in _lookalikes((case.id, _row(case)) for case in cases):
-        cause = f"id {quoted(name)} is taken as another case than {other}"
+    for name, row, other, place in alike("id", folded):
+        cause = f"id {quoted(name)} is taken as another case than {quoted(other)} in {place}"
         findings.warn(row, cause, "If they are one case, spell them alike")
-    rounded = [row for name, row in patients if re.fullmatch(r"\d([.,]\d+)?E\+\d\d", name)]
-    cause = "patient is a long number that a spreadsheet has rounded, which can merge patients"
-    findings.warn(rounded, cause, "Format the column as text, and enter the numbers again")
 
 
-def _lookalikes(names: Iterable[tuple[str, int]]) -> Iterator[tuple[str, int, str]]:
-    """Each spelling that differs from an earlier one only in case: it, its row, and the other."""
-    first: dict[str, tuple[str, int]] = {}
-    seen = set()
-    for name, row in names:
-        other, place = first.setdefault(folded(name), (name, row))
-        if other != name and name not in seen:
-            seen.add(name)
-            yield name, row, f"{quoted(other)} in row {place}"
+def _bare(name: str) -> str:
+    """Without the zeros and marks that people and spreadsheets add or drop, as in P-007 and 7.0."""
+    short = re.sub(r"^(\d+\.\d+?)0+$", r"\1", folded(name)).strip("'\"#.,;")
+    return re.sub(r"(?<![\d.])0+(?=\d)|\.0$|[ _\-‐‑–](?=\d)(?<!\d.)", "", short)
 
 
 def _check_files(cases: Sequence[Case], findings: Findings) -> None:

@@ -1,5 +1,6 @@
 """The ratings table. It can be long, so each distinct cell is read only once."""
 
+import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import PurePosixPath
@@ -13,6 +14,7 @@ from pcle_torch.cohort.paths import plain_path
 from pcle_torch.cohort.problems import Findings, TableError, listed, quoted
 from pcle_torch.cohort.rated_tissue import HEADER, exported, still_shows, unmarked
 from pcle_torch.cohort.records import Ratings
+from pcle_torch.cohort.slips import check_classes
 from pcle_torch.cohort.tables import RATING_COLUMNS, CellTable, Schema, read_table
 from pcle_torch.errors import InputError
 from pcle_torch.io.files import as_cell
@@ -30,6 +32,8 @@ def read_ratings(cases: Cases, settings: DataSettings, findings: Findings) -> Ra
     """Read `findings.file`. Rows with a problem are added to `findings` and left out."""
     stored = is_store(findings.file)
     table = _stored(findings) if stored else read_table(_SCHEMA, settings, findings)
+    if not (table.rows or findings.problems):
+        findings.warn(1, "it has no ratings below the header", "Add some, or remove the file")
     find = _case_finder(cases)
     if "a_digest" in table.columns or "b_digest" in table.columns:
         table = _current(table, cases, find, findings)
@@ -100,7 +104,8 @@ def _current(
 
 def _case_finder(cases: Cases) -> Callable[[str], int]:
     def loose(name: str) -> str:
-        return str(PurePosixPath(whole(folded(plain_path(name)))))
+        short = re.sub(r"^(\d+\.\d+?)0+$", r"\1", folded(plain_path(name)))  # 1.10, stored as 1.1
+        return str(PurePosixPath(whole(short)))
 
     exact = {case.id: index for index, case in enumerate(cases.cases)}
     alike: dict[str, list[int]] = {}
@@ -165,4 +170,7 @@ def _names(table: CellTable, name: str, findings: Findings) -> NDArray[np.str_]:
         row = next(row for row, cell in zip(table.rows, column, strict=True) if cell in long)
         findings.refuse(row, f"{name} is over {MAX_NAME_LENGTH} characters long", "Shorten it")
         spelling |= dict.fromkeys(long, "")
+    rows = zip(map(spelling.__getitem__, column), table.rows, strict=True)
+    if len(set(spelling.values())) > 1:
+        check_classes(name, (each for each in rows if each[0]), findings)
     return np.array([spelling[cell] for cell in column], dtype=np.str_)

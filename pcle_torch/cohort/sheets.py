@@ -43,7 +43,7 @@ def read_rows(path: Path, fit: Fit, max_rows: int, encoding: str, sheet: str | N
         raise TableError(path, None, cause, "Check the path and its permissions") from None
     if len(content) > MAX_BYTES:
         raise TableError(path, None, f"it is over the limit of {MAX_BYTES // 10**6} MB", _SMALLER)
-    if path.suffix.lower() in WORKBOOKS:
+    if content and path.suffix.lower() in WORKBOOKS:
         return _workbook_rows(path, content, fit, max_rows, sheet)
     return _csv_rows(path, _decode(path, content, encoding), fit, max_rows)
 
@@ -87,6 +87,13 @@ def _csv_rows(path: Path, text: str, fit: Fit, max_rows: int) -> Rows:
         raise TableError(path, len(rows) + 1, cause, 'Look for a stray quote (")') from None
     if len(rows) > max_rows:
         raise TableError(path, None, f"it is over the limit of {max_rows:,} rows", _SMALLER)
+    # Two quotes that were typed as ditto marks make one cell of all that lies between them.
+    edges = separator + "\r\n"
+    for number, row in enumerate(rows if '"' in text else (), 1):
+        for cell in (cell for cell in row if "\n" in cell or "\r" in cell):
+            if cell[0] in edges and cell[-1] in edges and separator in cell[0] + cell[-1]:
+                cause = 'a lone quote (") joins it to the row below'
+                raise TableError(path, number, cause, "If it is a ditto mark, write the value out")
     return rows
 
 
@@ -182,6 +189,16 @@ def _spread_merged(rows: Rows, ranges: list[bytes]) -> None:
                 row[left - 1 : right] = [value] * (right - left + 1)
 
 
+def _number(value: float, style: str) -> str:
+    """With the zeros and the prefix that a format such as 000, "P"000 or 0.00 adds."""
+    whole, _, decimals = (f"{value:.15g}" if value % 1 else str(int(value))).partition(".")
+    form = re.fullmatch(r'((?:"[^"]*"|\\.)*)(?:#,##)?(0+)(?:\.(0*)#*)?(?:_.)?(?:;.*)?', style)
+    if form and whole.isdigit() and "e" not in decimals:
+        whole = re.sub(r'["\\]', "", form[1]) + whole.zfill(len(form[2]))
+        decimals = decimals and decimals.ljust(len(form[3] or ""), "0")
+    return f"{whole}.{decimals}" if decimals else whole
+
+
 def _shown(cell: Any) -> str:
     """The text of a workbook's cell. Numbers keep their digits, whatever the format rounds off."""
     value = cell.value
@@ -190,11 +207,7 @@ def _shown(cell: Any) -> str:
     if isinstance(value, str | bool):
         return str(value)
     if isinstance(value, int | float):
-        if value % 1:
-            return f"{value:.15g}"
-        if padded := re.fullmatch(r'((?:"[^"]*"|\\.)*)(0+)', cell.number_format):  # 000, "P"000
-            return re.sub(r'["\\]', "", padded[1]) + f"{int(value):0{len(padded[2])}d}"
-        return str(int(value))
+        return _number(value, cell.number_format)
     if isinstance(value, datetime.time):
         value = datetime.datetime.combine(datetime.date.min, value) - datetime.datetime.min
     if isinstance(value, datetime.timedelta):

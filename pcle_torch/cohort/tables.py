@@ -10,6 +10,7 @@ from pathlib import Path
 from pcle_torch.cohort.cells import folded, tidy, trim
 from pcle_torch.cohort.problems import Findings, TableError, listed, quoted
 from pcle_torch.cohort.sheets import HEADER_ROWS, UNCALCULATED, WORKBOOKS, Rows, read_rows
+from pcle_torch.cohort.slips import without_dittos
 from pcle_torch.settings.groups import DataSettings
 
 CASE_COLUMNS = (
@@ -20,6 +21,7 @@ RATING_COLUMNS = ("a", "b", "score", "rater", "mode", "a_digest", "b_digest")
 _FAILED_FORMULAS = frozenset(
     {UNCALCULATED, "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!"}
 )
+_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|count|mean|average):?( [-\d.,% ]*)?")
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ def read_table(schema: Schema, settings: DataSettings, findings: Findings) -> Ce
             cells[index] = [cell for i, cell in enumerate(column) if i not in unusable]
     return CellTable(
         numbers,
-        {name: cells[index] for name, index in ours.items()},
+        {name: without_dittos(name, cells[i], numbers, findings) for name, i in ours.items()},
         {name: cells[index] for name, index in kept.items()},
     )
 
@@ -254,7 +256,7 @@ def _aligned(
 def _unusable(
     cells: dict[int, list[str]], header: list[str], numbers: list[int], findings: Findings
 ) -> set[int]:
-    """The entries to leave out: repeats of the header, notes, and rows with a failed formula."""
+    """The entries to leave out: repeats of the header, notes, totals and failed formulas."""
     titles = [folded(header[index]) for index in cells]
     first = next(iter(cells.values()))
     suspect = {cell for cell in set(first) if folded(cell) in ("", titles[0])}
@@ -267,6 +269,9 @@ def _unusable(
             notes.append(numbers[i])
     cause = "it is skipped, as it has text only in ignored columns"
     findings.warn(notes, cause, "Fill it in or delete it")
+    if _TOTAL.fullmatch(" ".join(folded(x) for own in cells.values() for x in own[-1:]).strip()):
+        unusable.add(len(numbers) - 1)
+        findings.warn(numbers[-1], "it is skipped, as a row of totals", "Delete it")
     for index, column in cells.items():
         if _FAILED_FORMULAS.isdisjoint(column):
             continue

@@ -31,6 +31,7 @@ def evaluate_atlas(cohort: Cohort, settings: Settings) -> Evaluation:
         )
     if not settings.protocol.different_patients:
         _refuse_shared_patients(atlas, cohort)
+        cohort = cohort.beside(atlas.index.cases)
     cohort, run = examine_cohort(atlas, cohort, settings)
     settings = run.settings
     named = settings.data.positive or atlas.settings.data.positive

@@ -26,7 +26,7 @@ def run(arguments: Namespace) -> None:
     cohort = Cohort.read(arguments.cohort, settings.data)
     announce(settings.device)
     atlas, corpus = add_cases(arguments.atlas, cohort, settings)
-    for warning in (*cohort.warnings, *corpus_warnings(corpus)):
+    for warning in corpus_warnings(corpus):
         log.warning(warning)
     show_skipped(corpus)
     kind = "simulated cases" if cohort.simulated else "cases"
