@@ -34,6 +34,7 @@ def add_cases(path: Path, cohort: Cohort, settings: Settings) -> tuple[Atlas, Co
         log.warning(warning)
     cohort, run = examine_cohort(atlas, cohort, settings)
     added = Index.of(run, atlas.plan.indexed)
+    added.holdings = [replace(holding, added=True) for holding in added.holdings]
     with store.writing(folder):  # the long work is done, and others may have written meanwhile
         current = load()
         if not _same_fit(current, atlas):

@@ -14,6 +14,7 @@ from pcle_torch.atlas.findings import (
 )
 from pcle_torch.atlas.fitted import Fitted
 from pcle_torch.atlas.results import (
+    RARE_CLASS,
     SIMULATED,
     UNFAMILIAR,
     Finding,
@@ -72,6 +73,7 @@ def _verdicts(atlas: Fitted, run: Run, top: int, others: Tensor) -> list[QueryRe
     similar = _named(atlas, *_nearest_among(queries, gallery, others, top, method.distance))
     classifier, probabilities = diagnose(atlas, run, others)
     shares = [dict(zip(atlas.classes, row, strict=False)) for row in probabilities.tolist()]
+    stakes = atlas.weighed(probabilities).tolist()
     concepts = run.output(method.concepts).cpu() if atlas.concepts else None
     unfamiliar = _unfamiliar(atlas, run)
     return [
@@ -79,7 +81,7 @@ def _verdicts(atlas: Fitted, run: Run, top: int, others: Tensor) -> list[QueryRe
             path=case.id,
             method=method.name,
             neighbours=similar[i],
-            label=max(shares[i], key=shares[i].__getitem__, default=None),
+            label=atlas.classes[stakes[i].index(max(stakes[i]))] if shares[i] else None,
             classifier=classifier,
             probabilities=shares[i],
             concepts={} if concepts is None else atlas.strengths(concepts[i]),
@@ -119,6 +121,8 @@ def _warnings(
         found.append(f"The file states no frame rate, so times assume {USUAL_RATE:g} a second.")
     if findings and not is_calibrated(atlas, usual):
         found.append(UNCALIBRATED)
+    if whole.label and whole.probabilities[whole.label] < max(whole.probabilities.values()):
+        found.append(RARE_CLASS.format(label=whole.label))
     if whole.unfamiliar:
         found.append(UNFAMILIAR)
     if atlas.simulated:

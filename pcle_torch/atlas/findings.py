@@ -37,6 +37,7 @@ def findings_among(atlas: Fitted, segments: Sequence[Segment], label: str | None
     if label is None or len(segments) < 2:
         return []
     shares = torch.tensor([[x.probabilities[name] for name in atlas.classes] for x in segments])
+    shares = atlas.weighed(shares)
     areas = torch.tensor([x.area for x in segments])
     judged = torch.tensor([max(x.area, x.judged_area) for x in segments])
     found = []

@@ -9,6 +9,7 @@ from torch import Tensor
 from pcle_torch.atlas.index import Index
 from pcle_torch.atlas.plan import Plan
 from pcle_torch.cohort.cells import folded
+from pcle_torch.models.decision import weighed
 from pcle_torch.pipeline.corpus.corpus import Corpus
 from pcle_torch.pipeline.graph import State
 from pcle_torch.pipeline.methods import Method
@@ -53,6 +54,11 @@ class Fitted:
         """The diseased class, if `data.positive` named one of the classes in training."""
         named = folded(self.settings.data.positive or "")
         return next((label for label in self.classes if folded(label) == named), None)
+
+    def weighed(self, shares: Tensor) -> Tensor:
+        """(n, C) probabilities as the decision weighs them: the greatest is the class called."""
+        diagnosis = self.plan.diagnosis
+        return weighed(shares, self.states[diagnosis.classifier.name]) if diagnosis else shares
 
     def strengths(self, values: Tensor) -> dict[str, float]:
         """One case's row of the concept step, as each defined concept's value from 0 to 1."""

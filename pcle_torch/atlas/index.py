@@ -39,6 +39,8 @@ class Holding:
     """Its masked videos."""
     origins: list[int] = field(default_factory=list)
     """The recording that each mosaic is from, by number. Formats 1 and 2 do not say."""
+    added: bool = False
+    """Whether it came after training, so that nothing was fitted on it. They do not say either."""
 
     def by_recording(self) -> list[list[str]]:
         """Its mosaics, recording by recording."""

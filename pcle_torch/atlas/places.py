@@ -77,7 +77,8 @@ class Places:
     @cached_property
     def _shares(self) -> Tensor:
         others = torch.tensor([case.patient != self._without for case in self._atlas.index.cases])
-        return diagnose(self._atlas, self._windows[0], others.to(self._run.device))[1].float().cpu()
+        shares = diagnose(self._atlas, self._windows[0], others.to(self._run.device))[1]
+        return self._atlas.weighed(shares).float().cpu()
 
     def _within(self, segment: int) -> list[int]:
         """The windows that lie most fully in a segment."""

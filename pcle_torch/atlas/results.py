@@ -3,6 +3,10 @@
 from dataclasses import dataclass, field
 
 SIMULATED = "This atlas was trained on simulated data. Its answers say nothing about real tissue."
+RARE_CLASS = (
+    "This is called {label} although another class is more probable. The decision gives {label} "
+    "extra weight, since it was rare in training and would otherwise be missed."
+)
 UNFAMILIAR = (
     "This recording is unlike the cases in the atlas, so do not trust its class, probabilities or "
     "neighbours. Check that it shows the same kind of tissue, at the same scale."
@@ -71,7 +75,7 @@ class QueryResult:
     neighbours: list[Neighbour]
     """Nearest first."""
     label: str | None
-    """The most probable class; None if the atlas has no labels."""
+    """The most probable class, with extra weight for a rare one; None with no labels."""
     classifier: str | None
     """What estimated it: `svm`, `neighbour_vote`, or an embedding's SVM, such as `mvmme`."""
     probabilities: dict[str, float]

@@ -15,8 +15,10 @@ from pathlib import Path
 from filelock import FileLock
 
 from pcle_torch.atlas import store
+from pcle_torch.atlas.replacing import refuse_loss, stored_holdings
 from pcle_torch.cli.config import NOTES
 from pcle_torch.cohort.cohort import Cohort
+from pcle_torch.errors import InputError
 from pcle_torch.io.files import content_digest, fingerprint, replacing
 from pcle_torch.report.exhibits import EXHIBITS, remove_exhibits
 from pcle_torch.settings import Settings, portable
@@ -133,6 +135,11 @@ def publish(run: Path, latest: Path, parts: Mapping[Path, Kind]) -> None:
     """
     for part, kind in parts.items():
         source, target = run / part, latest / part
+        if ATLAS in kind.names:
+            try:
+                refuse_loss(target / ATLAS, stored_holdings(source / ATLAS))
+            except InputError as error:
+                raise InputError(f"{error} The new one is in {source}.") from None
         notes = {path.name: path for path in (source / NOTES / kind.name).glob("*")}
         with superseding(target, kind, notes, (other / part for other in RUNS.iterdir())):
             if ATLAS in kind.names:

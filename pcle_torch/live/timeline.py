@@ -121,6 +121,5 @@ def _joined(first: Segment, second: Segment) -> Segment:
         end=second.end,
         probabilities=shares,
         concepts=mean(first.concepts, second.concepts),
-        label=max(shares, key=shares.__getitem__, default=None),
         area=area,
     )

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from pcle_torch.errors import InputError
@@ -17,7 +18,8 @@ from pcle_torch.ops.precision import floating
 MOST_CASES = 30_000  # the kernel then takes 7.2 GB
 CALIBRATION_FOLDS = 5
 CALIBRATION_CASES = 4000  # the most that an inner fold trains on, since it copies their kernel
-STATE = ("support", "owners", "weights", "offsets", "columns", "width", "sharpness")
+STATE = ("support", "owners", "weights", "offsets", "columns", "width", "sharpness", "shifts")
+SHIFT_SPREAD = 2.0  # of the multiple of the log sizes, before any held-out case is seen
 
 
 def neighbour_vote(distances: Tensor, labels: Tensor, classes: int) -> Tensor:
@@ -41,14 +43,16 @@ class KernelSVM:
     """One-against-one SVMs on the kernel exp(−d / mean training d); Euclidean d is squared.
 
     A class scores its worst margin against any other, so a class that wins all its duels scores
-    highest. Probabilities are a softmax of the scores. Its one factor, `sharpness_`, is fitted on
-    held-out training patients to the smoothed targets of Platt (1999), and never changes the
-    decision. With too few patients to hold any out it is 1: a case on the margin gets 0.73.
+    highest. Each class's errors cost the same in total. Probabilities are a softmax of the scores
+    times `sharpness_`, plus `shifts_`, a multiple of the classes' log sizes. Both are fitted on
+    held-out training patients to the smoothed targets of Platt (1999). With too few patients to
+    hold any out they are 1 and 0: a case on the margin gets 0.73.
 
     Args:
         distance: how features are compared.
         cost: the SVM's penalty C.
         seed: decides the inner folds.
+        balanced: whether to weigh the classes; if not, each row's error costs the same.
     """
 
     support_: Tensor  # (S, D) training rows
@@ -58,11 +62,15 @@ class KernelSVM:
     columns_: Tensor  # (C, classes) one-hot, from seen classes to all
     width_: Tensor  # () the mean training distance
     sharpness_: Tensor  # ()
+    shifts_: Tensor  # (classes,)
 
-    def __init__(self, distance: Distance = "chi2", cost: float = 10.0, seed: int = 0) -> None:
+    def __init__(
+        self, distance: Distance = "chi2", cost: float = 10.0, seed: int = 0, balanced: bool = True
+    ) -> None:
         self.distance = distance
         self.cost = cost
         self.seed = seed
+        self.balanced = balanced
 
     @torch.no_grad()
     def fit(
@@ -86,7 +94,9 @@ class KernelSVM:
         kernel, width = self.kernel(features)
         self.fit_kernel(features, kernel, width, labels, classes)
         codes = labels.cpu().unique(return_inverse=True)[1]
-        self.sharpness_ = self._calibrate(kernel, codes, patients.cpu(), refit).to(features.device)
+        held_out = self._held_out(kernel, codes, patients.cpu(), refit)
+        sharpness, shifts = (x.to(features.device) for x in _calibration(held_out, codes))
+        self.sharpness_, self.shifts_ = sharpness, shifts @ self.columns_
         return self
 
     def kernel(self, features: Tensor) -> tuple[Tensor, Tensor]:
@@ -105,9 +115,10 @@ class KernelSVM:
     ) -> Self:
         """`fit` from the result of `kernel`, with no calibration."""
         seen, codes = labels.cpu().unique(return_inverse=True)
-        support, *machine = _solve(kernel, codes, self.cost)
+        support, *machine = _solve(kernel, codes, self.cost, self.balanced)
         columns, sharpness = torch.eye(classes, dtype=torch.float64)[seen], width.new_ones(())
-        values = features[support.to(features.device)], *machine, columns, width, sharpness
+        shifts = width.new_zeros(classes)
+        values = features[support.to(features.device)], *machine, columns, width, sharpness, shifts
         return self.load_state(
             {name: value.to(features.device) for name, value in zip(STATE, values, strict=True)}
         )
@@ -115,7 +126,7 @@ class KernelSVM:
     @torch.no_grad()
     def scores(self, features: Tensor) -> Tensor:
         """(n, D) → (n, classes) in float64. A class unseen in training scores −inf."""
-        support, owners, weights, offsets, columns, width, _ = (
+        support, owners, weights, offsets, columns, width, *_ = (
             value.to(features.device) for value in self.state().values()
         )
         scores = [
@@ -124,10 +135,18 @@ class KernelSVM:
         ]
         return torch.cat(scores) @ columns + columns.sum(0).log()
 
+    def kernel_scores(self, train: Tensor, held: Tensor, labels: Tensor, classes: int) -> Tensor:
+        """`scores` (m, classes) of a new fit, from kernels (n, n), (m, n) with n labelled rows."""
+        seen, codes = labels.unique(return_inverse=True)
+        support, *machine = _solve(train, codes, self.cost, self.balanced)
+        scores = held.new_full((len(held), classes), -math.inf)
+        scores[:, seen] = _scores(held[:, support], *machine)
+        return scores
+
     def predict_proba(self, features: Tensor) -> Tensor:
         """Class probabilities: (n, D) → (n, classes). A class unseen in training gets 0."""
         logits = self.scores(features) * self.sharpness_.to(features.device)
-        return logits.softmax(1).to(floating(features))
+        return (logits + self.shifts_.to(features.device)).softmax(1).to(floating(features))
 
     def state(self) -> dict[str, Tensor]:
         """What fitting learned. The constructor's settings are not part of it."""
@@ -136,7 +155,8 @@ class KernelSVM:
         return {name: getattr(self, f"{name}_") for name in STATE}
 
     def load_state(self, state: Mapping[str, Tensor]) -> Self:
-        """Take over the result of `state`."""
+        """Take over the result of `state`. Atlases of formats 1 and 2 have no shifts."""
+        state = {"shifts": state["columns"].new_zeros(state["columns"].shape[1]), **state}
         for name in STATE:
             setattr(self, f"{name}_", state[name])
         return self
@@ -145,17 +165,15 @@ class KernelSVM:
         distances = pairwise(a, b, self.distance).double()
         return distances.square_() if self.distance == "euclidean" else distances
 
-    def _calibrate(self, kernel: Tensor, labels: Tensor, patients: Tensor, refit: Refit) -> Tensor:
-        """The factor on the scores with the least cross-entropy on held-out patients."""
+    def _held_out(self, kernel: Tensor, labels: Tensor, patients: Tensor, refit: Refit) -> Tensor:
+        """(n, C) each row's scores by an SVM that has not seen its patient, or NaN."""
         generator = torch.Generator().manual_seed(self.seed)
         folds = deal_patients(labels, patients, CALIBRATION_FOLDS, generator)
         shuffled = torch.randperm(len(labels), generator=generator)
-        sizes = labels.bincount().double()
-        factors = torch.logspace(-1, 1.2, 89, dtype=torch.float64)
-        loss = torch.zeros_like(factors)
+        scores = kernel.new_full((len(labels), int(labels.max()) + 1), math.nan)
         for fold in folds.unique():
             train = shuffled[folds[shuffled] != fold][:CALIBRATION_CASES]
-            seen, inner = labels[train].unique(return_inverse=True)
+            seen = labels[train].unique()
             held = ((folds == fold) & torch.isin(labels, seen)).nonzero()[:, 0]
             if len(seen) < 2 or not len(held):
                 continue
@@ -166,13 +184,9 @@ class KernelSVM:
                 own = self._distances(features[rows], features[train]).cpu()
                 width = own[: len(train)].sum() / (len(train) * (len(train) - 1))
                 own = own.div_(-width.clamp_min(1e-300)).exp_()
-            support, *machine = _solve(own[: len(train)], inner, self.cost)
-            scores = _scores(own[len(train) :, support], *machine)
-            doubt = 1 / (sizes[labels[held], None] + 2)
-            targets = torch.where(labels[held, None] == seen, 1 - doubt, doubt / (len(seen) - 1))
-            some = factors[:, None, None].split(max(1, tile_size(scores) // scores.numel()))
-            loss -= torch.cat([(targets * (scores * f).log_softmax(2)).sum((1, 2)) for f in some])
-        return factors[loss.argmin()].clone() if loss.any() else factors.new_ones(())
+            kernels = own.split([len(train), len(held)])
+            scores[held] = self.kernel_scores(*kernels, labels[train], scores.shape[1])
+        return scores
 
     def check(self, features: Tensor, labels: Tensor, classes: int, patients: Tensor) -> None:
         """Refuse what `fit` cannot learn from."""
@@ -194,22 +208,41 @@ class KernelSVM:
             raise InputError("The features hold NaN or infinity. Remove or recompute those rows.")
 
 
-def kernel_scores(train: Tensor, held: Tensor, labels: Tensor, classes: int, cost: float) -> Tensor:
-    """`KernelSVM.scores` (m, classes), from the kernels (n, n) and (m, n) with n labelled rows."""
-    seen, codes = labels.unique(return_inverse=True)
-    support, *machine = _solve(train, codes, cost)
-    scores = held.new_full((len(held), classes), -math.inf)
-    scores[:, seen] = _scores(held[:, support], *machine)
-    return scores
+def _calibration(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """The sharpness () and shifts (C,) with the least cross-entropy for held-out scores (n, C).
+
+    Shifts follow the log sizes, so classes of like sizes keep the SVM's own boundary.
+    """
+    from scipy.optimize import minimize
+
+    sizes, judged = labels.bincount().double(), ~scores[:, 0].isnan()
+    scores, labels, logs = scores[judged], labels[judged], sizes.log() - sizes.log().mean()
+    seen, doubt = scores.isfinite(), 1 / (sizes[labels, None] + 2)
+    own = labels[:, None] == torch.arange(len(sizes))
+    targets = torch.where(own, 1 - doubt, doubt / (seen.sum(1, keepdim=True) - 1)) * seen
+    terms = torch.stack([scores.where(seen, 0), logs.expand_as(scores)], 2)
+
+    def loss(values: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+        odds = (terms @ torch.tensor(values)).where(seen, -math.inf).log_softmax(1)
+        slopes = ((odds.exp() - targets)[..., None] * terms).sum((0, 1)).numpy()
+        pull = np.array([0, values[1] / SHIFT_SPREAD**2])
+        return float(pull @ values / 2 - (targets * odds)[seen].sum()), slopes + pull
+
+    bounds = [(0.1, 32), (None, None)]
+    best = minimize(loss, np.array([1.0, 0.0]), jac=True, bounds=bounds, tol=1e-13).x
+    return sizes.new_tensor(best[0]), best[1] * logs
 
 
-def _solve(kernel: Tensor, labels: Tensor, cost: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def _solve(
+    kernel: Tensor, labels: Tensor, cost: float, balanced: bool
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Support rows, owners, weights and offsets, for labels that use all of 0 … C − 1."""
     from sklearn.svm import SVC  # a second to import, and a query never needs it
 
+    weighing = "balanced" if balanced else None
     # Without a random_state, SVC draws from NumPy's global generator even when it needs nothing.
     # At its usual tolerance, rounding in the kernel shows in the third digit of the weights.
-    svc = SVC(C=cost, kernel="precomputed", random_state=0, tol=1e-5)
+    svc = SVC(C=cost, kernel="precomputed", class_weight=weighing, random_state=0, tol=1e-5)
     svc.fit(kernel.numpy(), labels.numpy())
     support = torch.from_numpy(svc.support_.astype(np.int64))
     owners, count = labels[support], len(svc.classes_)

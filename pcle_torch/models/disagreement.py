@@ -107,9 +107,10 @@ def _line(x: Tensor, y: Tensor) -> Tensor:
 def _likeness(scores: Tensor, patients: Tensor) -> Tensor:
     """The mean product of two standard scores (n,) of one patient."""
     codes = patients.unique(return_inverse=True)[1]
-    sizes = codes.bincount()
-    products = codes.bincount(scores).square().sum() - scores.square().sum()
-    return (products / (sizes * (sizes - 1)).sum().clamp_min(1)).clamp(0, MOST_LIKENESS)
+    sizes = torch.bincount(codes)
+    products = torch.bincount(codes, scores).square().sum() - scores.square().sum()
+    pairs = (sizes * (sizes - 1)).sum().clamp_min(1)
+    return products.div(pairs).clamp(0, MOST_LIKENESS)
 
 
 def _runs_of(labels: list[int]) -> Iterator[tuple[int, range]]:

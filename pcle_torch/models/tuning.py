@@ -59,7 +59,8 @@ def hits(
     width = (distances[:count].sum() / (count * (count - 1))).clamp_min(1e-300)
     kernel = (distances / -width).exp().numpy()
     known, truth = (own.cpu().numpy() for own in labels)
-    machines = (SVC(C=cost, kernel="precomputed", random_state=0) for cost in costs)
+    options = {"kernel": "precomputed", "class_weight": "balanced", "random_state": 0}
+    machines = (SVC(C=cost, **options) for cost in costs)
     called = (svc.fit(kernel[:count], known).predict(kernel[count:]) for svc in machines)
     return torch.stack([torch.from_numpy(own == truth) for own in called]).double()
 

@@ -68,7 +68,7 @@ class Method:
     """Whether the SVM judges a case's average, or its most suspicious stretch (`max`)."""
 
     @property
-    def classifier(self) -> Step:
+    def classifier(self) -> Classifier:
         kind = MaxPooled if self.pooling == "max" else Classifier
         return kind(self.labelled or self.signature, self.distance, self.level)
 

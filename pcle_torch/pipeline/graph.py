@@ -215,6 +215,8 @@ class Training:
         self.classes, self.rated = cohort.classes, len(cohort.ratings) > 0
         self.labels = label_codes(self.cohort.cases, self.classes).to(self.device)
         self.patients = patient_codes(self.cohort.cases).to(self.device)
+        self._refits: dict[tuple[str, frozenset[int]], State | None] = {}
+        self._is_inner = False
 
     def among(self, run: Run, rows: list[int]) -> "Training":
         """The same training patients, for a run over only these rows of the cohort."""
@@ -223,16 +225,23 @@ class Training:
             run, self._whole.subset(rows), [i for i, row in enumerate(rows) if row in own]
         )
 
+    def refitted(self, step: Step, rows: Tensor) -> State | None:
+        """`Step.refitted`, once for each set of rows, and not again within a `narrowed` run."""
+        if (key := (step.name, frozenset(rows.tolist()))) not in self._refits:
+            self._refits[key] = None if self._is_inner else step.refitted(self, rows)
+        return self._refits[key]
+
     def narrowed(self, rows: Tensor, learner: Step) -> Run:
         """A run whose `learner` sees only these training cases, as do its inputs' `refitted`."""
         outer, again = self._run, {}
         for step in learner.inputs:
-            if (state := step.refitted(self, rows.to(self.device))) is not None:
+            if (state := self.refitted(step, rows.to(self.device))) is not None:
                 again[step.name] = self.state(step) | state
         states = {name: own for name, own in outer.states.items() if name != learner.name}
         run, changed = Run(outer.store, states | again), {learner.name, *again}
         run.assume({name: own for name, own in outer._outputs.items() if name not in changed})
         run.training = Training(run, self._whole, [self._rows[i] for i in rows.tolist()], self.name)
+        run.training._is_inner = True
         return run
 
     def row_in_run(self, row: int) -> int:

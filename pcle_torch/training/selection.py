@@ -112,6 +112,14 @@ class Learner(Generic[M]):
             choice = Selection(Outcome.NO_SPREAD)
         return self._unlearned(), choice
 
+    def again(self, judgements: Judgements, candidate: Candidate, steps: int) -> M:
+        """Learn from other pairs as was chosen before, or nothing if they do not allow it."""
+        if obstacle(judgements) is None and (
+            fit := self.fit("again", judgements, None, [candidate], [steps])
+        ):
+            return cast(M, fit.model.requires_grad_(False))
+        return self._unlearned()
+
     def choose(
         self, judgements: Judgements, candidates: Sequence[Candidate] | None = None
     ) -> Selection:

@@ -1,5 +1,7 @@
 """Uploaded recordings: received within a limit, examined one at a time, and then removed."""
 
+import asyncio
+import errno
 import logging
 import secrets
 import shutil
@@ -16,6 +18,7 @@ from fastapi import HTTPException
 
 from pcle_torch.atlas.playback import write_playback
 from pcle_torch.errors import InputError
+from pcle_torch.io.scratch import Scratch
 from pcle_torch.progress import listening
 from pcle_torch.web.site import Edition
 from pcle_torch.web.subjects import Subject
@@ -23,6 +26,8 @@ from pcle_torch.web.subjects import Subject
 log = logging.getLogger(__name__)
 
 MOST_WAITING = 4
+PATIENCE = 30.0  # seconds in which an upload must bring LEAST_BYTES, or lose its place
+LEAST_BYTES = 64_000
 MOST_KEPT = 16
 KEPT_SECONDS = 3600
 
@@ -53,6 +58,7 @@ class Uploads:
     def __init__(self, limit_mb: float) -> None:
         self.limit_mb = limit_mb
         self._all: dict[str, Upload] = {}
+        self._scratch = Scratch()
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._worker = ThreadPoolExecutor(1)
         threading.Thread(target=self._expire, daemon=True).start()
@@ -62,20 +68,37 @@ class Uploads:
 
     async def receive(self, name: str, length: int | None, body: AsyncIterator[bytes]) -> Upload:
         self._check_size(length or 0)
+        try:
+            upload = self._admit(name)
+            try:
+                await self._store(body, upload.file)
+            except BaseException:
+                self.forget(upload)
+                raise
+        except TimeoutError:
+            raise HTTPException(408, "The upload stalled, and was given up. Try again.") from None
+        except OSError as error:
+            raise HTTPException(507, _unwritable(error)) from None
+        return upload
+
+    def _admit(self, name: str) -> Upload:
         with self._lock:
             if sum(upload.ended is None for upload in self._all.values()) >= MOST_WAITING:
                 raise HTTPException(429, "Other uploads are still being examined. Try again soon.")
-            upload = Upload(name, Path(tempfile.mkdtemp(prefix="pcle-upload-")))
+            upload = Upload(name, Path(tempfile.mkdtemp("", "pcle-upload-", self._scratch.path)))
             self._all[upload.key] = upload
-        try:
-            with upload.file.open("wb") as file:
+        return upload
+
+    async def _store(self, body: AsyncIterator[bytes], path: Path) -> None:
+        mark = 0
+        with path.open("wb") as file:
+            async with asyncio.timeout(PATIENCE) as limit:
                 async for chunk in body:
                     self._check_size(file.tell() + len(chunk))
                     file.write(chunk)
-        except BaseException:
-            self.forget(upload)
-            raise
-        return upload
+                    if file.tell() - mark >= LEAST_BYTES:
+                        mark = file.tell()
+                        limit.reschedule(asyncio.get_running_loop().time() + PATIENCE)
 
     def examine(self, upload: Upload, edition: Edition, pixel_size_um: float | None) -> None:
         self._worker.submit(self._examine, upload, edition, pixel_size_um)
@@ -88,8 +111,8 @@ class Uploads:
     def close(self) -> None:
         self._closed.set()
         self._worker.shutdown(cancel_futures=True)
-        for upload in list(self._all.values()):
-            self.forget(upload)
+        self._all.clear()
+        self._scratch.remove()
 
     def _check_size(self, size: int) -> None:
         if size > self.limit_mb * 1e6:
@@ -108,6 +131,8 @@ class Uploads:
                 subject = _subject(upload, edition, pixel_size_um)
         except (InputError, _StoppedError) as cause:
             error = str(cause).replace(str(upload.file), upload.name)
+        except OSError as cause:
+            error = _unwritable(cause)
         except Exception:  # the command's log prints only a record's message
             log.error("An upload could not be examined.\n%s", traceback.format_exc().rstrip())
             error = f"{upload.name} could not be examined. The app's log has the cause."
@@ -126,6 +151,13 @@ class Uploads:
     def _expire(self) -> None:
         while not self._closed.wait(60):
             self._forget_old()
+
+
+def _unwritable(error: OSError) -> str:
+    log.error("An upload could not be stored in %s: %s", tempfile.gettempdir(), error)
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return "The disk of this app's computer is full. Free some space, and try again."
+    return f"The app could not store the upload ({error.strerror}). Its log names the folder."
 
 
 def _subject(upload: Upload, edition: Edition, pixel_size_um: float | None) -> Subject:

@@ -201,10 +201,27 @@ def test_each_run_has_a_folder_and_outputs_train_the_latest(pcle, keys, links, m
     texture_cohort(Path("more").absolute(), patients=2, seed=1, prefix="q")
     assert pcle("add", latest, "more", "--device=cpu")[0] == 0
     Image.open("c/p0-0.png").rotate(90).save("c/p0-0.png")
-    assert pcle("train", *keys, "words.count=6")[0] == 0
-    sizes = [len(manifest(x)["cases"]) for x in (*latest.glob("earlier/*"), latest)]
-    assert sorted(sizes) == [8, 8, 12]
+    status, _, error = pcle("train", *keys, "words.count=6")
+    assert (status, len(manifest(latest)["cases"])) == (2, 12)
+    assert "q0-0" in error
+    assert "The new one is in outputs/runs" in error
     assert [len(Atlas.load(run, "cpu")) for run in Path("outputs/runs").iterdir()] == [8, 8, 8]
+
+
+def test_a_training_must_include_the_cases_that_were_added(pcle, keys):
+    assert pcle("train", *keys, "output=o")[0] == 0
+    texture_cohort(Path("more").absolute(), patients=2, seed=1, prefix="q")
+    assert pcle("add", "o", "more", "--device=cpu")[0] == 0
+    rows = [f"../more/{line}" for line in Path("more/cases.csv").read_text().splitlines()[1:]]
+    table, before = Path("c/cases.csv").read_text().splitlines(), manifest(Path("o"))
+    for kept in ([], rows[:3]):  # none of their patients, and not all of their recordings
+        Path("c/cases.csv").write_text("\n".join(table + kept))
+        status, _, error = pcle("train", *keys, "output=o")
+        assert (status, manifest(Path("o"))) == (2, before)
+        assert "q1-1" in error
+    Path("c/cases.csv").write_text("\n".join(table + rows))
+    assert pcle("train", *keys, "output=o")[0] == 0
+    assert len(manifest(Path("o"))["cases"]) == 12
 
 
 def test_an_evaluation_with_no_output_resumes(pcle, keys):

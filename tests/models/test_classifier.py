@@ -6,6 +6,7 @@ from torch.testing import assert_close
 
 from pcle_torch.errors import InputError
 from pcle_torch.models.classifier import KernelSVM, neighbour_vote
+from pcle_torch.models.decision import class_stakes, weighed
 from tests.models.reference import distances, seeded
 from tests.support import check_follows_device
 
@@ -38,7 +39,7 @@ def test_svm_matches_scikit_learn(distance, classes, device):
     power = 2 if distance == "euclidean" else 1
     train, test = (distances(rows, features, distance) ** power for rows in (features, queries))
     width = train.sum() / (530 * 529)
-    peer = SVC(C=10, kernel="precomputed", decision_function_shape="ovo")
+    peer = SVC(C=10, kernel="precomputed", class_weight="balanced", decision_function_shape="ovo")
     peer.fit((-train / width).exp().numpy(), labels.numpy())
     duels = torch.tensor(peer.decision_function((-test / width).exp().numpy()))
     duels = -duels[:, None] if classes == 2 else duels
@@ -46,7 +47,7 @@ def test_svm_matches_scikit_learn(distance, classes, device):
     first, second = torch.triu_indices(classes, classes, 1)
     margins[:, first, second], margins[:, second, first] = duels, -duels
     scores = margins.amin(2)
-    expected = (scores * model.sharpness_.cpu() / 2).softmax(1)
+    expected = (scores * model.sharpness_.cpu() / 2 + model.shifts_.cpu()).softmax(1)
     assert_close(probabilities, expected.float(), atol=3e-3, rtol=0)
     clear = scores.amax(1) > 0.01
     decisions = torch.tensor(peer.predict((-test / width).exp().numpy()))
@@ -61,6 +62,32 @@ def test_confidence_matches_accuracy_on_new_patients(classes, signal):
     model = KernelSVM().fit(features, labels, classes, patients)
     confidence, decision = model.predict_proba(queries).max(1)
     assert abs(confidence.mean() - (decision == truth).float().mean()) < 0.05
+
+
+@pytest.mark.parametrize("size", [8, 60])
+def test_a_rare_class_is_found_and_its_probability_stays_honest(size):
+    def rare(n, seed):
+        labels = (torch.arange(n) % 20 == 0).long()
+        points = torch.randn(n, size, generator=seeded(seed))
+        return points + labels[:, None] * 2.8 / size**0.5, labels
+
+    (features, labels), (queries, truth) = rare(600, 0), rare(6000, 1)
+    shares = (
+        KernelSVM("euclidean").fit(features, labels, 2, torch.arange(600)).predict_proba(queries)
+    )
+    called = weighed(shares, {"stakes": class_stakes(labels, 2)}).argmax(1)
+    assert called[truth == 1].float().mean() > 0.6
+    assert called[truth == 0].float().mean() < 0.1
+    assert shares[:, 1].mean() == pytest.approx(0.05, abs=0.015)
+    likely = shares[:, 1] > 0.17
+    assert shares[likely, 1].mean() == pytest.approx(truth[likely].float().mean(), abs=0.12)
+
+
+def test_only_rare_classes_weigh_more_and_never_more_than_the_disease():
+    assert class_stakes(torch.tensor([0] * 7 + [1] * 3), 3).tolist() == [1, 1, 1]
+    labels = torch.tensor([0] * 19 + [1])
+    assert class_stakes(labels, 2).tolist() == [1, 5]
+    assert class_stakes(labels, 2, torch.tensor([True, False])).tolist() == [5, 5]
 
 
 def test_recognising_patients_earns_no_confidence():

@@ -53,6 +53,21 @@ def test_learned_signatures_come_from_the_state_alone(kind, textures):
         torch.testing.assert_close(count_words(lexicon, stored), signatures[:, lexicon.columns])
 
 
+@pytest.mark.parametrize("kind", [WordWeights, EndToEnd, lambda x: LinearMetric(Joined(x))])
+def test_calibration_refits_a_metric_without_the_held_out_labels(kind, textures):
+    def signatures(swap):
+        words, run = fitting(textures, settings_for(select=False))
+        step, training = kind(words), run.training
+        whole = run.output(step)
+        if swap:
+            training.labels[12:] = 1 - training.labels[12:]
+        return whole, run.output(step, training.refitted(step, torch.arange(12)))
+
+    (whole, refitted), (_, swapped) = signatures(False), signatures(True)
+    assert (whole - refitted).abs().max() > 1e-4
+    torch.testing.assert_close(refitted, swapped)
+
+
 @pytest.mark.parametrize("soft", [True, False])
 def test_without_a_very_similar_pair_nothing_changes(soft, rated, caplog):
     words, run = fitting(rated, settings_for(soft))

@@ -1,10 +1,17 @@
+import asyncio
+import errno
 import html
 import io
 import json
+import os
 import re
 import shutil
+import subprocess
+import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import asdict
 
 import av
@@ -13,6 +20,7 @@ import pytest
 from PIL import Image
 
 from pcle_torch import Atlas, Cohort
+from pcle_torch.io.scratch import Scratch
 from pcle_torch.web import uploads
 from pcle_torch.web.site import case_key
 from tests.cohorts import quick_settings, texture, texture_cohort
@@ -58,7 +66,7 @@ def test_an_upload_is_answered_as_a_query_and_then_removed(video_atlas, client_o
     assert listed(page, "Most similar") == [case["id"] for case in expected["neighbours"]]
     for address in re.findall(r'(?:src=|href=|": )"(/[^"]*)"', page):
         assert client.get(html.unescape(address)).status_code == 200, address
-    assert not list(scratch.glob("*/recording"))
+    assert not list(scratch.rglob("recording"))
     client.__exit__(None, None, None)
     assert not list(scratch.glob("pcle*"))
     client.__enter__()
@@ -70,7 +78,7 @@ def test_old_uploads_are_forgotten(stored_atlas, client_of, scratch, monkeypatch
     first, second = (examined(client, png(texture(1.0, seed)))["view"] for seed in range(2))
     examined(client, b"")  # the worker has finished with the second by the time that this ends
     assert client.get(first).status_code == 404
-    assert len(list(scratch.glob("pcle-upload-*"))) <= 2
+    assert 1 <= len(list(scratch.rglob("pcle-upload-*"))) <= 2
     assert first != second
 
 
@@ -87,7 +95,7 @@ def test_a_playlist_is_not_followed(videos, video_atlas, client_of, scratch, con
     state = examined(client_of(video_atlas), text.encode(), "list.m3u8")
     assert state["error"].startswith("list.m3u8: ")
     assert str(scratch) not in state["error"]
-    assert not list(scratch.glob("*/*"))
+    assert not list(scratch.rglob("pcle-upload-*/*"))
 
 
 def test_the_size_limit_holds_with_and_without_a_stated_length(stored_atlas, client_of, scratch):
@@ -95,7 +103,51 @@ def test_the_size_limit_holds_with_and_without_a_stated_length(stored_atlas, cli
     for body in (bytes(10_001), iter([bytes(6000)] * 2)):
         answer = client.post("/uploads", content=body)
         assert (answer.status_code, "0.01 MB" in answer.json()["error"]) == (413, True)
-    assert not list(scratch.glob("pcle-upload-*"))
+    assert not list(scratch.rglob("pcle-upload-*"))
+
+
+def test_a_killed_apps_uploads_go_at_the_next_start(scratch):
+    script = (
+        "import os; from pcle_torch.io.scratch import Scratch; "
+        "own = Scratch(); (own.path / 'recording').touch(); os._exit(1)"
+    )
+    running = Scratch()
+    subprocess.run([sys.executable, "-c", script], env=os.environ | {"TMPDIR": str(scratch)})
+    assert list(scratch.rglob("recording"))
+    uploads.Uploads(1).close()
+    assert list(scratch.iterdir()) == [running.path]
+
+
+@pytest.mark.parametrize("pause", [0.01, 60])
+def test_stalled_and_trickling_uploads_lose_their_places(scratch, monkeypatch, pause):
+    monkeypatch.setattr(uploads, "PATIENCE", 0.1)
+
+    async def body(count, size, pause):
+        for _ in range(count):
+            yield bytes(size)
+            await asyncio.sleep(pause)
+
+    async def send(store):
+        slow = [store.receive("a", None, body(10**6, 1, pause)) for _ in range(4)]
+        errors = await asyncio.gather(*slow, return_exceptions=True)
+        assert [error.status_code for error in errors] == [408] * 4
+        return await store.receive("b", None, body(30, uploads.LEAST_BYTES, 0.005))
+
+    with closing(uploads.Uploads(10)) as store, ThreadPoolExecutor(1) as thread:
+        upload = thread.submit(asyncio.run, send(store)).result()
+        assert list(scratch.rglob("recording")) == [upload.file]
+
+
+def test_a_full_disk_is_named(stored_atlas, client_of, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    client = client_of(stored_atlas)
+    monkeypatch.setattr(uploads, "_subject", full)
+    assert "is full" in examined(client, b"x")["error"]
+    monkeypatch.setattr(uploads.Uploads, "_store", full)
+    answer = client.post("/uploads", content=b"x")
+    assert (answer.status_code, "is full" in answer.json()["error"]) == (507, True)
 
 
 def test_a_stored_video_is_masked_and_free_of_metadata(video_atlas, client_of):

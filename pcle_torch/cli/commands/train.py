@@ -4,6 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from pcle_torch.atlas.atlas import Atlas
+from pcle_torch.atlas.replacing import foresee_loss, refuse_loss
 from pcle_torch.atlas.store import MANIFEST, check_target
 from pcle_torch.cli.jobs import Row, Work, run_jobs, show_skipped
 from pcle_torch.cli.results import Kind
@@ -25,8 +26,12 @@ def run(arguments: Namespace) -> None:
 def _fit(cohort: Cohort, settings: Settings) -> Atlas:
     if settings.atlas:
         raise InputError("atlas= is a key of `pcle evaluate`. Training writes to output=DIR.")
-    check_target(Path(str(settings.output), "atlas"))
-    return Atlas.fit(cohort, settings)
+    target = Path(str(settings.output), "atlas")
+    check_target(target)
+    foresee_loss(target, cohort)
+    atlas = Atlas.fit(cohort, settings)
+    refuse_loss(target, atlas.index.holdings)
+    return atlas
 
 
 def _write(atlas: Atlas, output: Path) -> list[Row]:

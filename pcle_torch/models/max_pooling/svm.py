@@ -71,7 +71,7 @@ class MaxPooledSVM:
             own = owners[rows]
             kept = choose(kernel, own, labels[own], patients[own], marked, cost, self.seed)
             features, kernel = features[rows[kept].to(device)], kernel[kept[:, None], kept]
-            svm = KernelSVM(self.distance, cost)
+            svm = KernelSVM(self.distance, cost, balanced=False)  # witnesses are few by design
             return svm.fit_kernel(features, kernel, width, labels[own[kept]], classes)
 
         # The folds learn exactly as the whole does, or their calibration would not hold for it.

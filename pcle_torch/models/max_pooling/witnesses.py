@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from pcle_torch.models.classifier import kernel_scores
+from pcle_torch.models.classifier import KernelSVM
 from pcle_torch.models.tuning import FOLDS, deal_patients
 
 MOST_INSTANCES = 4000  # that an SVM trains on
@@ -60,7 +60,8 @@ def choose(
             train, held = (x.nonzero()[:, 0] for x in (kept & (folds != fold), folds == fold))
             if len(diseased[train].unique()) == 2:
                 kernels = kernel[train[:, None], train], kernel[held[:, None], train]
-                scores = kernel_scores(*kernels, labels[train], len(positive), cost * factor)
+                svm = KernelSVM(cost=cost * factor, balanced=False)
+                scores = svm.kernel_scores(*kernels, labels[train], len(positive))
                 judged[held] = suspicion(scores, positive)
         negative = judged[~diseased & judged.isfinite()]
         bar = negative.quantile(UNUSUAL).clamp_min(0) if len(negative) else 0

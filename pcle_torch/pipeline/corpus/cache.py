@@ -6,7 +6,6 @@ reads as absent and is computed again.
 
 import json
 import os
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from torch import Tensor
 
 from pcle_torch.errors import InputError
 from pcle_torch.io.files import write_bytes, write_json
+from pcle_torch.io.scratch import Scratch
 from pcle_torch.pipeline.corpus.leases import Lease
 from pcle_torch.team.sharing import by_first
 
@@ -37,9 +37,10 @@ class Cache:
 
     def __init__(self, setting: str | None, limit_bytes: float | None = None) -> None:
         if setting is None:
-            self._scratch = tempfile.TemporaryDirectory(prefix="pcle-")
-            shared = by_first(lambda: self._scratch.name)  # another node may not see it
-            setting, limit_bytes = shared if Path(shared).is_dir() else self._scratch.name, None
+            self._scratch = Scratch()
+            own = str(self._scratch.path)
+            shared = by_first(lambda: own)  # another node may not see it
+            setting, limit_bytes = shared if Path(shared).is_dir() else own, None
         self.folder = cache_folder(setting) / "entries"
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds patients' images

@@ -6,8 +6,11 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from pcle_torch.cohort.cells import folded
 from pcle_torch.cohort.cohort import match_label
 from pcle_torch.models.classifier import KernelSVM
+from pcle_torch.models.decision import class_stakes
+from pcle_torch.models.max_pooling.calibration import Calibration
 from pcle_torch.models.max_pooling.svm import MaxPooledSVM
 from pcle_torch.models.search import Distance
 from pcle_torch.models.tuning import choose_cost
@@ -22,8 +25,10 @@ class Classifier(Step):
     """A kernel SVM on a step's output. The output is the probability of each class, (n,C).
 
     At the level `fine` it learns and gives the training cases' `fine_codes`. `through_fine`
-    learns those, and sums them to the coarse ones.
+    learns those, and sums them to the coarse ones. The state also has what `weighed` needs.
     """
+
+    CALIBRATION: tuple[str, ...] = ("sharpness", "shifts")
 
     def __init__(self, features: Step, distance: Distance, level: Level = "coarse") -> None:
         self.features, self.distance, self.level = features, distance, level
@@ -47,7 +52,17 @@ class Classifier(Step):
                 features, labels, patients, self.distance, cost, settings.seed, refit
             )
         state = self._learn(training, known, labels, table, cost)
+        if self.level != "fine":
+            named = folded(settings.data.positive or "")
+            positive = torch.tensor([folded(name) == named for name in training.classes])
+            state["stakes"] = class_stakes(coarse.cpu(), len(positive), positive).to(table.device)
         return state if self.level == "coarse" else state | {"coarse": table}
+
+    def without_others(self, training: Training, rows: Tensor) -> Run:
+        """A run in which it has learned from these training cases alone, and keeps its scale."""
+        run, outer = training.narrowed(rows, self), training.state(self)
+        run.state(self).update({name: outer[name] for name in self.CALIBRATION})
+        return run
 
     def transform(self, state: State, run: Run) -> Tensor:
         shares = self._shares(state, run)
@@ -63,7 +78,7 @@ class Classifier(Step):
         return svm.fit(features, labels, len(table), patients, refit).state()
 
     def _refitted(self, training: Training, known: Tensor, rows: Tensor) -> Tensor | None:
-        state = self.features.refitted(training, known[rows.to(known.device)])
+        state = training.refitted(self.features, known[rows.to(known.device)])
         return None if state is None else training.output(self.features, state)[known]
 
     def _shares(self, state: State, run: Run) -> Tensor:
@@ -72,6 +87,8 @@ class Classifier(Step):
 
 class MaxPooled(Classifier):
     """The SVM judges stretches, and the most suspicious of `data.positive` decides its case."""
+
+    CALIBRATION = Calibration._fields
 
     def __init__(self, features: Step, distance: Distance, level: Level = "coarse") -> None:
         super().__init__(features, distance, level)
@@ -87,7 +104,7 @@ class MaxPooled(Classifier):
         owners = torch.searchsorted(known.cpu(), torch.tensor([part.row for part in parts]))
 
         def refit(rows: Tensor) -> Tensor | None:
-            state = self.features.refitted(training, known[rows.to(known.device)])
+            state = training.refitted(self.features, known[rows.to(known.device)])
             return None if state is None else training.stretches(self.features, cases, state)[0]
 
         svm, patients = MaxPooledSVM(self.distance, cost, settings.seed), training.patients[known]

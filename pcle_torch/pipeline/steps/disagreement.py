@@ -4,13 +4,15 @@ import torch
 from torch import Tensor
 
 from pcle_torch.errors import InputError
+from pcle_torch.models.classifier import CALIBRATION_FOLDS
+from pcle_torch.models.decision import weighed
 from pcle_torch.models.disagreement import Disagreement
 from pcle_torch.models.tuning import deal_patients
 from pcle_torch.pipeline.graph import FIELD, Run, State, Step, Training
 from pcle_torch.pipeline.parts.cutting import pieces_of
 from pcle_torch.pipeline.parts.part import Part
+from pcle_torch.pipeline.steps.classifier import Classifier
 
-FOLDS = 5
 MOST_TRAINING = 1000  # cases that an inner fold's classifier learns from
 MOST_HELD = 30  # cases of each class that are cut in an inner fold
 SIZES = 1, 1 / 3  # of the parts, in usual fields
@@ -20,7 +22,7 @@ MOST_PARTS = 2  # of each size, from one case
 class Straying(Step):
     """Keeps the state of a `Disagreement`, and passes on the classifier's output."""
 
-    def __init__(self, classifier: Step) -> None:
+    def __init__(self, classifier: Classifier) -> None:
         self.classifier, self.inputs = classifier, (classifier,)
         self.name = f"straying({classifier.name})"
 
@@ -28,8 +30,10 @@ class Straying(Step):
         generator = torch.Generator().manual_seed(training.settings.seed)
         labels, patients = training.labels.cpu(), training.patients.cpu()
         known = (labels >= 0).nonzero()[:, 0]
-        known = known[torch.randperm(len(known), generator=generator)]
-        folds = deal_patients(labels[known], patients[known], FOLDS, generator)
+        # The classifier's own folds, for which its features have been refitted already.
+        folds = deal_patients(labels[known], patients[known], CALIBRATION_FOLDS, generator)
+        order = torch.randperm(len(known), generator=generator)
+        known, folds = known[order], folds[order]
         area = float(training.state(FIELD)["area"])
         shares = [torch.empty(0, len(training.classes))]
         areas, owners = list[int](), list[int]()
@@ -37,16 +41,17 @@ class Straying(Step):
             train, held = known[folds != fold][:MOST_TRAINING], known[folds == fold]
             if len(labels[train].unique()) < len(labels[known].unique()):
                 continue
-            run = training.narrowed(train.sort().values, self.classifier)
+            try:
+                run = self.classifier.without_others(training, train.sort().values)
+            except InputError:  # too little is left to learn from
+                continue
             cases = [held[labels[held] == label][:MOST_HELD] for label in labels[held].unique()]
             rows = {training.row_in_run(case): case for case in torch.cat(cases).tolist()}
             parts = [part for row in rows for part in _drawn(run, row, area, generator)]
-            try:
-                of_parts, parts = run.described(parts, self.classifier)
-            except InputError:  # too little is left to learn from
-                continue
+            of_parts, parts = run.described(parts, self.classifier)
             if parts:
-                shares.append(of_parts.output(self.classifier).float().cpu())
+                own = weighed(of_parts.output(self.classifier), training.state(self.classifier))
+                shares.append(own.float().cpu())
                 areas += [part.area for part in parts]
                 owners += [rows[part.row] for part in parts]
         found = torch.cat(shares), torch.tensor(areas), labels[owners], patients[owners]

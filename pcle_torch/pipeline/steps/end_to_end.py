@@ -12,7 +12,7 @@ from pcle_torch.nn.aggregation import Aggregation, SoftWords
 from pcle_torch.nn.metrics import WeightedChi2, reweighted
 from pcle_torch.pipeline.graph import Lexicon, Run, State, Step, Training
 from pcle_torch.pipeline.steps.aggregated import Aggregated, aggregate
-from pcle_torch.pipeline.steps.learned_distance import log_folder, record
+from pcle_torch.pipeline.steps.learned_distance import log_folder, record, relearned
 from pcle_torch.pipeline.steps.words import Words, count_words, side_by_side
 from pcle_torch.pipeline.views.view import View
 from pcle_torch.training.batches import FeatureFeed
@@ -63,20 +63,34 @@ class EndToEnd(Step):
         chain, choice = learner.learn(judged, candidates)
         return record(self, choice) | self._state(chain, choice.outcome == Outcome.LEARNED)
 
+    def refitted(self, training: Training, rows: Tensor) -> State | None:
+        def learner() -> Learner[Chain]:  # with none of the user's logs or checkpoints
+            from pcle_torch.pipeline.cohort_data import CohortData
+            from pcle_torch.training.trainers import ChainLearner
+
+            keys = training.settings.trainer | {"callbacks": [], "logger": False}
+            return ChainLearner.of(CohortData(training, words=self.words), trainer=keys)
+
+        chain = relearned(self, training, rows, learner)
+        return chain and training.state(self) | self._state(chain, True)
+
     def lexicons(self, run: Run) -> list[Lexicon]:
+        return self._lexicons(run.state(self), run)
+
+    def _lexicons(self, state: State, run: Run) -> list[Lexicon]:
         if not isinstance(self.words[0], Words):
             return []
         lexicons = []
-        for view, words, weights in self._parts(run):
+        for view, words, weights in self._parts(state, run):
             assert isinstance(words, SoftWords)
             lexicons.append(Lexicon(view, words, weights))
         return side_by_side(lexicons)
 
     def transform(self, state: State, run: Run) -> Tensor:
-        if lexicons := self.lexicons(run):
+        if lexicons := self._lexicons(state, run):
             return torch.cat([count_words(lexicon, run) for lexicon in lexicons], 1)
         parts = []
-        for view, module, weights in self._parts(run):
+        for view, module, weights in self._parts(state, run):
             rows = aggregate(module, view, run)
             if self.words[0].distance == "chi2" and state["outcome"] == Outcome.LEARNED:
                 parts.append(reweighted(rows, weights, [len(weights)]))
@@ -99,9 +113,9 @@ class EndToEnd(Step):
             state["descriptor"] = _flat(chain.network)
         return state
 
-    def _parts(self, run: Run) -> list[tuple[View, nn.Module, Tensor]]:
+    def _parts(self, state: State, run: Run) -> list[tuple[View, nn.Module, Tensor]]:
         """Each view, with its aggregation and its features' weights, as they were learned."""
-        state, parts = run.state(self), []
+        parts = []
         for i, part in enumerate(self.words):
             if f"centres{i}" in state:
                 own = {key: state[f"{key}{i}"] for key in ("centres", "temperature")}

@@ -19,7 +19,7 @@ from pcle_torch.models.semantics import both_values
 from pcle_torch.nn.pairs import Judgements
 from pcle_torch.pipeline.graph import Run, State, Step, Training
 from pcle_torch.pipeline.steps.embedding import Balanced
-from pcle_torch.pipeline.steps.learned_distance import judgements
+from pcle_torch.pipeline.steps.learned_distance import judgements, label_pairs
 from pcle_torch.training.selection import Outcome, obstacle
 
 
@@ -55,15 +55,12 @@ class Fused(Step):
         self.name = f"{'fused_by_labels' if by_labels else 'fused'}({joined.name})"
 
     def fit(self, training: Training) -> State:
-        labels = self._labels(training, training.labels) if self.by_labels else None
-        return self._fit(training, judgements(training) if labels is None else labels)
+        return self._fit(training, (label_pairs if self.by_labels else judgements)(training))
 
     def refitted(self, training: Training, rows: Tensor) -> State | None:
-        labels = torch.full_like(training.labels, -1)
-        labels[rows] = training.labels[rows]
         state = training.state(self)
         weights = Weights(state["shares"], state["ridge"])
-        return self._fit(training, self._labels(training, labels), weights)
+        return self._fit(training, label_pairs(training, rows), weights)
 
     def transform(self, state: State, run: Run) -> Tensor:
         joined = run.output(self.joined)
@@ -88,11 +85,6 @@ class Fused(Step):
             "typical": predicted.square().sum(1).mean(),
             "outcome": torch.tensor(int(outcome)),
         }
-
-    @staticmethod
-    def _labels(training: Training, labels: Tensor) -> Judgements:
-        patients = training.patients.cpu().numpy()
-        return Judgements.from_labels(labels.cpu().numpy(), patients, training.settings.seed)
 
 
 class FusedConcepts(Step):

@@ -3,7 +3,7 @@
 import logging
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import TypeVar
@@ -18,7 +18,7 @@ from pcle_torch.pipeline.graph import Lexicon, Run, State, Step, Training
 from pcle_torch.pipeline.steps.words import Words, side_by_side
 from pcle_torch.team.sharing import by_first
 from pcle_torch.training.batches import FeatureFeed
-from pcle_torch.training.selection import OUTCOMES, Learner, Outcome, Selection
+from pcle_torch.training.selection import OUTCOMES, Learner, Model, Outcome, Selection
 
 __all__ = ["OUTCOMES", "LinearMetric", "WordWeights", "judgements", "log_folder", "record"]
 
@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 VERSION = 4
 """Part of a checkpoint's key. Raise it with any change to how a distance is learned."""
 M = TypeVar("M", bound=Metric)
+Learned = TypeVar("Learned", bound=Model)
 _TITLES = {"weights": "Word weights", "end_to_end": "End to end", "linear": "Semantic matrix"}
 
 
@@ -39,9 +40,17 @@ class WordWeights(Step):
         self.name = f"weights({','.join(part.name for part in words)})"
 
     def fit(self, training: Training) -> State:
+        learner = self._learner(training, log_folder(training, self.name)[0])
+        metric, choice = learner.learn(judgements(training))
+        return {"weights": metric.weights[0], **record(self, choice)}
+
+    def refitted(self, training: Training, rows: Tensor) -> State | None:
+        metric = relearned(self, training, rows, lambda: self._learner(training))
+        return metric and training.state(self) | {"weights": metric.weights[0]}
+
+    def _learner(self, training: Training, folder: Path | None = None) -> Learner[WeightedChi2]:
         histograms = torch.cat([training.output(part) for part in self.inputs], 1)
-        metric, state = _learn(self, WeightedChi2(self.sizes), histograms, training)
-        return {"weights": metric.weights[0], **state}
+        return _learner(WeightedChi2(self.sizes), histograms, training, folder)
 
     def lexicons(self, run: Run) -> list[Lexicon]:
         weights = run.state(self)["weights"].to(run.device).split(self.sizes)
@@ -63,21 +72,52 @@ class LinearMetric(Step):
         self.name = f"linear({features.name})"
 
     def fit(self, training: Training) -> State:
+        learner = self._learner(training, log_folder(training, self.name)[0])
+        metric, choice = learner.learn(judgements(training))
+        return {"matrix": metric.matrix[0], **record(self, choice)}
+
+    def refitted(self, training: Training, rows: Tensor) -> State | None:
+        metric = relearned(self, training, rows, lambda: self._learner(training))
+        return metric and training.state(self) | {"matrix": metric.matrix[0]}
+
+    def _learner(self, training: Training, folder: Path | None = None) -> Learner[SemanticMatrix]:
         features = training.output(self.inputs[0])
-        metric, state = _learn(self, SemanticMatrix(features.shape[1]), features, training)
-        return {"matrix": metric.matrix[0], **state}
+        return _learner(SemanticMatrix(features.shape[1]), features, training, folder)
 
     def transform(self, state: State, run: Run) -> Tensor:
         features = run.output(self.inputs[0])
         return features @ state["matrix"].to(features).T
 
 
+def _learns_labels(training: Training) -> bool:
+    target = training.settings.metric.target
+    return target == "labels" or (target == "auto" and not training.rated)
+
+
+def label_pairs(training: Training, rows: Tensor | slice = slice(None)) -> Judgements:
+    """Pairs by the labels of these training cases."""
+    labels = torch.full_like(training.labels, -1)
+    labels[rows] = training.labels[rows]
+    patients = training.patients.cpu().numpy()
+    return Judgements.from_labels(labels.cpu().numpy(), patients, training.settings.seed)
+
+
+def relearned(
+    step: Step, training: Training, rows: Tensor, learner: Callable[[], Learner[Learned]]
+) -> Learned | None:
+    """A step's model as it was chosen, from the labels of `rows` alone. None if it used none."""
+    state = training.state(step)
+    if not _learns_labels(training) or state["outcome"] != Outcome.LEARNED:
+        return None
+    candidate = float(state["gamma"]), float(state["penalty"])
+    return learner().again(label_pairs(training, rows), candidate, int(state["steps"]))
+
+
 def judgements(training: Training) -> Judgements:
     """The training pairs that `metric.target` asks for."""
-    target, patients = training.settings.metric.target, training.patients.cpu().numpy()
-    if target == "labels" or (target == "auto" and not training.rated):
-        labels = training.labels.cpu().numpy()
-        return Judgements.from_labels(labels, patients, training.settings.seed)
+    if _learns_labels(training):
+        return label_pairs(training)
+    patients = training.patients.cpu().numpy()
     ratings = training.cohort.ratings
     return Judgements.from_ratings(ratings.a, ratings.b, ratings.score, patients)
 
@@ -104,15 +144,13 @@ def log_folder(training: Training, name: str) -> tuple[Path | None, str]:
     return folder, title
 
 
-def _learn(step: Step, metric: M, features: Tensor, training: Training) -> tuple[M, State]:
+def _learner(metric: M, features: Tensor, training: Training, folder: Path | None) -> Learner[M]:
     def build(count: int) -> M:
         return deepcopy(metric).side_by_side(count)
 
-    settings, folder = training.settings, log_folder(training, step.name)[0]
+    settings = training.settings
     feed = FeatureFeed(features, settings.metric.pairs)
-    learner = Learner(build, feed, settings.metric, settings.seed, folder)
-    learned, choice = learner.learn(judgements(training))
-    return learned, record(step, choice)
+    return Learner(build, feed, settings.metric, settings.seed, folder)
 
 
 def record(step: Step, choice: Selection) -> State:
