@@ -212,7 +212,9 @@ def test_a_training_must_include_the_cases_that_were_added(pcle, keys):
     assert pcle("train", *keys, "output=o")[0] == 0
     texture_cohort(Path("more").absolute(), patients=2, seed=1, prefix="q")
     assert pcle("add", "o", "more", "--device=cpu")[0] == 0
-    rows = [f"../more/{line}" for line in Path("more/cases.csv").read_text().splitlines()[1:]]
+    rows = Path("more/cases.csv").read_text().splitlines()[1:]
+    for image in Path("more").glob("*.png"):
+        image.rename(Path("c", image.name))
     table, before = Path("c/cases.csv").read_text().splitlines(), manifest(Path("o"))
     for kept in ([], rows[:3]):  # none of their patients, and not all of their recordings
         Path("c/cases.csv").write_text("\n".join(table + kept))

@@ -80,7 +80,7 @@ def test_a_rare_class_is_found_and_its_probability_stays_honest(size):
     assert called[truth == 0].float().mean() < 0.1
     assert shares[:, 1].mean() == pytest.approx(0.05, abs=0.015)
     likely = shares[:, 1] > 0.17
-    assert shares[likely, 1].mean() == pytest.approx(truth[likely].float().mean(), abs=0.12)
+    assert abs(shares[likely, 1].mean() - truth[likely].float().mean()) < 0.12
 
 
 def test_only_rare_classes_weigh_more_and_never_more_than_the_disease():
