@@ -137,7 +137,8 @@ def test_query_takes_seconds_and_a_mask(pcle, stored_atlas, video, tmp_path):
     assert part["segments"][0]["start"] == pytest.approx(6.3, abs=0.1)
     assert part["segments"][-1]["end"] == pytest.approx(7.3, abs=0.1)
     Image.fromarray(DISC & (np.arange(SIZE) < 70)[:, None]).save(tmp_path / "mask.png")
-    whole, masked = query(), query("--mask", tmp_path / "mask.png")
+    Image.fromarray(DISC).save(tmp_path / "disc.png")
+    whole, masked = (query("--mask", tmp_path / name) for name in ("disc.png", "mask.png"))
     areas = [sum(x["area"] for x in each["segments"]) for each in (whole, masked)]
     assert areas[1] / areas[0] == pytest.approx(68 / 108, abs=0.06)
     assert {"start", "end", "probabilities", "concepts", "unfamiliar"} <= set(whole["segments"][0])
