@@ -16,13 +16,16 @@ from pcle_torch.atlas.fitted import Fitted
 from pcle_torch.atlas.results import (
     RARE_CLASS,
     SIMULATED,
+    UNCHECKED,
     UNFAMILIAR,
-    Finding,
     Neighbour,
     Place,
     QueryResult,
     Segment,
+    contradiction,
+    holding,
 )
+from pcle_torch.cohort.cohort import Case
 from pcle_torch.errors import InputError
 from pcle_torch.io.feeds import USUAL_RATE
 from pcle_torch.models.classifier import neighbour_vote
@@ -48,25 +51,37 @@ def answer(
         raise InputError(f"top is {top}; ask for at least one neighbour.")
     others = torch.tensor([case.patient != without_patient for case in atlas.index.cases])
     others = others.to(run.device)
-    wholes = _verdicts(atlas, run, top, others)
+    held = _holders(atlas, run)
+    wholes = _verdicts(atlas, run, top, others, held)
     histology = _nearest_histology(atlas, run, top, others)
     cut: list[list[Segment]] = [[] for _ in wholes]
     if segments and wholes:
         of_parts, parts = run.stretches(atlas.plan.described)
-        verdicts = wholes if of_parts is run else _verdicts(atlas, of_parts, top, others)
+        of_wholes = [held[part.row] for part in parts]
+        verdicts = wholes if of_parts is run else _verdicts(atlas, of_parts, top, others, of_wholes)
         for part, verdict in zip(parts, verdicts, strict=True):
             cut[part.row].append(_segment(part, wholes[part.row] if part.whole else verdict))
     results = []
     for row, whole in enumerate(wholes):
         usual = usual_class(atlas, cut[row], whole.label)
         findings = findings_among(atlas, cut[row], usual)
-        warnings = _warnings(atlas, run.corpus, row, whole, findings, usual)
-        more = {"histology": histology[row], "segments": cut[row], "findings": findings}
-        results.append(replace(whole, warnings=warnings, **more))  # type: ignore[arg-type]
+        sources = run.corpus.sources[row]
+        result = replace(
+            whole,
+            histology=histology[row],
+            segments=cut[row],
+            findings=findings,
+            scale=sources[0].scale(run.corpus.pixel_size_um) if sources else None,
+        )
+        again = [case for case in held[row] if case.patient != without_patient]
+        warnings = _warnings(atlas, run.corpus, row, result, again, usual)
+        results.append(replace(result, warnings=warnings))
     return results
 
 
-def _verdicts(atlas: Fitted, run: Run, top: int, others: Tensor) -> list[QueryResult]:
+def _verdicts(
+    atlas: Fitted, run: Run, top: int, others: Tensor, held: list[list[Case]]
+) -> list[QueryResult]:
     """What each row of a run gets as one piece of tissue, be it a case or a part of one."""
     method = atlas.method
     gallery, queries = atlas.index.outputs[method.signature.name], run.output(method.signature)
@@ -75,7 +90,9 @@ def _verdicts(atlas: Fitted, run: Run, top: int, others: Tensor) -> list[QueryRe
     shares = [dict(zip(atlas.classes, row, strict=False)) for row in probabilities.tolist()]
     stakes = atlas.weighed(probabilities).tolist()
     concepts = run.output(method.concepts).cpu() if atlas.concepts else None
-    unfamiliar = _unfamiliar(atlas, run)
+    step = atlas.plan.strangeness
+    flags = step.flags(run, run.output(step.appearance), atlas.index.outputs[step.appearance.name])
+    unfamiliar = [False] * len(run.corpus) if flags is None else flags.tolist()
     return [
         QueryResult(
             path=case.id,
@@ -86,7 +103,9 @@ def _verdicts(atlas: Fitted, run: Run, top: int, others: Tensor) -> list[QueryRe
             probabilities=shares[i],
             concepts={} if concepts is None else atlas.strengths(concepts[i]),
             warnings=[],
-            unfamiliar=unfamiliar[i],
+            unfamiliar=unfamiliar[i] and not held[i],
+            unfamiliar_checked=flags is not None,
+            held_as=[holder.id for holder in held[i]],
         )
         for i, case in enumerate(run.corpus.cases)
     ]
@@ -113,9 +132,10 @@ def _warnings(
     corpus: Corpus,
     row: int,
     whole: QueryResult,
-    findings: list[Finding],
+    held: list[Case],
     usual: str | None,
 ) -> list[str]:
+    findings = whole.findings
     found = [sentence(finding, whole.label) for finding in findings]
     if findings and not all(source.summary.timed for source in corpus.sources[row]):
         found.append(f"The file states no frame rate, so times assume {USUAL_RATE:g} a second.")
@@ -125,22 +145,22 @@ def _warnings(
         found.append(RARE_CLASS.format(label=whole.label))
     if whole.unfamiliar:
         found.append(UNFAMILIAR)
+    found += holding(held) + contradiction(whole)
     if atlas.simulated:
         found.append(SIMULATED)
     found += atlas.undefined_concepts()
-    return found + case_warnings(corpus, row) + frames_left_out(corpus, [row])
+    found += case_warnings(corpus, row) + frames_left_out(corpus, [row])
+    return found if whole.unfamiliar_checked else [*found, UNCHECKED]
 
 
-def _unfamiliar(atlas: Fitted, run: Run) -> list[bool]:
-    step = atlas.plan.strangeness
-    flags = step.flags(run, run.output(step.appearance), atlas.index.outputs[step.appearance.name])
-    if flags is None or not flags.any():
-        return [False] * len(run.corpus)
-    held = {digest for holding in atlas.index.holdings for digest in holding.digests}
-    return [
-        flag and not all(digest in held for digest, _ in run.corpus.digests(row))
-        for row, flag in enumerate(flags.tolist())
-    ]
+def _holders(atlas: Fitted, run: Run) -> list[list[Case]]:
+    """For each case of a run, the atlas's cases that have one of its files, by content."""
+    found = []
+    for row in range(len(run.corpus)):
+        own = {digest for digest, _ in run.corpus.digests(row)}
+        cases = zip(atlas.index.cases, atlas.index.holdings, strict=True)
+        found.append([case for case, held in cases if not own.isdisjoint(held.digests)])
+    return found
 
 
 def _nearest_among(

@@ -72,15 +72,23 @@ class Atlas(Fitted):
         start: float | None = None,
         end: float | None = None,
         mask: Any = None,
+        field_um: float | None = None,
     ) -> QueryResult:
         """The `top` cases most like a recording, and its estimated class.
 
         `path` is a file, or frames in memory as `make_mosaics` takes them. The file may be a .npy
         of precomputed features; further `features` are given by name. `start` and `end` choose
         seconds of a video, and `mask` is its field of view, as a path or (H, W).
+        `field_um`, the width of that field, gives the scale in place of `pixel_size_um`.
         """
         run = self.examine(
-            [path], pixel_size_um, features=features, start=start, end=end, mask=mask
+            [path],
+            pixel_size_um,
+            features=features,
+            start=start,
+            end=end,
+            mask=mask,
+            field_um=field_um,
         )
         return self.answer(run, top)[0]
 

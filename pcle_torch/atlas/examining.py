@@ -16,7 +16,7 @@ from pcle_torch.mosaic.image import Mosaic
 from pcle_torch.mosaic.track import Track
 from pcle_torch.pipeline.corpus.cache import MemoryCache
 from pcle_torch.pipeline.corpus.corpus import Corpus
-from pcle_torch.pipeline.corpus.pixel_sizes import check_pixel_size
+from pcle_torch.pipeline.corpus.pixel_sizes import check_scale
 from pcle_torch.pipeline.corpus.reading import recording_of
 from pcle_torch.pipeline.corpus.sources import HeldSource, Source
 from pcle_torch.pipeline.graph import Run
@@ -37,21 +37,22 @@ def examine(
     start: float | None = None,
     end: float | None = None,
     mask: Any = None,
+    field_um: float | None = None,
 ) -> Run:
     """The fitted steps applied to new files, or to frames in memory.
 
     Nothing of them goes to the cache. Their mosaics lie in `scratch`, or in a temporary folder
     for as long as the run lasts. `start`, `end` and `mask` are those of `make_mosaics`.
     """
-    check_pixel_size(pixel_size_um)
+    check_scale(pixel_size_um, field_um)
     needs = needs_of([atlas.method.signature])
     files = {name: Path(path) for name, path in (features or {}).items()}
     given = [recording_of(source, start, end, mask) for source in sources]
     recordings = query_recordings(given, files, needs)
     names = [x if isinstance(x, str | os.PathLike) else "frames" for x in sources]
     cases = [
-        Case(os.fspath(name), "", (replace(recording, pixel_size_um=pixel_size_um),))
-        for name, recording in zip([*names, *files.values()], recordings, strict=False)
+        Case(os.fspath(name), "", (replace(x, pixel_size_um=pixel_size_um, field_um=field_um),))
+        for name, x in zip([*names, *files.values()], recordings, strict=False)
     ]
     settings = replace(atlas.settings, data=DataSettings(), cache=str(scratch) if scratch else None)
     corpus = Corpus(cases, settings, fixed=True, needs=needs)

@@ -1,6 +1,11 @@
 """What a query answers."""
 
+from collections import Counter
 from dataclasses import dataclass, field
+
+from pcle_torch.cohort.cohort import Case
+from pcle_torch.errors import listing
+from pcle_torch.pipeline.corpus.pixel_sizes import Scale
 
 SIMULATED = "This atlas was trained on simulated data. Its answers say nothing about real tissue."
 RARE_CLASS = (
@@ -10,6 +15,10 @@ RARE_CLASS = (
 UNFAMILIAR = (
     "This recording is unlike the cases in the atlas, so do not trust its class, probabilities or "
     "neighbours. Check that it shows the same kind of tissue, at the same scale."
+)
+UNCHECKED = (
+    "This atlas is too small to tell whether a recording is unlike its cases, so it names a class "
+    "for any picture, even one of other tissue."
 )
 
 
@@ -89,3 +98,29 @@ class QueryResult:
     """Each stretch of tissue, in order of time."""
     findings: list[Finding] = field(default_factory=list)
     """The stretches that are unlike the rest, strongest first. They also lead `warnings`."""
+    scale: Scale | None = None
+    """The pixel size that was used, and where it came from. Features alone have none."""
+    unfamiliar_checked: bool = False
+    """Whether the atlas has enough patients for `unfamiliar` to mean anything."""
+    held_as: list[str] = field(default_factory=list)
+    """The ids of the atlas's cases that have this very recording."""
+
+
+def holding(cases: list[Case]) -> list[str]:
+    """A warning that these cases of the atlas have the query's file."""
+    if not cases:
+        return []
+    names = listing([f"{case.id} ({case.label or 'unlabelled'})" for case in cases], ", ", 3)
+    return [f"This file is already in the atlas, as {names}, so this answer is no test of it."]
+
+
+def contradiction(result: QueryResult) -> list[str]:
+    """A warning if the neighbours have classes, and the estimated one is not among them."""
+    labels = Counter(case.label for case in result.neighbours if case.label is not None)
+    if result.label is None or not labels or result.label in labels:
+        return []
+    counts = ", ".join(f"{count} {label}" for label, count in labels.most_common())
+    return [
+        f"The estimated class is {result.label}, but none of the nearest cases is ({counts}). "
+        "Treat the class as uncertain."
+    ]

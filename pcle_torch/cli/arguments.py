@@ -61,7 +61,7 @@ def make_parser() -> argparse.ArgumentParser:
     query.add_argument("--json", action="store_true", help="print JSON instead of a table")
     query.add_argument("--csv", type=Path, metavar="FILE", help="also write a row a neighbour")
     query.add_argument("--html", type=Path, metavar="FILE", help="also write a page with images")
-    query.add_argument("--pixel-size-um", type=float, metavar="X", help="of the files")
+    _scale_arguments(query)
     _recording_arguments(query)
     query.add_argument(
         "--features",
@@ -85,7 +85,7 @@ def make_parser() -> argparse.ArgumentParser:
     _atlas_arguments(watch)
     watch.add_argument("source", metavar="SOURCE", help="a capture device, a stream or a file")
     watch.add_argument("--top", type=int, default=5, help="neighbours to show (default 5)")
-    watch.add_argument("--pixel-size-um", type=float, metavar="X", help="of the source")
+    _scale_arguments(watch)
     watch.add_argument("--mask", type=Path, metavar="FILE", help="your own field of view")
     _serving_arguments(watch, None)
 
@@ -133,6 +133,13 @@ def make_parser() -> argparse.ArgumentParser:
         help="how the probe meets a lesion that is part of a video (default: each in turn)",
     )
     return parser
+
+
+def _scale_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--pixel-size-um", type=float, metavar="X", help="micrometres a pixel")
+    parser.add_argument(
+        "--field-um", type=float, metavar="X", help="or the probe's field of view, such as 240"
+    )
 
 
 def _recording_arguments(parser: argparse.ArgumentParser) -> None:

@@ -116,10 +116,11 @@ class _RowReader:
 
     def recordings(self) -> Iterator[Recording]:
         table = self.table
-        numeric = ("pixel_size_um", "start", "end")
+        numeric = ("pixel_size_um", "field_um", "start", "end")
         marks = cells.decimal_marks(cell for name in numeric for cell in set(table.column(name)))
         sizes = self.parsed("pixel_size_um", lambda cell: cells.pixel_size(cell, marks))
         slips.check_scales("pixel_size_um", sizes, table.rows, self.findings)
+        fields = self.parsed("field_um", lambda cell: cells.field_width(cell, marks))
         starts = self.parsed("start", lambda cell: cells.seconds(cell, marks))
         ends = self.parsed("end", lambda cell: cells.seconds(cell, marks))
         for name in ("start", "end"):
@@ -133,6 +134,7 @@ class _RowReader:
         for i, row in enumerate(table.rows):
             features = {name: file for name, each in views.items() if (file := each[i])}
             recording = Recording(paths[i], masks[i], sizes[i], starts[i], ends[i], features, row)
+            recording = replace(recording, field_um=fields[i]) if fields[i] else recording
             if recording.end is not None and (recording.start or 0) >= recording.end:
                 cause = f"start ({recording.start or 0:g} s) is not before end ({ends[i]:g} s)"
                 self.findings.refuse(row, cause, "Correct them, or leave both empty")

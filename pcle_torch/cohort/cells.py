@@ -14,6 +14,9 @@ _ESCAPED = re.compile(r"_x000[A-D]_|^(_x00[01][0-9A-F]_)+|(_x00[01][0-9A-F]_)+(?
 """How Excel stores line breaks and other control characters, which pandas copies into CSV files.
 Inside a name such as tile_x0012_y0034 the digits are the user's own."""
 _MINUS = str.maketrans("−–‐‑", "----")
+FIELDS_UM = 10, 100_000
+"""A field of view outside these bounds is taken for a wrong unit."""
+
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?", re.ASCII)
 _CLOCK = re.compile(r"(?:(\d{1,3}):(?=[0-5]?\d:))?(\d{1,4}):([0-5]\d(?:[.,]\d+)?)", re.ASCII)
 _THOUSANDS = re.compile(r"\+?[1-9]\d{0,2}([.,])\d{3}(?!\d)")
@@ -102,6 +105,13 @@ def seconds(text: str, marks: set[str]) -> float:
         return 3600 * int(hours) + 60 * int(minutes) + float(rest.replace(",", "."))
     if ":" in text or (value := number(text, marks, "s|sec|seconds?")) < 0:
         raise CellError("is not a time in a video", "Write seconds (90) or minutes:seconds (1:30)")
+    return value
+
+
+def field_width(text: str, marks: set[str]) -> float:
+    """A field of view in micrometres."""
+    if not FIELDS_UM[0] <= (value := number(text, marks, "[uμ]m")) <= FIELDS_UM[1]:
+        raise CellError("is no field of view", "Write its width in micrometres, such as 240")
     return value
 
 

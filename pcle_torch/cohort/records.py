@@ -27,6 +27,8 @@ class Recording:
     """Frames in memory, for which `path` is only a name."""
     outline: NDArray[np.bool_] | None = field(default=None, compare=False, repr=False)
     """The field of view (H,W) in memory, in place of `mask`."""
+    field_um: float | None = None
+    """How far the field of view is across, for want of a pixel size."""
 
 
 @dataclass(frozen=True)

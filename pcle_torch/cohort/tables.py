@@ -15,7 +15,7 @@ from pcle_torch.settings.groups import DataSettings
 
 CASE_COLUMNS = (
     *("path", "patient", "id", "label", "fine_labels", "histology"),
-    *("mask", "pixel_size_um", "start", "end", "fold"),
+    *("mask", "pixel_size_um", "field_um", "start", "end", "fold"),
 )
 RATING_COLUMNS = ("a", "b", "score", "rater", "mode", "a_digest", "b_digest")
 _FAILED_FORMULAS = frozenset(

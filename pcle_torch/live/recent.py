@@ -1,7 +1,7 @@
 """The tissue under a probe, and the tissue that it has just covered."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pcle_torch.live.coverage import Coverage, Excerpt
 from pcle_torch.mosaic.canvas import download
-from pcle_torch.mosaic.image import Mosaic, cut_out
+from pcle_torch.mosaic.image import Mosaic, bounding_box, cut_out
 from pcle_torch.mosaic.stitch import Stitched, Stitcher
 from pcle_torch.mosaic.stretch import Stretch
 from pcle_torch.settings.groups import MosaicSettings
@@ -39,14 +39,14 @@ class RecentTissue:
     """Stitches frames as they come, with no look ahead.
 
     The tissue in view is a square of the growing mosaic about the probe. It is as wide as the
-    field of view, but within `sides`, the least and the most pixels.
+    field of view, but within `sides(across)`, the least and the most pixels.
     """
 
     def __init__(
         self,
         settings: MosaicSettings,
         device: torch.device,
-        sides: tuple[int, int],
+        sides: Callable[[int], tuple[int, int]],
         mask: Tensor | None = None,
     ) -> None:
         self._stitcher, self._sides = Stitcher(settings, device, mask, hurried=True), sides
@@ -57,6 +57,9 @@ class RecentTissue:
         self._drawn: tuple[Stretch, int, complex] | None = None
         self._tissue: Tissue | None = None
         self._rolled_over = -math.inf
+        self._field: Tensor | None = None
+        self.across = 0
+        """The longer side of the field of view in pixels, once it is known."""
 
     def add(self, frames: Sequence[Tensor], time: float) -> tuple[Tissue | None, list[Excerpt]]:
         """Take (H,W) frames, the last of which is from `time` seconds.
@@ -71,6 +74,8 @@ class RecentTissue:
                 self._pushed += 1
             self._last = pixels
         finished += self._stitcher.flush()
+        if (field := self._stitcher.field) is not None and field is not self._field:
+            self._field, self.across = field, max(field[bounding_box(field)].shape)
         stretch = self._stitcher.stretch
         excerpts = self._ended(finished, stretch, time)
         if stretch is not None:
@@ -120,7 +125,8 @@ class RecentTissue:
 
     def _draw(self, stretch: Stretch) -> None:
         canvas, view = stretch.canvas, stretch.view
-        side = min(max(view.side, self._sides[0]), self._sides[1])
+        least, most = self._sides(self.across)
+        side = min(max(view.side, least), most)
         centre = complex(view.left + view.right, view.top + view.bottom) / 2
         drawn, state = self._drawn, (stretch, stretch.paintings)
         if drawn and drawn[:2] == state and abs(centre - drawn[2]) < NUDGE * side:

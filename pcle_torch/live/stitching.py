@@ -2,6 +2,7 @@
 
 import threading
 from collections import deque
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ class Progress(NamedTuple):
     frames: int = 0
     arrived: float | None = None
     """When the oldest frame came that is news, on `time.monotonic`. None after a silence."""
+    across: int = 0
+    """The longer side of the field of view in pixels, once it is known."""
 
 
 class Stitching:
@@ -33,7 +36,7 @@ class Stitching:
         name: str,
         reader: Reader,
         settings: Settings,
-        sides: tuple[int, int],
+        sides: Callable[[int], tuple[int, int]],
         mask: Path | None,
     ) -> None:
         self._name, self._reader, self._settings = name, reader, settings
@@ -88,7 +91,7 @@ class Stitching:
                 raise InputError(f"{self._name}: {error}") from None
             with self._changed:
                 arrived = self._progress.arrived or batch[0].time
-                self._progress = Progress(tissue, seconds, frames, arrived)
+                self._progress = Progress(tissue, seconds, frames, arrived, recent.across)
                 self.passed_over += max(0, len(self._excerpts) + len(excerpts) - WAITING)
                 self._excerpts += excerpts
                 self._changed.notify()

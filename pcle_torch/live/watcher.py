@@ -7,6 +7,7 @@ import time
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -14,6 +15,7 @@ import torch
 
 from pcle_torch.atlas.atlas import Atlas
 from pcle_torch.atlas.results import SIMULATED, QueryResult
+from pcle_torch.cohort.cohort import Recording
 from pcle_torch.errors import InputError
 from pcle_torch.io.feeds import LiveFeed, Reader
 from pcle_torch.live.coverage import Excerpt
@@ -23,7 +25,13 @@ from pcle_torch.live.timeline import Timeline, sentence
 from pcle_torch.live.whole import WholeRecording
 from pcle_torch.mosaic.image import Mosaic, region_of_interest, rescale
 from pcle_torch.mosaic.track import Track
-from pcle_torch.pipeline.corpus.pixel_sizes import check_pixel_size, scale_factor, scale_warnings
+from pcle_torch.pipeline.corpus.pixel_sizes import (
+    Scale,
+    check_scale,
+    disagreements,
+    scale_factor,
+    scale_of,
+)
 from pcle_torch.pipeline.corpus.reading import sentences
 from pcle_torch.pipeline.views.view import TooSmallError
 from pcle_torch.progress import listening
@@ -62,10 +70,16 @@ class Watcher:
     """Make it before the source is opened: it checks the request, and pays for the first answer."""
 
     def __init__(
-        self, atlas: Atlas, top: int, pixel_size_um: float | None = None, mask: Path | None = None
+        self,
+        atlas: Atlas,
+        top: int,
+        pixel_size_um: float | None = None,
+        mask: Path | None = None,
+        field_um: float | None = None,
     ) -> None:
-        check_pixel_size(pixel_size_um)
-        self._atlas, self._top, self._pixel_size_um, self._mask = atlas, top, pixel_size_um, mask
+        check_scale(pixel_size_um, field_um)
+        self._atlas, self._top = atlas, top
+        self._given = Recording(None, mask, pixel_size_um, field_um=field_um)
         self._stopping = False
         generator = torch.Generator().manual_seed(0)
         noise = torch.randint(256, (256, 256), generator=generator, dtype=torch.uint8)
@@ -80,20 +94,16 @@ class Watcher:
 
         A source that fails has its summary before its error. Close the generator to have neither.
         """
-        sizes = self._pixel_size_um or feed.pixel_size_um, self._atlas.settings.pixel_size_um
-        factor = scale_factor(feed.name, *sizes)
-        warnings = sentences(feed.warnings) + scale_warnings(
-            *sizes, "Give it with --pixel-size-um."
-        )
+        self._scale(feed, 0)  # a wrong unit is refused before any frame is read
         with ExitStack() as stack:
-            whole = WholeRecording(self._atlas, feed, self._pixel_size_um, self._mask)
+            whole = WholeRecording(self._atlas, feed, replace(self._given, path=Path(feed.name)))
             stack.enter_context(closing(whole))
             reader = Reader(feed, whole.add)
-            settings, sides = self._atlas.settings, self._sides(factor)
-            stitching = Stitching(feed.name, reader, settings, sides, self._mask)
+            settings, sides = self._atlas.settings, partial(self._sides, feed)
+            stitching = Stitching(feed.name, reader, settings, sides, self._given.mask)
             stack.enter_context(closing(stitching))
             last = None
-            for last in self._updates(feed.name, reader, stitching, factor, warnings):
+            for last in self._updates(feed, reader, stitching):
                 yield last
             reader.stop()
             if last and last.frames:
@@ -103,28 +113,40 @@ class Watcher:
             if stitching.error:
                 raise stitching.error
 
-    def _sides(self, factor: float) -> tuple[int, int]:
+    def _scale(self, feed: LiveFeed, across: int) -> tuple[Scale | None, float]:
+        """With what it enlarges by. A field of view gives none until its pixels are counted."""
+        if self._given.field_um and not across:
+            return None, 1.0
+        working = self._atlas.settings.pixel_size_um
+        scale = scale_of(self._given, feed.pixel_size_um, across, working)
+        return scale, scale_factor(feed.name, scale.pixel_size_um, working)
+
+    def _sides(self, feed: LiveFeed, across: int) -> tuple[int, int]:
+        factor = self._scale(feed, across)[1]
         radii = self._atlas.settings.sift.radii
         radius = 0 if radii == "auto" else max(as_list(radii))
         return round(NARROWEST * radius / factor), min(round(WIDEST / factor), 2 * WIDEST)
 
-    def _updates(
-        self, name: str, reader: Reader, stitching: Stitching, factor: float, warnings: list[str]
-    ) -> Iterator[Update]:
+    def _updates(self, feed: LiveFeed, reader: Reader, stitching: Stitching) -> Iterator[Update]:
         answered, answer, timeline = None, self._nothing(), Timeline(self._atlas)
         while progress := stitching.newest():
             if self._stopping:
                 reader.stop()
-            if excerpt := stitching.excerpt():
+            scale, factor = self._scale(feed, progress.across)
+            if scale and (excerpt := stitching.excerpt()):
                 self._judge(excerpt, factor, timeline)
             tissue = None if progress.arrived is None else progress.tissue
             if tissue is not answered:
                 answer = self._answer(tissue.mosaic, factor) if tissue else self._nothing()
                 answered = tissue
-            said = [*timeline.warnings, *answer.warnings, *warnings]
+            said = [*timeline.warnings, *answer.warnings, *sentences(feed.warnings)]
+            if scale:
+                said += scale.warnings("Give it with --field-um or --pixel-size-um.")
+                said += disagreements(self._given, feed.pixel_size_um, scale)
             result = replace(
                 answer,
-                path=name,
+                path=feed.name,
+                scale=scale,
                 warnings=[*said, TOO_SLOW] if stitching.passed_over else said,
                 segments=timeline.segments,
                 findings=timeline.findings,

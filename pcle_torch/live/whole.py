@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import chain
-from pathlib import Path
 
 import torch
 
@@ -70,12 +69,10 @@ class _SpooledSource(Source):
 class WholeRecording:
     """Stitches every frame as a query would, on a thread that may fall behind the probe."""
 
-    def __init__(
-        self, atlas: Atlas, feed: LiveFeed, pixel_size_um: float | None, mask: Path | None
-    ) -> None:
+    def __init__(self, atlas: Atlas, feed: LiveFeed, recording: Recording) -> None:
         self._atlas, self._feed = atlas, feed
         self._settings = replace(atlas.settings, data=DataSettings())
-        self._recording = Recording(Path(feed.name), pixel_size_um=pixel_size_um, mask=mask)
+        self._recording = recording
         self._spool, self._cache = FrameSpool(), SpoolCache()
         self._pool = ThreadPoolExecutor(1, "pcle-whole")
         self._source = self._pool.submit(self._stitch)

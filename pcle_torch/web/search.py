@@ -11,6 +11,7 @@ from starlette.requests import ClientDisconnect
 from pcle_torch.atlas.results import SIMULATED, Neighbour, QueryResult
 from pcle_torch.errors import InputError
 from pcle_torch.pipeline.corpus.doubts import HOW_TO_GIVE_SIZE
+from pcle_torch.pipeline.corpus.pixel_sizes import check_scale
 from pcle_torch.report.answer.view import Answer, Drawn, Match, outline
 from pcle_torch.report.pages import Card
 from pcle_torch.report.pictures import jpeg_bytes, picture
@@ -21,6 +22,8 @@ from pcle_torch.web.subjects import Subject, read_box
 from pcle_torch.web.uploads import Upload, Uploads
 
 LARGE, SMALL = 1100, 120  # pixels across
+
+IN_THE_FORM = "Enter the probe's field of view on the first page, and choose the file again."
 
 router = APIRouter()
 _of_case = lru_cache(8)(Subject.of_case)
@@ -58,17 +61,19 @@ async def upload(
     uploads: AllUploads,
     name: Annotated[str, Query(max_length=255)] = "The upload",
     pixel_size_um: Annotated[float | None, Query(gt=0, lt=1e3)] = None,
+    field_um: float | None = None,
 ) -> dict[str, str]:
     """The body is the file itself."""
     if request.headers.get("content-type", "").startswith("multipart/"):
         raise HTTPException(415, "Send the file itself as the body, not a form.")
+    check_scale(pixel_size_um, field_um)
     edition = await run_in_threadpool(site.current)
     length = request.headers.get("content-length")
     try:
         received = await uploads.receive(name, int(length) if length else None, request.stream())
     except ClientDisconnect:
         raise HTTPException(400, "The upload was broken off.") from None
-    uploads.examine(received, edition, pixel_size_um)
+    uploads.examine(received, edition, pixel_size_um, field_um)
     return {"status": f"/uploads/{received.key}"}
 
 
@@ -122,7 +127,7 @@ def _answer(
         ask += "" if segment is None else f"?segment={segment}"
         return Match(card(case.id)[1].picture, ask=ask if matched and tissue.has_places else None)
 
-    warnings = [warning.removesuffix(HOW_TO_GIVE_SIZE) for warning in result.warnings]
+    warnings = [warning.replace(HOW_TO_GIVE_SIZE, IN_THE_FORM) for warning in result.warnings]
     return Answer(
         replace(result, warnings=warnings),
         tissue,

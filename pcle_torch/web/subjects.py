@@ -1,7 +1,7 @@
 """What is being looked at, an upload or a case of the atlas, and the searches made with it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -83,9 +83,10 @@ class Subject:
         if not region.mask.any():
             raise too_small
         try:
-            return self._answer(self.edition.atlas.examine_mosaics([region]), segments=False)
+            result = self._answer(self.edition.atlas.examine_mosaics([region]), segments=False)
         except TooSmallError:
             raise too_small from None
+        return replace(result, scale=self.result.scale)
 
     def _answer(self, run: Run, segments: bool) -> QueryResult:
         return self.edition.atlas.answer(run, NEIGHBOURS, self._patient, segments=segments)[0]

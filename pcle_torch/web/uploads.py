@@ -100,8 +100,10 @@ class Uploads:
                         mark = file.tell()
                         limit.reschedule(asyncio.get_running_loop().time() + PATIENCE)
 
-    def examine(self, upload: Upload, edition: Edition, pixel_size_um: float | None) -> None:
-        self._worker.submit(self._examine, upload, edition, pixel_size_um)
+    def examine(
+        self, upload: Upload, edition: Edition, pixel_size_um: float | None, field_um: float | None
+    ) -> None:
+        self._worker.submit(self._examine, upload, edition, pixel_size_um, field_um)
 
     def forget(self, upload: Upload) -> None:
         with self._lock:
@@ -118,7 +120,9 @@ class Uploads:
         if size > self.limit_mb * 1e6:
             raise HTTPException(413, f"The file is over the limit of {self.limit_mb:g} MB.")
 
-    def _examine(self, upload: Upload, edition: Edition, pixel_size_um: float | None) -> None:
+    def _examine(
+        self, upload: Upload, edition: Edition, pixel_size_um: float | None, field_um: float | None
+    ) -> None:
         def report(description: str, done: int, total: int | None) -> None:
             if self._closed.is_set():
                 raise _StoppedError
@@ -128,7 +132,7 @@ class Uploads:
         subject = error = None
         try:
             with listening(report):
-                subject = _subject(upload, edition, pixel_size_um)
+                subject = _subject(upload, edition, pixel_size_um, field_um)
         except (InputError, _StoppedError) as cause:
             error = str(cause).replace(str(upload.file), upload.name)
         except OSError as cause:
@@ -160,9 +164,13 @@ def _unwritable(error: OSError) -> str:
     return f"The app could not store the upload ({error.strerror}). Its log names the folder."
 
 
-def _subject(upload: Upload, edition: Edition, pixel_size_um: float | None) -> Subject:
+def _subject(
+    upload: Upload, edition: Edition, pixel_size_um: float | None, field_um: float | None
+) -> Subject:
     upload.doing = "Building the mosaics"
-    run = edition.atlas.examine([upload.file], pixel_size_um, scratch=upload.folder)
+    run = edition.atlas.examine(
+        [upload.file], pixel_size_um, field_um=field_um, scratch=upload.folder
+    )
     videos = []
     for source in run.corpus.sources[0]:
         if source.summary.frames > 1:

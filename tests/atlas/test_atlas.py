@@ -9,6 +9,7 @@ from PIL import Image
 
 from pcle_torch import Atlas, Cohort, InputError
 from pcle_torch.atlas import store
+from pcle_torch.atlas.results import UNCHECKED
 from tests.cohorts import SIGMAS, quick_settings, texture, texture_cohort
 
 
@@ -23,7 +24,7 @@ def test_a_new_image_finds_its_class(stored_atlas, new_image):
     assert [neighbour.label for neighbour in result.neighbours] == ["coarse"] * 4
     distances = [neighbour.distance for neighbour in result.neighbours]
     assert distances == sorted(distances)
-    assert (result.label, result.classifier, result.warnings) == ("coarse", "svm", [])
+    assert (result.label, result.classifier, result.warnings) == ("coarse", "svm", [UNCHECKED])
     assert sum(result.probabilities.values()) == pytest.approx(1)
 
 
@@ -100,7 +101,7 @@ def test_images_are_brought_to_the_atlas_scale(tmp_path):
     enlarged = tmp_path / "enlarged.png"
     Image.open(cohort / "p1-0.png").resize((448, 448), Image.Resampling.BICUBIC).save(enlarged)
     known = atlas.query(enlarged, pixel_size_um=0.2)
-    assert (known.neighbours[0].id, known.label, known.warnings) == ("p1-0", "coarse", [])
+    assert (known.neighbours[0].id, known.label, known.warnings) == ("p1-0", "coarse", [UNCHECKED])
     unknown = atlas.query(enlarged)
     assert unknown.neighbours[0].distance > 10 * known.neighbours[0].distance
     assert "pixel size is unknown" in unknown.warnings[0]

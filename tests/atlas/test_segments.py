@@ -12,6 +12,7 @@ from pcle_torch import Atlas, Cohort, InputError
 from pcle_torch.atlas.examining import examine_case
 from pcle_torch.atlas.findings import UNCALIBRATED
 from pcle_torch.atlas.places import Places
+from pcle_torch.atlas.results import UNCHECKED
 from pcle_torch.io.encoding import write_video
 from pcle_torch.pipeline.views import descriptor_store
 from tests.cohorts import SIGMAS, quick_settings, texture, texture_rows, write_rows
@@ -93,7 +94,7 @@ def test_a_resting_or_returning_probe_adds_nothing(atlas):
 def test_a_uniform_video_raises_nothing(atlas):
     result = atlas.query(sweep(strip(*["fine"] * 8)))
     assert len(result.segments) > 15
-    assert (result.findings, result.warnings) == ([], [])
+    assert (result.findings, result.warnings) == ([], [UNCHECKED])
 
 
 def test_segments_reuse_the_descriptors_and_leave_the_whole_alone(atlas, monkeypatch):

@@ -103,6 +103,9 @@ def test_the_summary_follows_the_atlas_the_scale_and_the_mask(tmp_path):
     summary = follow(atlas, decoded(file), pixel_size_um=0.8, mask=tmp_path / "mask.png")[-1].result
     expected = atlas.query(file, pixel_size_um=0.8, mask=tmp_path / "mask.png")
     check_same(asdict(replace(summary, path=str(file))), asdict(expected))
+    *live, ended = follow(atlas, sweep("fine")[:6], field_um=96, mask=tmp_path / "mask.png")
+    for result in live[-1].result, ended.result:  # the disc is 120 px across
+        assert (result.scale.source, result.scale.pixel_size_um) == ("field", pytest.approx(0.8))
 
 
 def test_the_summary_shows_every_mosaic_at_one_scale(atlas):

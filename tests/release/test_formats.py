@@ -53,8 +53,10 @@ def check_holds(found, expected, tolerance):
 
 def check_answer(found, name):
     expected = old_answers()[name]
-    # Their words may change, and each finding adds a sentence.
-    assert len(found["warnings"]) == len(expected.pop("warnings")) + len(found.get("findings", ()))
+    # Their words may change. Each finding adds a sentence, as does each of these cautions.
+    cautions = ("too small to tell", "none of the nearest cases")
+    warnings = [x for x in found["warnings"] if not any(caution in x for caution in cautions)]
+    assert len(warnings) == len(expected.pop("warnings")) + len(found.get("findings", ()))
     check_holds(found, expected, TOLERANCES[name])
 
 

@@ -35,8 +35,8 @@ def scratch(tmp_path, monkeypatch):
     return folder
 
 
-def examined(client, content, name="polyp.mp4"):
-    answer = client.post("/uploads", params={"name": name}, content=content)
+def examined(client, content, name="polyp.mp4", **scale):
+    answer = client.post("/uploads", params={"name": name, **scale}, content=content)
     assert answer.status_code == 202, answer.text
     while "doing" in (state := client.get(answer.json()["status"]).json()):
         time.sleep(0.02)

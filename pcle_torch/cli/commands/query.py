@@ -21,7 +21,7 @@ def run(arguments: Namespace) -> None:
         raise InputError("--features names the same features twice. Query one case at a time.")
     atlas = open_atlas(arguments)
     announce(arguments.device)
-    part = {key: getattr(arguments, key) for key in ("start", "end", "mask")}
+    part = {key: getattr(arguments, key) for key in ("start", "end", "mask", "field_um")}
     examined = atlas.examine(arguments.files, arguments.pixel_size_um, features=features, **part)
     results = atlas.answer(examined, arguments.top)
     if arguments.csv:
@@ -45,6 +45,8 @@ def show(result: QueryResult) -> None:
         ranked = sorted(result.probabilities.items(), key=lambda item: -item[1])
         shares = ", ".join(f"{label} {share:.2f}" for label, share in ranked[:5])
         say(f"Estimated class: {result.label} ({result.classifier}: {shares})")
+    if result.scale:
+        say(str(result.scale))
     if result.concepts:
         say("Concepts: " + ", ".join(f"{name} {v:.2f}" for name, v in result.concepts.items()))
     show_table(
@@ -82,6 +84,8 @@ def _write_csv(path: Path, results: list[QueryResult]) -> None:
             "rank": rank,
             **{f"neighbour_{key}": value for key, value in asdict(neighbour).items()},
             "warnings": " ".join(result.warnings),
+            "pixel_size_um": result.scale and result.scale.pixel_size_um,
+            "scale_source": result.scale and result.scale.source,
         }
         for result in results
         for rank, neighbour in enumerate(result.neighbours, 1)

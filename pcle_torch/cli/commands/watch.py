@@ -53,7 +53,9 @@ def _watch(arguments: Namespace, atlas: Atlas, show: Show) -> bool:
     """Print the updates. Returns whether the source ended by itself, with someone to read it."""
     if arguments.port is None:  # serving has said so
         announce(arguments.device)
-    watcher = Watcher(atlas, arguments.top, arguments.pixel_size_um, arguments.mask)
+    watcher = Watcher(
+        atlas, arguments.top, arguments.pixel_size_um, arguments.mask, arguments.field_um
+    )
     feed, printer = open_feed(arguments.source), _Printer()
     interrupt = _FirstInterrupt(watcher.stop)
     try:

@@ -5,9 +5,17 @@ from collections.abc import Iterable
 
 from pcle_torch.errors import listing
 from pcle_torch.pipeline.corpus.corpus import Corpus
-from pcle_torch.pipeline.corpus.pixel_sizes import scale_warnings
+from pcle_torch.pipeline.corpus.pixel_sizes import disagreements
+from pcle_torch.pipeline.corpus.sources import Source
 
-HOW_TO_GIVE_SIZE = "Give it in the pixel_size_um column, or with --pixel-size-um."
+HOW_TO_GIVE_SIZE = (
+    "Give the probe's field of view with --field-um or a field_um column, or the pixel size with "
+    "--pixel-size-um or a pixel_size_um column."
+)
+NOT_ONE_FIELD = (
+    "Its scale comes from the field of view, but the picture does not have the shape of one field. "
+    "If it is a mosaic or a crop, give its pixel size instead."
+)
 
 
 def frames_left_out(corpus: Corpus, rows: Iterable[int]) -> list[str]:
@@ -24,8 +32,20 @@ def case_warnings(corpus: Corpus, row: int) -> list[str]:
     found = []
     for source in corpus.sources[row]:
         found += source.summary.warnings
-        found += scale_warnings(source.pixel_size_um, corpus.pixel_size_um, HOW_TO_GIVE_SIZE)
+        scale = source.scale(corpus.pixel_size_um)
+        found += scale.warnings(HOW_TO_GIVE_SIZE)
+        found += disagreements(source.recording, source.summary.pixel_size_um, scale)
+        if scale.source == "field" and not _is_one_field(source):
+            found.append(NOT_ONE_FIELD)
     return list(dict.fromkeys(found))
+
+
+def _is_one_field(source: Source) -> bool:
+    """A disc fills 79% of its box, and a camera's frame is at most 4:3 or so."""
+    if source.summary.frames > 1:
+        return True
+    mask = source.mosaic(0).mask
+    return max(mask.shape) < 1.4 * min(mask.shape) and int(mask.sum()) > 0.72 * mask.numel()
 
 
 def corpus_warnings(corpus: Corpus) -> list[str]:
@@ -51,7 +71,7 @@ def _unknown_scales(corpus: Corpus) -> list[str]:
         return []
     return [
         f"No pixel size is known, and the fields of view are from {min(sides)} to {max(sides)} "
-        "px across. If the probes differ, fill in the pixel_size_um column."
+        "px across. If the probes differ, fill in the field_um or pixel_size_um column."
     ]
 
 

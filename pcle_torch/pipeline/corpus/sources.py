@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from pcle_torch.mosaic.image import Mosaic, bounding_box, cut_out
 from pcle_torch.mosaic.track import Track
 from pcle_torch.ops.devices import resolve_device
 from pcle_torch.pipeline.corpus.cache import Cache
+from pcle_torch.pipeline.corpus.pixel_sizes import Scale, scale_of
 from pcle_torch.pipeline.corpus.reading import Reading
 from pcle_torch.settings import Settings
 
@@ -82,7 +84,18 @@ class Source:
 
     @property
     def pixel_size_um(self) -> float | None:
-        return self.recording.pixel_size_um or self.summary.pixel_size_um
+        """As far as it is known."""
+        across = self.across if self.recording.field_um else None
+        return scale_of(self.recording, self.summary.pixel_size_um, across, None).pixel_size_um
+
+    @cached_property
+    def across(self) -> int:
+        """The longer side of the field of view, in pixels. A still is taken for one field."""
+        still = self.summary.frames == 1
+        return max(self.summary.shapes[0] if still else self.mosaic(0, key_frame=True).mask.shape)
+
+    def scale(self, working: float | None) -> Scale:
+        return scale_of(self.recording, self.summary.pixel_size_um, self.across, working)
 
     def entry(self, index: int, key_frame: bool) -> str:
         """Names one mosaic, or its key frame. A still is its own key frame."""
@@ -169,6 +182,9 @@ class HeldSource(Source):
         self.path = Path("the tissue")
         self.recording = Recording(self.path, pixel_size_um=pixel_size_um)
         self.summary = Summary([[1, 1]] * len(mosaics), pixel_size_um, 1, 1, {}, [])
+
+    def scale(self, working: float | None) -> Scale:
+        return Scale(working, "atlas" if working else "unknown", None, working)
 
     def mosaic(self, index: int, key_frame: bool = False) -> Mosaic:
         return self._mosaics[index]()

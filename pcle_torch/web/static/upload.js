@@ -18,6 +18,8 @@ function post(file) {
   const query = new URLSearchParams({ name: file.name });
   const pixelSize = document.getElementById("pixel-size")?.value;
   if (pixelSize) query.set("pixel_size_um", pixelSize);
+  const field = document.getElementById("field-width")?.value;
+  if (field) query.set("field_um", field);
   return new Promise((resolve) => {
     const request = new XMLHttpRequest();
     request.open("POST", `/uploads?${query}`);
