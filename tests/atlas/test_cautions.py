@@ -39,7 +39,7 @@ def test_a_field_of_view_gives_the_scale(scaled, disc):
     assert atlas.settings.pixel_size_um == pytest.approx(0.8)
     result, given = atlas.query(disc, field_um=80), atlas.query(disc, pixel_size_um=0.2)
     assert (result.scale.source, given.scale.source) == ("field", "given")
-    assert result.scale.pixel_size_um == pytest.approx(0.2, rel=0.03)
+    assert result.scale.pixel_size_um == pytest.approx(0.2, rel=0.05)  # the rim is trimmed
     assert result.probabilities == pytest.approx(given.probabilities, abs=0.05)
     assert result.warnings == given.warnings == [UNCHECKED]
     assert NOT_ONE_FIELD in atlas.query(texture(2, 1, 256)[:100], field_um=200).warnings

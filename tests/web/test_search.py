@@ -59,10 +59,12 @@ def png(pixels):
 def test_an_upload_is_answered_as_a_query_and_then_removed(video_atlas, client_of, scratch):
     video = probe_video(scratch.parent / "new.mp4", "coarse", 99)
     client = client_of(video_atlas)
-    state = examined(client, video.read_bytes())
-    expected = asdict(Atlas.load(video_atlas).query(video)) | {"path": "polyp.mp4"}
+    state = examined(client, video.read_bytes(), field_um=240)
+    expected = asdict(Atlas.load(video_atlas).query(video, field_um=240)) | {"path": "polyp.mp4"}
     assert state["result"] == json.loads(json.dumps(expected))
     page = client.get(state["view"]).text
+    assert "from the field of view (240 µm across)" in page
+    assert client.post("/uploads?field_um=0.24", content=b"x").status_code in (400, 422)
     assert listed(page, "Most similar") == [case["id"] for case in expected["neighbours"]]
     for address in re.findall(r'(?:src=|href=|": )"(/[^"]*)"', page):
         assert client.get(html.unescape(address)).status_code == 200, address
