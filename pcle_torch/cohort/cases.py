@@ -121,6 +121,7 @@ class _RowReader:
         sizes = self.parsed("pixel_size_um", lambda cell: cells.pixel_size(cell, marks))
         slips.check_scales("pixel_size_um", sizes, table.rows, self.findings)
         fields = self.parsed("field_um", lambda cell: cells.field_width(cell, marks))
+        slips.check_scales("field_um", fields, table.rows, self.findings)
         starts = self.parsed("start", lambda cell: cells.seconds(cell, marks))
         ends = self.parsed("end", lambda cell: cells.seconds(cell, marks))
         for name in ("start", "end"):
