@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pcle_torch.atlas import store
 from pcle_torch.atlas.atlas import Atlas
-from pcle_torch.atlas.examining import examine_cohort
+from pcle_torch.atlas.examining import examine_cohort, held_copies
 from pcle_torch.atlas.index import Index
 from pcle_torch.atlas.manifest import write_atlas
 from pcle_torch.cohort.cohort import Case, Cohort
@@ -35,13 +35,14 @@ def add_cases(path: Path, cohort: Cohort, settings: Settings) -> tuple[Atlas, Co
     cohort, run = examine_cohort(atlas, cohort, settings)
     added = Index.of(run, atlas.plan.indexed)
     added.holdings = [replace(holding, added=True) for holding in added.holdings]
+    copies = [(cohort[row], other) for row, other in held_copies(atlas, run).items()]
     with store.writing(folder):  # the long work is done, and others may have written meanwhile
         current = load()
         if not _same_fit(current, atlas):
             raise InputError(f"{folder} was trained again meanwhile. Run the command again.")
         _refuse_held_ids(current, cohort)
         cohort.beside(current.index.cases)
-        _refuse_held_files(current.index, added)
+        _refuse_held_files(current.index, added, copies)
         grown = replace(current, index=current.index.joined(added))
         write_atlas(grown, folder)
     return grown, run.corpus
@@ -69,8 +70,11 @@ def _refuse_held_ids(atlas: Atlas, cohort: Cohort) -> None:
         )
 
 
-def _refuse_held_files(index: Index, added: Index) -> None:
-    """Another part of a held video may be added, but only under the same patient."""
+def _refuse_held_files(index: Index, added: Index, copies: list[tuple[Case, Case]]) -> None:
+    """Another part of a held video may be added, but only under the same patient.
+
+    `copies` pairs added cases with held ones that have their pixels, in whatever file.
+    """
     held: dict[str, list[tuple[Case, list[float | None]]]] = {}
     for digest, case, span in index.recordings():
         held.setdefault(digest, []).append((case, span))
@@ -80,7 +84,12 @@ def _refuse_held_files(index: Index, added: Index) -> None:
         for other, other_span in held.get(digest, ())
         if span == other_span or case.patient != other.patient
     ]
-    if again:
+    again += [
+        f"{case.id} (held as {other.id})"
+        for case, other in copies
+        if case.patient != other.patient or not any(r.start or r.end for r in case.recordings)
+    ]
+    if again := list(dict.fromkeys(again)):
         raise InputError(
             f"The atlas already has the recordings of {listing(again, ', ', 5)}. "
             "Leave them out. Nothing was added."

@@ -12,9 +12,11 @@ from pcle_torch.atlas.fitted import Fitted, PathLike
 from pcle_torch.cohort.cells import folded
 from pcle_torch.cohort.cohort import Case, Cohort, match_label
 from pcle_torch.errors import InputError
+from pcle_torch.models.search import pairwise
 from pcle_torch.mosaic.image import Mosaic
 from pcle_torch.mosaic.track import Track
 from pcle_torch.pipeline.corpus.cache import MemoryCache
+from pcle_torch.pipeline.corpus.copies import pixels_digest
 from pcle_torch.pipeline.corpus.corpus import Corpus
 from pcle_torch.pipeline.corpus.pixel_sizes import check_scale
 from pcle_torch.pipeline.corpus.reading import recording_of
@@ -101,9 +103,22 @@ def examine_cohort(atlas: Fitted, cohort: Cohort, local: Settings) -> tuple[Coho
     """
     keys = ("data", "protocol", *LOCAL)
     settings = replace(atlas.settings, **{key: getattr(local, key) for key in keys})
-    steps = [atlas.method.signature]
+    steps = atlas.plan.signatures
     cohort, descriptors = take_in(_in_own_terms(atlas, cohort), settings, steps, fixed=True)
     return cohort, Run(descriptors, atlas.states)
+
+
+def held_copies(atlas: Fitted, run: Run) -> dict[int, Case]:
+    """The run's rows whose pixels are those of their nearest indexed case, with that case."""
+    index, method, found = atlas.index, atlas.method, {}
+    held = index.outputs[method.signature.name]
+    for row, own in enumerate(run.output(method.signature).split(1)):
+        if run.corpus.pieces[row]:
+            nearest = int(pairwise(own, held, method.distance).argmin())
+            theirs = set(map(pixels_digest, index.mosaics(nearest)))
+            if not theirs.isdisjoint(map(pixels_digest, run.corpus.mosaics(row))):
+                found[row] = index.cases[nearest]
+    return found
 
 
 def _in_own_terms(atlas: Fitted, cohort: Cohort) -> Cohort:

@@ -75,7 +75,7 @@ class Fitted:
         """A warning for the concepts that could not be learned."""
         learned = self.case_strengths(0)
         names = ", ".join(name for name in self.concepts if name not in learned)
-        why = "the training cases do not have it both present and absent"
+        why = "the training cases do not have it both present and absent, or look the same"
         return [f"No estimate of {names}: {why}."] if names else []
 
     @property

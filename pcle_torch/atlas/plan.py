@@ -61,8 +61,11 @@ class Plan:
     @property
     def described(self) -> Step:
         """It has an output for all tissue that is large enough for an answer."""
-        methods = (method for method in (self.search, self.diagnosis) if method)
-        return Joined([method.signature for method in methods])
+        return Joined(self.signatures)
+
+    @property
+    def signatures(self) -> list[Step]:
+        return [method.signature for method in (self.search, self.diagnosis) if method]
 
     @property
     def indexed(self) -> list[Step]:

@@ -98,9 +98,10 @@ def make_parser() -> argparse.ArgumentParser:
     )
     ratings.add_argument("--revoke", metavar="NAME", help="close a rater's link")
 
-    check = command("check", "list all of a cohort's problems, before any long work")
+    check = command("check", "list all of a cohort's problems, before any training")
     check.add_argument("cohort", type=Path, metavar="COHORT")
     check.add_argument("overrides", nargs="*", metavar="data.KEY=VALUE")
+    check.add_argument("--quick", action="store_true", help="only open the recordings")
     check.add_argument("-cd", "--config-dir", type=Path, help="a folder of your own configs")
 
     add = command("add", "index a cohort's cases in an atlas, without refitting it")

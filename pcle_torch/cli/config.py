@@ -1,5 +1,6 @@
 """A command line, composed by Hydra into the settings of each of its jobs."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
@@ -98,6 +99,7 @@ class Composition:
                 own = deepcopy(config)
                 with open_dict(own):
                     del own["hydra"]
+                _refuse_unset(own, OmegaConf.to_container(own))
                 jobs.append(as_settings(own))
             if root is None:
                 jobs[-1].output = None
@@ -151,10 +153,17 @@ class Composition:
         output = folder = None
         with _seen_by_resolvers(first):
             if written.get("output") and "runtime.output_dir" not in written["output"]:
+                _refuse_unset(first, written["output"], "output")
+                if varies := [key for key in self.swept if f"${{{key}}}" in written["output"]]:
+                    raise InputError(
+                        f"output holds all of a sweep's jobs, so it cannot depend on {varies[0]}. "
+                        "Name each job's folder with hydra.sweep.subdir."
+                    )
                 output = Path(first.output).expanduser()
             with open_dict(first):
                 first.output = escaped(str(output or self.latest))
             if written["hydra"][kind]["dir"] != "${output}":
+                _refuse_unset(first, written["hydra"][kind]["dir"], f"hydra.{kind}.dir")
                 folder = Path(first.hydra[kind].dir).expanduser()
         return output, folder
 
@@ -170,6 +179,17 @@ class Composition:
             config.hydra.runtime.output_dir = self._output((self.hydra_folder or root).absolute())
         with _seen_by_resolvers(config):
             yield
+
+
+def _refuse_unset(config: DictConfig, written: Any, key: str = "") -> None:
+    """Inside a text, OmegaConf would spell a setting that has no value as "None"."""
+    if isinstance(written, dict | list):
+        for name, value in written.items() if isinstance(written, dict) else enumerate(written):
+            _refuse_unset(config, value, f"{key}.{name}".lstrip("."))
+    elif isinstance(written, str):
+        for found in re.finditer(r"(?<!\\)\$\{(\w[\w.]*)\}", written):
+            if found[0] != written and OmegaConf.select(config, found[1], default="") is None:
+                raise InputError(f"{key}={written}: {found[1]} has no value. Set it too.")
 
 
 def _make_hydra(command: str, config_dir: Path | None) -> Hydra:

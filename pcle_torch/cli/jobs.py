@@ -7,7 +7,7 @@ import shutil
 import sys
 from argparse import Namespace
 from collections.abc import Callable
-from contextlib import ExitStack, chdir, redirect_stdout
+from contextlib import ExitStack, chdir, redirect_stdout, suppress
 from dataclasses import dataclass, field
 from io import StringIO
 from pathlib import Path
@@ -27,7 +27,7 @@ from pcle_torch.cli.overrides import TEXT_KEYS
 from pcle_torch.cli.terminal import say
 from pcle_torch.cohort.cohort import Cohort
 from pcle_torch.errors import InputError, TeamError
-from pcle_torch.io.files import write_csv
+from pcle_torch.io.files import naming, write_csv
 from pcle_torch.ops.devices import resolve_device
 from pcle_torch.pipeline.corpus.cache import cache_folder
 from pcle_torch.pipeline.corpus.corpus import Corpus
@@ -116,7 +116,7 @@ def _prepare(plan: Composition, command: str) -> Path:
 def _launch(plan: Composition, task: "_Task", root: Path) -> list[Outcome]:
     verbose_loggers(plan.hydra.verbose)  # so that they exist, to be restored
     try:
-        with restoring():
+        with restoring(), naming(plan.hydra_folder or root):
             outcomes: list[Outcome] = [job.return_value for job in plan.launch(task, root)]
     except RuntimeError as error:
         if not type(error).__module__.startswith(("submitit", "joblib")):
@@ -175,7 +175,11 @@ class _Task:
             label = self._label(config)
             outcome = self.attempt(as_settings(config), notes)
         if outcome.error and ours:
-            with file.open("a", encoding="utf-8", errors="backslashreplace") as lines:
+            # On a full disk this fails too, and must not take the first error's place.
+            with (
+                suppress(OSError),
+                file.open("a", encoding="utf-8", errors="backslashreplace") as lines,
+            ):
                 print(f"error: {outcome.error}", file=lines)
         outcome.rows, outcome.printed = [label | row for row in outcome.rows], printed.getvalue()
         return outcome
@@ -216,7 +220,8 @@ class _Task:
         patients = len({case.patient for case in cohort.cases})
         kind = "simulated cases" if cohort.simulated else "cases"
         log.info("%d %s from %d patients", len(cohort), kind, patients)
-        result = self.work.compute(cohort, settings)
+        with naming(output):  # Lightning's loggers write there
+            result = self.work.compute(cohort, settings)
         if not leads():
             return []
         notes = notes | {"recordings.csv": output / "recordings.csv"}

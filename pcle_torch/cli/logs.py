@@ -1,8 +1,9 @@
 """Logs and progress: on standard error, and in each run's folder."""
 
 import logging
+import sys
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from rich.console import Console
@@ -78,9 +79,27 @@ def restoring() -> Iterator[None]:
                 logger.setLevel(level)
 
 
+class _File(logging.FileHandler):
+    """A log that cannot be written says so once, and the work goes on."""
+
+    failed = False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not self.failed:
+            super().emit(record)
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        self.failed, cause = True, sys.exception()
+        _OURS.warning("%s cannot be written (%s).", self.baseFilename, cause)
+
+    def close(self) -> None:
+        with suppress(OSError):  # each line was flushed, so this was said
+            super().close()
+
+
 def _file_handler(file: Path | None) -> logging.Handler:
     if file is None:
         return logging.NullHandler()
-    handler = logging.FileHandler(file, encoding="utf-8", errors="backslashreplace")
+    handler = _File(file, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("[%(asctime)s][%(name)s][%(levelname)s] - %(message)s"))
     return handler

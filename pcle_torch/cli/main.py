@@ -1,8 +1,10 @@
 """The `pcle` command. Each subcommand is the module of its name in `commands`."""
 
+import errno
 import gc
 import sys
 from importlib import import_module
+from tempfile import gettempdir
 from types import ModuleType
 
 from pcle_torch.cli.arguments import parse
@@ -23,7 +25,7 @@ def main(argv: list[str] | None = None) -> int:
         return 0
     except (InputError, OSError) as error:
         if not quiet:
-            print(f"error: {printable(str(error))}", file=sys.stderr)
+            print(f"error: {printable(_message(error))}", file=sys.stderr)
         return 2
     except TeamError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
@@ -38,6 +40,16 @@ def main(argv: list[str] | None = None) -> int:
         print("Interrupted. Run the command again to resume from the cache.", file=sys.stderr)
         return 130
     return 0
+
+
+def _message(error: Exception) -> str:
+    if not isinstance(error, OSError):
+        return str(error)
+    place = error.filename2 or error.filename
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        place = place or f"Standard output, or the temporary folder {gettempdir()}"
+        return f"{place}: cannot be written ({error.strerror}). Make room, or choose another place."
+    return f"{place}: {error.strerror}." if place else str(error)
 
 
 def _load(command: str) -> ModuleType:

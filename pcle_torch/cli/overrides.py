@@ -1,6 +1,7 @@
 """From a user's KEY=VALUE to an override in Hydra's grammar."""
 
 import difflib
+import os
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -19,6 +20,16 @@ TEXT_KEYS = re.compile(
 )
 """Paths and users' own words. Unquoted, Hydra would refuse their commas, brackets and accents,
 expand ${...} and read 2024_01 as a number."""
+PATH_KEYS = (
+    "output",
+    "atlas",
+    "cache",
+    "deep.folder",
+    "data.cohort",
+    "data.images",
+    "data.ratings",
+)
+"""Those that may refer to other settings, as in cache=${output}/cache."""
 
 _GROUPS = ("descriptor", "aggregation", "protocol", "trainer", "logger", "experiment")
 _OPEN = ("descriptor.", "aggregation.", "trainer.", "logger.", "views.", "features.")
@@ -83,7 +94,18 @@ def _text(name: str, value: str, sweep: bool) -> str:
         return f"++{_COLUMNS}{column}={quoted(escaped(_unquoted(value)))}"
     if value == "null" or (name == "cache" and value.casefold() in ("false", "none", "off")):
         return f"{name}=null"
-    return f"{name}={','.join(quoted(escaped(_unquoted(part))) for part in parts)}"
+    literal = _with_references if name in PATH_KEYS else escaped
+    return f"{name}={','.join(quoted(literal(_unquoted(part))) for part in parts)}"
+
+
+def _with_references(path: str) -> str:
+    """A path in which only settings and resolvers are expanded, unless it exists as written."""
+    if os.path.exists(path):  # noqa: PTH110  # Path.exists raises on overlong names
+        return escaped(path)
+    keys = "|".join(re.escape(key) for key, _, _ in leaves(Settings()))
+    parts = re.split(rf"(?<!\\)(\$\{{(?:{keys}|(?:oc\.env|now|hydra):[^{{}}]+)\}})", path)
+    parts[::2] = map(escaped, parts[::2])
+    return "".join(parts)
 
 
 def _unquoted(value: str) -> str:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pcle_torch.atlas.atlas import Atlas
-from pcle_torch.atlas.examining import examine_cohort
+from pcle_torch.atlas.examining import examine_cohort, held_copies
 from pcle_torch.cohort.cohort import Cohort, match_label
 from pcle_torch.errors import InputError, listing
 from pcle_torch.evaluation.outcome import Evaluation, Gallery
@@ -13,8 +13,9 @@ from pcle_torch.evaluation.splits import Fold
 from pcle_torch.evaluation.summary import Truth
 from pcle_torch.evaluation.trust import score_unfamiliar
 from pcle_torch.pipeline.codes import label_codes, patient_codes
-from pcle_torch.pipeline.corpus.corpus import Corpus
+from pcle_torch.pipeline.corpus.copies import refuse_copies
 from pcle_torch.pipeline.corpus.doubts import corpus_warnings
+from pcle_torch.pipeline.graph import Run
 from pcle_torch.settings import Settings
 from pcle_torch.settings.rules import as_list
 
@@ -42,7 +43,8 @@ def evaluate_atlas(cohort: Cohort, settings: Settings) -> Evaluation:
         atlas.classes,
         named and match_label(named, atlas.classes),
     )
-    _refuse_held_files(atlas, run.corpus)
+    refuse_copies(run.corpus)
+    _refuse_held_files(atlas, run)
     scores = score_retrieval(
         run.output(method.signature),
         labels.to(run.device),
@@ -89,10 +91,12 @@ def _refuse_shared_patients(atlas: Atlas, cohort: Cohort) -> None:
         )
 
 
-def _refuse_held_files(atlas: Atlas, corpus: Corpus) -> None:
+def _refuse_held_files(atlas: Atlas, run: Run) -> None:
+    corpus = run.corpus
     held = {digest for holding in atlas.index.holdings for digest in holding.digests}
     own = (each for row in range(len(corpus)) for each in corpus.digests(row))
-    if files := [str(path) for digest, path in own if digest in held]:
+    files = [str(path) for digest, path in own if digest in held]
+    if files := files or [corpus.name(row) for row in held_copies(atlas, run)]:
         raise InputError(
             f"The atlas already holds these files, so they cannot test it. Leave them out:\n"
             f"{listing(files)}"

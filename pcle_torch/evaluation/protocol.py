@@ -14,11 +14,12 @@ from pcle_torch.evaluation.outside import evaluate_atlas
 from pcle_torch.evaluation.per_case import score_fine, score_histology
 from pcle_torch.evaluation.resume import FinishedFolds
 from pcle_torch.evaluation.scoring import Scores, score_held_out, score_retrieval
-from pcle_torch.evaluation.splits import Fold, make_folds, protocol_name
+from pcle_torch.evaluation.splits import Fold, idle_keys, make_folds, protocol_name
 from pcle_torch.evaluation.summary import POOLINGS, Truth
 from pcle_torch.evaluation.trust import score_unfamiliar
 from pcle_torch.pipeline.catalogue import all_methods
 from pcle_torch.pipeline.codes import label_codes, patient_codes
+from pcle_torch.pipeline.corpus.copies import refuse_copies
 from pcle_torch.pipeline.corpus.corpus import Corpus
 from pcle_torch.pipeline.corpus.doubts import corpus_warnings
 from pcle_torch.pipeline.graph import Run
@@ -27,7 +28,7 @@ from pcle_torch.pipeline.launch import together
 from pcle_torch.pipeline.methods import Method, scored_methods
 from pcle_torch.pipeline.parts.cutting import stretches
 from pcle_torch.pipeline.radii import with_chosen_radii
-from pcle_torch.pipeline.stages import chosen_stages, lacking
+from pcle_torch.pipeline.stages import chosen_stages, lacking, lone_classes
 from pcle_torch.pipeline.steps.own import resolve_own
 from pcle_torch.pipeline.steps.strangeness import Strangeness
 from pcle_torch.pipeline.views.descriptor_store import DescriptorStore
@@ -55,11 +56,15 @@ def score(cohort: Cohort, settings: Settings) -> Evaluation:
     """`evaluate`, with the saving left to the caller."""
     settings = deepcopy(settings)
     settings.check()
+    idle = idle_keys(cohort, settings)
+    for warning in idle if leads() else ():  # before the long work
+        log.warning(warning)
     evaluation = together(evaluate_atlas if settings.atlas else _cross_validate, cohort, settings)
     if not leads():
         return evaluation
     for warning in evaluation.warnings:
         log.warning(warning)
+    evaluation.warnings += idle
     return evaluation
 
 
@@ -69,6 +74,7 @@ def _cross_validate(cohort: Cohort, settings: Settings) -> Evaluation:
     _plan(cohort, settings)  # refuses what it can before the recordings are read
     cohort, store = take_in(cohort, settings, [method.signature for method in methods])
     corpus = store.corpus
+    refuse_copies(corpus)
     truth, folds = _plan(cohort, settings)
     finished = None
     if settings.output:
@@ -91,7 +97,7 @@ def _cross_validate(cohort: Cohort, settings: Settings) -> Evaluation:
         truth=truth,
         folds=folds,
         scores={method.name: [result[method.name] for result in results] for method in methods},
-        warnings=[*cohort.warnings, *corpus_warnings(corpus)],
+        warnings=[*cohort.warnings, *lone_classes(cohort), *corpus_warnings(corpus)],
     )
 
 

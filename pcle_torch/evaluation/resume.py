@@ -12,8 +12,6 @@ from pcle_torch.evaluation.scoring import Scores
 from pcle_torch.evaluation.splits import Fold
 from pcle_torch.io.files import bytes_digest, fingerprint, write_bytes
 
-VERSION = 3
-"""Raise it whenever the same cohort and settings would give other scores."""
 FOLDER = "finished_folds"
 
 _OWN_FILE = re.compile(r"[0-9a-f]{32}-[0-9a-f]{32}\.npz|\.[0-9a-f]{32}\.part")
@@ -22,8 +20,8 @@ _OWN_FILE = re.compile(r"[0-9a-f]{32}-[0-9a-f]{32}\.npz|\.[0-9a-f]{32}\.part")
 class FinishedFolds:
     """One file a fold, named by what it was computed from and by a digest of its own bytes.
 
-    `identity` names the cohort's content, the settings and the methods. Opening the folder removes
-    the files of any other evaluation.
+    `identity` names the cohort's content, the settings, the code and the methods. Opening the
+    folder removes the files of any other evaluation.
     """
 
     def __init__(self, output: Path, identity: object, folds: Sequence[Fold]) -> None:
@@ -58,7 +56,7 @@ class FinishedFolds:
 
     def _key(self, fold: Fold) -> str:
         split = [fold.repeat, fold.name, fold.train.tolist(), fold.test.tolist()]
-        return fingerprint(VERSION, self._identity, split)
+        return fingerprint(self._identity, split)
 
     def _path(self, fold: Fold, content: bytes) -> Path:
         return self._folder / f"{self._key(fold)}-{bytes_digest(content)}.npz"

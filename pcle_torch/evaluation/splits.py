@@ -12,6 +12,7 @@ from pcle_torch.cohort.cohort import Cohort
 from pcle_torch.errors import InputError, listing
 from pcle_torch.evaluation.measures import Ints
 from pcle_torch.pipeline.codes import label_codes, patient_codes
+from pcle_torch.settings import Settings
 from pcle_torch.settings.groups import ProtocolSettings
 
 TRAINING_ONLY = ("train", "training")
@@ -36,6 +37,23 @@ def protocol_name(cohort: Cohort, protocol: ProtocolSettings) -> str:
     if protocol.name != "auto":
         return protocol.name
     return "given" if any(case.fold is not None for case in cohort.cases) else "kfold"
+
+
+def idle_keys(cohort: Cohort, settings: Settings) -> list[str]:
+    """A warning for each key of `protocol` that is set, but can change nothing."""
+    protocol, name = settings.protocol, protocol_name(cohort, settings.protocol)
+    if settings.atlas:
+        keys, why = ["name", "folds", "repeats"], "atlas= scores the whole cohort once"
+    elif name == "kfold":
+        keys, why = [], ""
+    else:
+        keys = ["folds", "repeats"]
+        why = f"protocol={name} has only one set of folds. For random ones, use protocol=kfold"
+    return [
+        f"protocol.{key}={getattr(protocol, key)} is not used, since {why}."
+        for key in keys
+        if getattr(protocol, key) != getattr(ProtocolSettings(), key)
+    ]
 
 
 def make_folds(cohort: Cohort, protocol: ProtocolSettings, seed: int) -> list[Fold]:

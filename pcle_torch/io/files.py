@@ -16,6 +16,18 @@ from pcle_torch.errors import InputError
 
 ABANDONED_S = 3600
 """A scratch file untouched for this long is a killed writer's. A younger one may be in use."""
+_COMPUTING = ("torch", "numpy", "scipy", "scikit-learn", "lightning", "numba")
+
+
+@contextmanager
+def naming(path: Path, scratch: Path | None = None) -> Iterator[None]:
+    """Have the system's errors name `path`. A failed write names no file, or only its `scratch`."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename and not (scratch and scratch.name in str(error)):
+            raise
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
 
 
 @contextmanager
@@ -28,13 +40,15 @@ def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
     _remove_abandoned(path.parent)
     scratch = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
-        yield scratch
-        if durable:
-            with scratch.open("rb+") as file:
-                os.fsync(file.fileno())
-        scratch.replace(path)
+        with naming(path, scratch):
+            yield scratch
+            if durable:
+                with scratch.open("rb+") as file:
+                    os.fsync(file.fileno())
+            scratch.replace(path)
     finally:
-        scratch.unlink(missing_ok=True)
+        with suppress(OSError):  # it would hide the error that came first
+            scratch.unlink()
 
 
 @lru_cache(maxsize=1024)  # once for each folder: a cache has many thousand files
@@ -82,6 +96,16 @@ def bytes_digest(content: bytes) -> str:
 def fingerprint(*parts: object) -> str:
     """A name for values that JSON can hold."""
     return bytes_digest(json.dumps(parts, sort_keys=True).encode())
+
+
+@lru_cache
+def code_digest(package: Path = Path(__file__).parents[1]) -> str:
+    """A name for the package's source, and for the releases of the libraries that compute."""
+    from importlib.metadata import version
+
+    files = sorted(package.rglob("[!.]*.py"))
+    sources = {file.relative_to(package).as_posix(): content_digest(file) for file in files}
+    return fingerprint(sources, [version(name) for name in _COMPUTING])
 
 
 def content_digest(path: Path) -> str:

@@ -9,7 +9,8 @@ from torch import Tensor
 def fisher_weights(signatures: Tensor, annotations: Tensor, epsilon: float) -> Tensor:
     """(…, n, K), (…, n, C) → (…, C, K). Annotations are 1, 0, or anything else for unknown.
 
-    F = (μ₁ − μ₀) / (v + ε · mean v), where v = σ₁² + σ₀². It is 0 where a concept lacks one of its
+    F = (μ₁ − μ₀) / (v + ε · mean v), where v = σ₁² + σ₀². If no word varies within either value of
+    a concept, the mean of (μ₁ − μ₀)² is the denominator. F is 0 where a concept lacks one of its
     values, or the denominator is 0.
     """
     members = torch.stack([annotations == 0, annotations == 1]).mT.to(signatures.dtype)
@@ -21,9 +22,12 @@ def fisher_weights(signatures: Tensor, annotations: Tensor, epsilon: float) -> T
     # A variance that is only the rounding of that difference is no variance.
     noise = 64 * torch.finfo(variance.dtype).eps * squares.sum(0)
     variance = variance * (variance > noise)
-    denominator = variance + epsilon * variance.mean(-1, keepdim=True)
+    gap = means[1] - means[0]
+    spread = variance.mean(-1, keepdim=True)
+    apart = (gap.square() * (gap.square() > noise)).mean(-1, keepdim=True)
+    denominator = torch.where(spread > 0, variance + epsilon * spread, apart)
     usable = (denominator > 0) & (sizes > 0).all(0)
-    return (means[1] - means[0]) * usable / torch.where(usable, denominator, 1)
+    return gap * usable / torch.where(usable, denominator, 1)
 
 
 def both_values(annotations: Tensor) -> Tensor:

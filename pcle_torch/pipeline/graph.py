@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from pcle_torch.cohort.cohort import Cohort
-from pcle_torch.io.files import fingerprint
+from pcle_torch.io.files import code_digest, fingerprint
 from pcle_torch.mosaic.image import Mosaic
 from pcle_torch.nn.aggregation import SoftWords
 from pcle_torch.ops.precision import full_precision
@@ -252,7 +252,7 @@ class Training:
         return len(set(self._rows).intersection(self._run.in_form(form)[1]))
 
     def identity(self) -> str:
-        """Changes with the training data and the settings. Work resumes only where it matches."""
+        """Changes with the data, the settings and the code. Work resumes only where it matches."""
         cases = [
             [self._run.corpus.key(row), c.id, c.patient, c.label, c.fine_labels, dict(c.concepts)]
             for row, c in zip(self._rows, self.cohort.cases, strict=True)
@@ -262,7 +262,7 @@ class Training:
         corpus = self._run.corpus
         cases += [[corpus.key(row, name) for row in self._rows] for name in corpus.needs.features]
         settings = asdict(portable(self.settings)), repr(self.settings.trainer)
-        return fingerprint(cases, slides, self.cohort.concepts, ratings, *settings)
+        return fingerprint(cases, slides, self.cohort.concepts, ratings, *settings, code_digest())
 
     def annotations(self) -> Tensor:
         return concept_codes(self.cohort.cases, self.cohort.concepts).to(self.device)

@@ -1,19 +1,22 @@
 """Taking a cohort in: reading it, leaving out what cannot be used, and accounting for both."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from pcle_torch.cohort.cohort import Cohort
 from pcle_torch.cohort.features import feature_names
 from pcle_torch.errors import InputError, listing
 from pcle_torch.ops.devices import resolve_device
-from pcle_torch.pipeline.corpus.corpus import Corpus
+from pcle_torch.pipeline.corpus.corpus import Corpus, Form
 from pcle_torch.pipeline.corpus.gathering import Skipped
 from pcle_torch.pipeline.graph import Step
+from pcle_torch.pipeline.steps.embedding import HISTOLOGY, Embed, HistologyWords
 from pcle_torch.pipeline.steps.own import needs_of
+from pcle_torch.pipeline.steps.words import Within
 from pcle_torch.pipeline.views.deep_views import DEEP_VIEWS, resolve_deep
 from pcle_torch.pipeline.views.descriptor_store import DescriptorStore
-from pcle_torch.pipeline.views.view import TooSmallError
+from pcle_torch.pipeline.views.view import TooSmallError, View
 from pcle_torch.settings import Settings
 from pcle_torch.settings.choices import chosen
 
@@ -39,27 +42,59 @@ def take_in(
             f"{cohort.table}: the atlas needs the column features:{absent[0]}. Add it."
         )
     corpus = Corpus(cohort.cases, settings, fixed=fixed, needs=needs)
-    views = list(dict.fromkeys(view for step in steps for view in step.views()))
-    deep = [view for view in views if view.name in DEEP_VIEWS]
-    # Steps on key frames or regions of interest name no view.
+    inner = [each for step in steps for each in steps_under(step, corpus.form)]
+    views = list(dict.fromkeys((view, form) for step, form in inner for view in step.views()))
+    deep = any(view.name in DEEP_VIEWS for view, _ in views)
     if (deep or chosen("descriptor", settings.descriptor) == "dinov2") and any(corpus.sources):
         resolve_deep(settings.deep, corpus)
-    if not settings.data.skip_bad:
-        return cohort, DescriptorStore(corpus, hold=not fixed)
-    rows = [row for row in range(len(corpus)) if corpus.usable(row)]
-    trial = DescriptorStore(corpus, hold=False)
-    for view in (view for view in views if view not in deep):
+    if settings.data.skip_bad:
+        corpus = _usable(corpus, [x for x in views if x[0].name not in DEEP_VIEWS])
+        if not corpus.cases:
+            reasons = listing([each.reason for each in corpus.skipped])
+            raise InputError(f"{cohort.table}: none of its recordings can be used.\n{reasons}")
+        kept = {case.id for case in corpus.cases}
+        cohort = cohort.subset(row for row, case in enumerate(cohort.cases) if case.id in kept)
+        classes, cohort = cohort.classes, replace(cohort, cases=corpus.cases)
+        if len(cohort.classes) < 2 <= len(classes) and not fixed and settings.stages is None:
+            reasons = listing([each.reason for each in corpus.skipped])
+            raise InputError(f"{cohort.table}: without these, only one class is left.\n{reasons}")
+    return cohort, DescriptorStore(corpus, hold=not fixed)
+
+
+def steps_under(step: Step, form: Form) -> Iterator[tuple[Step, Form]]:
+    """A step and all that it is made from, each with the form of the pictures that it sees."""
+    yield step, form
+    for each in step.inputs:
+        yield from steps_under(each, form)
+    if isinstance(step, Within):
+        yield from steps_under(step.step, step.form.upon(form))
+    elif isinstance(step, Embed):
+        yield from steps_under(step.histology, form)
+    elif isinstance(step, HistologyWords):
+        yield from steps_under(step.words, HISTOLOGY)
+
+
+def _usable(corpus: Corpus, views: list[tuple[View, Form]]) -> Corpus:
+    """Without the cases that a view cannot describe. Bad histology costs a case only itself."""
+    corpus = corpus.subset([row for row in range(len(corpus)) if corpus.usable(row)])
+    for view, form in sorted(views, key=lambda each: each[1].histology):
+        pictures, rows = corpus.in_form(form)
+        good = set(range(len(rows)))
         try:
-            trial.sample_sizes(view, rows)
+            DescriptorStore(pictures, hold=False).sample_sizes(view, sorted(good))
         except TooSmallError as error:
-            corpus.skipped += [
-                Skipped(corpus.cases[r].id, corpus.name(r), x) for r, x in error.rows
-            ]
-            rows = sorted(set(rows) - {row for row, _ in error.rows})
-    if not rows:
-        reasons = listing([each.reason for each in corpus.skipped])
-        raise InputError(f"{cohort.table}: none of its recordings can be used.\n{reasons}")
-    return cohort.subset(rows), DescriptorStore(corpus.subset(rows), hold=not fixed)
+            good -= {row for row, _ in error.rows}
+            for row, why in error.rows:
+                corpus.skipped.append(Skipped(pictures.cases[row].id, pictures.name(row), why))
+        if form.histology:
+            slides = {rows[row]: tuple(x.path for x in pictures.sources[row]) for row in good}
+            cases = enumerate(corpus.cases)
+            corpus.cases = tuple(
+                replace(case, histology=slides.get(row, ())) for row, case in cases
+            )
+        else:
+            corpus = corpus.subset(sorted(good))
+    return corpus
 
 
 def account(corpus: Corpus) -> Iterator[list[Any]]:

@@ -79,3 +79,17 @@ def learns_embedding(settings: Settings, cohort: Cohort) -> bool:
     """Whether MVMME runs unnamed. Without histology it does so only if its stage is named."""
     wanted = settings.stages is not None or (has_histology(cohort) and settings.method is None)
     return "embedding" in chosen_stages(settings, cohort) and wanted
+
+
+def lone_classes(cohort: Cohort) -> list[str]:
+    """A warning for each class that only one patient has."""
+    patients: dict[str | None, set[str]] = {}
+    for case in cohort.cases:
+        patients.setdefault(case.label, set()).add(case.patient)
+    return [
+        f"{cohort.table}: the class {label!r} has only one patient ({min(patients[label])}), so "
+        "that patient is learned in its place, and it cannot be tested. Check its spelling, add "
+        "patients, or merge it with another class."
+        for label in cohort.classes
+        if len(patients[label]) == 1
+    ]

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning_utilities.core.rank_zero import rank_zero_only
 
 from pcle_torch.errors import InputError, TeamError
-from pcle_torch.io.files import fingerprint, replacing
+from pcle_torch.io.files import fingerprint, write_bytes
 from pcle_torch.nn.pairs import Judgements
 from pcle_torch.ops.devices import lightning_options
 from pcle_torch.ops.precision import full_precision
@@ -193,8 +194,8 @@ class _Checkpoints(TorchCheckpointIO):
         self.stored = stored or {}
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, *_: Any, **__: Any) -> None:
-        with replacing(Path(path)) as scratch:
-            torch.save(checkpoint, scratch)
+        torch.save(checkpoint, content := BytesIO())  # torch's own error would name no file
+        write_bytes(Path(path), content.getvalue())
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
         return self.stored

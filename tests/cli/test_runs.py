@@ -247,3 +247,27 @@ def test_the_example_sweep(pcle, keys):
     assert all(float(row["svm_accuracy"]) > 0.7 for row in rows)
     jobs = [Path("outputs/evaluate", row["job"]) for row in rows]
     assert len({(job / "predictions.csv").read_text() for job in jobs}) == 4
+
+
+@pytest.mark.parametrize("source", ["cache=${output}/cache", "experiment=mine"])
+def test_a_path_may_refer_to_the_output(pcle, keys, tmp_path, source):
+    (tmp_path / "c/experiment").mkdir()
+    (tmp_path / "c/experiment/mine.yaml").write_text("# @package _global_\ncache: ${output}/cache")
+    settings = make_settings([source, "output=é ${x}/${words.count}"], tmp_path / "c")
+    assert settings.cache == "é ${x}/100/cache"
+    assert pcle("train", *keys, source, "--config-dir", "c")[0] == 0
+    assert here() == ["c", "outputs"] and any(Path().glob("outputs/runs/*/cache/entries/*"))
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["cache=${data.images}/cache"], "data.images has no value"),
+        (["output=runs/${method}"], "method has no value"),
+        (["hydra.run.dir=runs/${method}"], "method has no value"),
+        (["-m", "seed=1,2", "output=runs/${seed}"], "hydra.sweep.subdir"),
+    ],
+)
+def test_a_path_is_not_made_of_a_setting_with_no_one_value(pcle, keys, words, message):
+    status, _, err = pcle("train", *keys, *words)
+    assert status == 2 and message in err and here() == ["c"]

@@ -11,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 from pcle_torch import Atlas, Cohort, evaluate
 from pcle_torch.evaluation import protocol, resume
 from pcle_torch.evaluation.scoring import rated_within
+from pcle_torch.pipeline import graph
 from pcle_torch.pipeline.steps.learned_distance import OUTCOMES
 from tests.cohorts import quick_settings, texture, texture_cohort, write_rows
 
@@ -185,5 +186,7 @@ def test_a_killed_evaluation_resumes_where_everything_matches(tmp_path, monkeypa
     assert run()[0] == "ab"  # fold c has the same cases on both sides as before
     Image.fromarray(texture(2.0, 1)).save(folder / "p0-0.png")
     assert run()[0] == "abc"
+    assert run(seed=1)[0] == "abc"
+    monkeypatch.setattr(graph, "code_digest", lambda: "of other code")
     assert run(seed=1)[0] == "abc"
     assert (output / resume.FOLDER / "notes.txt").exists()

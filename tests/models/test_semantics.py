@@ -28,10 +28,22 @@ def test_matches_a_loop_that_leaves_unknowns_out(device):
         np.testing.assert_allclose(found[fold, concept].cpu(), expected)
 
 
-def test_a_concept_with_one_value_or_no_variance_has_no_weights():
-    model = FisherSemantics().fit(ROWS, [[1, 1], [1, None], [1, 0], [np.nan, -1]])
-    assert model.defined_.tolist() == [False, True] and not model.weights_.any()
-    assert (model.strengths(ROWS) == 0.5).all()
+@pytest.mark.parametrize(
+    ("rows", "known"), [(ROWS, [1, 1, 1, None]), (ROWS[[0] * 7] / 3, [1, 1, 1, 0, 0, 0, 0])]
+)
+def test_a_concept_with_one_value_or_one_look_is_undefined(rows, known):
+    model = FisherSemantics().fit(rows, known)
+    assert model.defined_.tolist() == [False] and not model.weights_.any()
+    assert (model.strengths(rows) == 0.5).all()
+
+
+@pytest.mark.parametrize("epsilon", [0, 0.01])
+@pytest.mark.parametrize("copies", [1, 3])
+def test_with_no_variance_the_weights_follow_the_means(epsilon, copies):
+    rows = ROWS[[0, 2]].repeat(copies, 0)
+    model = FisherSemantics(epsilon).fit(rows, [1] * copies + [0] * copies)
+    np.testing.assert_allclose(model.weights_, [[3, -3, 0]])
+    assert model.defined_.all() and model.strengths(ROWS[[0, 2]])[:, 0].tolist() == [1, 0]
 
 
 def test_strengths_are_clipped_to_the_training_range():

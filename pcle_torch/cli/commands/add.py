@@ -11,6 +11,7 @@ from pcle_torch.cli.opening import make_importable
 from pcle_torch.cli.terminal import say
 from pcle_torch.cohort.cohort import Cohort
 from pcle_torch.errors import InputError
+from pcle_torch.pipeline.corpus.copies import copied_recordings
 from pcle_torch.pipeline.corpus.doubts import corpus_warnings
 
 log = logging.getLogger(__name__)
@@ -26,7 +27,7 @@ def run(arguments: Namespace) -> None:
     cohort = Cohort.read(arguments.cohort, settings.data)
     announce(settings.device)
     atlas, corpus = add_cases(arguments.atlas, cohort, settings)
-    for warning in corpus_warnings(corpus):
+    for warning in (*corpus_warnings(corpus), *copied_recordings(corpus)):
         log.warning(warning)
     show_skipped(corpus)
     kind = "simulated cases" if cohort.simulated else "cases"

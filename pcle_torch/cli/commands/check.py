@@ -2,15 +2,20 @@
 
 from argparse import Namespace
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+from pcle_torch.atlas.fitting import admit
 from pcle_torch.cli.config import make_settings
 from pcle_torch.cli.terminal import say, show_table
 from pcle_torch.cohort.cohort import Cohort, inspect_cohort, match_label
 from pcle_torch.errors import InputError
-from pcle_torch.pipeline.catalogue import all_methods
+from pcle_torch.pipeline.corpus.copies import copied_recordings
+from pcle_torch.pipeline.corpus.doubts import corpus_warnings
 from pcle_torch.pipeline.corpus.faults import cohort_faults
-from pcle_torch.pipeline.stages import STAGES, lacking
-from pcle_torch.pipeline.steps.own import resolve_features
+from pcle_torch.pipeline.methods import search_method
+from pcle_torch.pipeline.stages import STAGES, lacking, lone_classes
+from pcle_torch.pipeline.steps.own import resolve_own
 from pcle_torch.settings import Settings
 
 EXAMPLES = 5
@@ -21,25 +26,45 @@ def run(arguments: Namespace) -> None:
     data = settings.data
     cohort, in_tables = inspect_cohort(arguments.cohort, data)
     problems = [*map(str, in_tables), *cohort_faults(cohort)]
+    warnings = [*cohort.warnings, *lone_classes(cohort)]
     if cohort.cases:
         _describe(cohort, settings)
-        try:
-            resolve_features(settings, cohort)
-            all_methods(settings)  # refuses features that bear a method's name
-        except InputError as error:
-            problems.append(str(error))
-        try:
+        with _noting(problems):
+            resolve_own(settings, cohort)
+            search_method(settings, cohort)
+        with _noting(problems):
             if data.positive:
                 match_label(data.positive, cohort.classes)
-        except InputError as error:
-            problems.append(str(error))
-    for title, lines in (("Warnings", cohort.warnings), ("Problems", problems)):
+    if not (problems or arguments.quick):
+        with _noting(problems):
+            _rehearse(cohort, settings, problems, warnings)
+    for title, lines in (("Warnings", warnings), ("Problems", problems)):
         if lines:
             say("\n".join([f"{title}:", *(f"- {line}" for line in lines)]))
     if problems:
         count = f"{cohort.table} has {len(problems):,} problems; all are listed on standard output."
         raise InputError(f"{count} {problems[0]}" if problems[1:] else problems[0])
-    say("No problems found. Videos were opened, not played to their end.")
+    quick = " The recordings were only opened: without --quick they are read as in training."
+    say(f"No problems found.{quick if arguments.quick else ''}")
+
+
+@contextmanager
+def _noting(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        problems.append(str(error))
+
+
+def _rehearse(cohort: Cohort, settings: Settings, problems: list[str], warnings: list[str]) -> None:
+    """Start a training that skips what it cannot use, so that all of that can be listed."""
+    skips, settings.data.skip_bad = settings.data.skip_bad, True
+    corpus = admit(cohort, settings)[1].corpus
+    problems += copied_recordings(corpus)
+    if not skips:
+        problems += [each.reason for each in corpus.skipped]
+        corpus.skipped = []
+    warnings += corpus_warnings(corpus)
 
 
 def _describe(cohort: Cohort, settings: Settings) -> None:

@@ -13,7 +13,7 @@ from pcle_torch.cli.hardware import announce
 from pcle_torch.cli.terminal import say
 from pcle_torch.cohort.cohort import Recording
 from pcle_torch.errors import InputError
-from pcle_torch.io.files import write_json
+from pcle_torch.io.files import naming, write_json
 from pcle_torch.io.images import write_png
 from pcle_torch.mosaic.image import cut_out
 from pcle_torch.ops.masks import rectangle_inside
@@ -33,7 +33,8 @@ def run(arguments: Namespace) -> None:
     reading = Reading(arguments.file, recording, settings.mosaic, announce(settings.device))
     output.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=output, prefix=".") as scratch:  # a failure leaves no part
-        entries = list(_write(reading, Path(scratch)))
+        with naming(output):
+            entries = list(_write(reading, Path(scratch)))
         for name in _earlier(output):
             (output / name).unlink()
         for file in Path(scratch).iterdir():

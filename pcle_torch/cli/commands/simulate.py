@@ -10,6 +10,7 @@ from filelock import FileLock
 
 from pcle_torch.cli.terminal import say
 from pcle_torch.errors import InputError
+from pcle_torch.io.files import naming
 from pcle_torch.pipeline.corpus.cache import cache_folder
 from pcle_torch.settings import Settings
 from pcle_torch.simulate.cohort import VERSION, write_cohort
@@ -26,7 +27,8 @@ def run(arguments: Namespace) -> None:
     if folder.exists() and any(folder.iterdir()):
         raise InputError(f"{folder} is not empty. Name a new folder.")
     given = {name: value for name in FLAGS if (value := getattr(arguments, name)) is not None}
-    write_cohort(folder, **DEMO | given)
+    with naming(folder):
+        write_cohort(folder, **DEMO | given)
     say(f"Simulated cohort: {folder}\nSimulated recordings to query with: {folder / 'queries'}")
     say(f"When each video shows a lesion: {folder / 'lesions.csv'}")
 
@@ -41,6 +43,7 @@ def default_cohort(settings: Settings, output: Path) -> Path:
             log.info("No data.cohort was given; writing the simulated cohort to %s", folder)
             draft = parent / ".simulated.part"
             shutil.rmtree(draft, ignore_errors=True)  # a killed run's
-            write_cohort(draft, **DEMO)
+            with naming(folder):
+                write_cohort(draft, **DEMO)
             draft.rename(folder)
     return folder

@@ -9,7 +9,7 @@ from torch import Tensor
 from pcle_torch.arrays import as_tensor
 from pcle_torch.errors import InputError
 from pcle_torch.models.estimators.base import Estimator, answer, as_matrix, require_finite
-from pcle_torch.models.semantics import both_values, fisher_weights, to_unit_range
+from pcle_torch.models.semantics import fisher_weights, to_unit_range
 from pcle_torch.nn.fisher import FisherProjection
 
 
@@ -21,8 +21,9 @@ class FisherSemantics(Estimator):
             none, and then a word that is all but absent in training can swamp a new case's score.
 
     Fitting sets `weights_` (C, K), `defined_` (C,), false for a concept that lacks one of its
-    values, and the training scores' range, `low_` and `high_`. Never judge the weights on the
-    cases that they were fitted on: random annotations reach an AUC of about 0.8 there.
+    values or that no word tells apart, and the training scores' range, `low_` and `high_`. Never
+    judge the weights on the cases that they were fitted on: random annotations reach an AUC of
+    about 0.8 there.
 
     >>> signatures = [[.8, .2], [.6, .4], [.3, .7], [.1, .9]]
     >>> model = FisherSemantics(epsilon=0).fit(signatures, [1, 1, 0, 0])
@@ -52,7 +53,7 @@ class FisherSemantics(Estimator):
         if not self.epsilon >= 0:
             raise InputError(f"epsilon is {self.epsilon}. It must be 0 or more.")
         self.weights_ = fisher_weights(rows, known, self.epsilon)
-        self.defined_ = both_values(known)
+        self.defined_ = self.weights_.any(-1)
         self.low_, self.high_ = (rows @ self.weights_.T).aminmax(dim=0)
         self.n_features_in_ = rows.shape[1]
         return self

@@ -34,6 +34,9 @@ class Form(NamedTuple):
     def name(self) -> str:
         return "+".join(name for name, on in zip(self._fields, self, strict=True) if on)
 
+    def upon(self, other: "Form") -> "Form":
+        return Form(*(a or b for a, b in zip(self, other, strict=True)))
+
 
 class Needs(NamedTuple):
     """What every case must bring."""
@@ -90,7 +93,7 @@ class Corpus:
         cache: Cache | None = None,
         needs: Needs = Needs(),  # noqa: B008
     ) -> None:
-        self.cases, self.settings, self._fixed = tuple(cases), settings, fixed
+        self.cases, self.settings, self.fixed = tuple(cases), settings, fixed
         self.device = resolve_device(settings.device)
         self.cache = cache or Cache(settings.cache, settings.cache_gb * 1e9)
         self.needs = needs
@@ -142,7 +145,7 @@ class Corpus:
         ]
         size = self.settings.histology.pixel_size_um
         settings = replace(self.settings, mosaic=MosaicSettings(), pixel_size_um=size)
-        other = Corpus(cases, settings, fixed=self._fixed, cache=self.cache)
+        other = Corpus(cases, settings, fixed=self.fixed, cache=self.cache)
         self.skipped += other.skipped
         rows = [row for row, sources in enumerate(other.sources) if sources]
         return other.subset(rows), rows

@@ -3,7 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from pcle_torch.cohort.slips import FAR_SCALE
 from pcle_torch.errors import listing
+from pcle_torch.pipeline.corpus.copies import copied_features
 from pcle_torch.pipeline.corpus.corpus import Corpus
 from pcle_torch.pipeline.corpus.pixel_sizes import disagreements
 from pcle_torch.pipeline.corpus.sources import Source
@@ -49,7 +51,7 @@ def _is_one_field(source: Source) -> bool:
 
 
 def corpus_warnings(corpus: Corpus) -> list[str]:
-    """The cases' warnings, each once, and files that stand under two patients."""
+    """The cases' warnings, each once, and features that stand under two patients."""
     cases = defaultdict(list)
     for row, case in enumerate(corpus.cases):
         for warning in case_warnings(corpus, row):
@@ -58,7 +60,8 @@ def corpus_warnings(corpus: Corpus) -> list[str]:
     found += [f"Skipped {each.id}: {each.reason}" for each in corpus.skipped]
     return (
         found
-        + _copies(corpus)
+        + copied_features(corpus)
+        + _far_scales(corpus)
         + _unknown_scales(corpus)
         + frames_left_out(corpus, range(len(corpus)))
     )
@@ -75,15 +78,15 @@ def _unknown_scales(corpus: Corpus) -> list[str]:
     ]
 
 
-def _copies(corpus: Corpus) -> list[str]:
-    """A message for each recording that is filed under more than one patient."""
-    owners: dict[str, dict[str, str]] = defaultdict(dict)
-    for row, case in enumerate(corpus.cases):
-        for digest, path in corpus.digests(row):
-            owners[digest][case.patient] = f"{path.name} ({case.patient})"
+def _far_scales(corpus: Corpus) -> list[str]:
+    """Sizes that a file states, or that only an atlas's scale shows up. The table tells others."""
+    far = defaultdict(list)
+    for case, pieces in zip(corpus.cases, corpus.pieces, strict=True):
+        for piece in (x for x in pieces if not 1 / FAR_SCALE < x.factor < FAR_SCALE):
+            if piece.index == 0 and (corpus.fixed or not piece.source.recording.pixel_size_um):
+                far[piece.source.pixel_size_um].append(case.id)
     return [
-        f"The same file stands under several patients, which flatters every result: "
-        f"{listing(list(files.values()), ', ', 3)}. Keep one of them."
-        for files in owners.values()
-        if len(files) > 1
+        f"{listing(ids, ', ', 3)}: the pixel size of {size:g} µm is far from the working scale of "
+        f"{corpus.pixel_size_um:g} µm. Check it, and correct it in the pixel_size_um column."
+        for size, ids in far.items()
     ]

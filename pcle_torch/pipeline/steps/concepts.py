@@ -52,7 +52,8 @@ class ConceptSVMs(Step):
 class Concepts(Step):
     """Concept scores with the training minimum at 0 and the maximum at 1, not clipped, (n,C).
 
-    The state's `defined` (C,) is false for a concept that lacks one of its values in training.
+    The state's `defined` (C,) is false for a concept that lacks one of its values in training,
+    or whose score is the same for all those cases.
     """
 
     def __init__(self, scores: Step) -> None:
@@ -61,7 +62,8 @@ class Concepts(Step):
 
     def fit(self, training: Training) -> State:
         low, high = training.output(self.scores).aminmax(dim=0)
-        return {"low": low, "high": high, "defined": both_values(training.annotations())}
+        defined = both_values(training.annotations()) & (high > low)
+        return {"low": low, "high": high, "defined": defined}
 
     def transform(self, state: State, run: Run) -> Tensor:
         return to_unit_range(run.output(self.scores), state["low"], state["high"])

@@ -24,8 +24,6 @@ __all__ = ["OUTCOMES", "LinearMetric", "WordWeights", "judgements", "log_folder"
 
 log = logging.getLogger(__name__)
 
-VERSION = 4
-"""Part of a checkpoint's key. Raise it with any change to how a distance is learned."""
 M = TypeVar("M", bound=Metric)
 Learned = TypeVar("Learned", bound=Model)
 _TITLES = {"weights": "Word weights", "end_to_end": "End to end", "linear": "Semantic matrix"}
@@ -131,7 +129,7 @@ def log_folder(training: Training, name: str) -> tuple[Path | None, str]:
     if not training.settings.output:
         return None, title
     folder = Path(training.settings.output, "metric", title)
-    key = fingerprint(VERSION, training.identity(), name, repr(training.settings.logger))
+    key = fingerprint(training.identity(), name, repr(training.settings.logger))
 
     def claim() -> None:
         note = folder / ".key"

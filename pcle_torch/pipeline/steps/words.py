@@ -83,5 +83,4 @@ class Within(Step):
         return self._inner(run).output(self.step)
 
     def _inner(self, run: Run) -> Run:
-        form = Form(*(a or b for a, b in zip(self.form, run.corpus.form, strict=True)))
-        return run.in_form(form)[0]
+        return run.in_form(self.form.upon(run.corpus.form))[0]
