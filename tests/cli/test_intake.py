@@ -121,7 +121,7 @@ def test_check_lists_every_problem_at_once(pcle, tmp_path):
 
 def test_check_shows_classes_matches_and_stages(pcle, tmp_path):
     texture_cohort(tmp_path, lambda _, row: row.pop("patient"))
-    status, out, _ = pcle("check", tmp_path, "data.patient_pattern=<patient>-<frame>.png")
+    status, out, _ = pcle("check", tmp_path, "data.patient_pattern=<patient>-<frame>.png", *QUICK)
     lines = [line.split() for line in out.splitlines()]
     assert status == 0
     for line in (["fine", "8", "4"], ["p0-0.png", "p0"], ["classifier", "yes"]):

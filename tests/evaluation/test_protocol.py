@@ -146,8 +146,10 @@ def test_an_atlas_on_an_outside_cohort(stored_atlas, textures, tmp_path):
         evaluate(Cohort.read(outside), settings)
 
 
-def test_a_copy_under_another_patient_is_reported(tmp_path):
+def test_a_copy_under_another_patient_is_refused(tmp_path):
     folder = texture_cohort(tmp_path)
     (folder / "p2-0.png").write_bytes((folder / "p0-0.png").read_bytes())
-    (warning,) = evaluate(Cohort.read(folder), quick_settings()).warnings
+    with pytest.raises(InputError, match="several patients") as error:
+        evaluate(Cohort.read(folder), quick_settings())
+    warning = str(error.value)
     assert "p0-0.png (p0), p2-0.png (p2)" in warning
