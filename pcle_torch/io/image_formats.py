@@ -1,11 +1,10 @@
 """Decode PNG, JPEG, BMP and TIFF files into arrays at their stored depth."""
 
-import re
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
-from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
@@ -17,6 +16,8 @@ from PIL.PngImagePlugin import PngImageFile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from pcle_torch.errors import InputError
+from pcle_torch.io.pixel_shape import shape_warnings
+from pcle_torch.io.tiff_layout import TiffLayout
 
 Array = NDArray[Any]
 
@@ -30,7 +31,7 @@ PILLOW_READERS: dict[bytes, Callable[[BinaryIO], ImageFile.ImageFile]] = {
     b"BM": BmpImageFile,
 }
 PNG_BIT_DEPTH = 24  # the byte of the file that holds it
-MICROMETRE = re.compile(r"microns?|micromet(er|re)s?|(u|µ|μ|\\u00b5)m", re.IGNORECASE)
+RAMP_STEP = 16  # of 255; neighbours in a table of false colours differ by less
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Raster:
     opacity: Array | None  # (H, W); 0 is hidden
     orientation: int  # EXIF's code
     pixel_size_um: float | None = None
+    warnings: tuple[str, ...] = ()
 
 
 def bands(shape: tuple[int, ...]) -> Iterator[slice]:
@@ -61,7 +63,7 @@ def decode(path: Path) -> Raster:
         raise InputError(f"{path}: {error.strerror}. Check the path and permissions.") from error
     with file:
         try:
-            return _decode(file)
+            return _decode(file, path)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
         except MemoryError:
@@ -72,14 +74,14 @@ def decode(path: Path) -> Raster:
             ) from error
 
 
-def _decode(file: BinaryIO) -> Raster:
+def _decode(file: BinaryIO, path: Path) -> Raster:
     header = file.read(PNG_BIT_DEPTH + 1)
     file.seek(0)
     if not header:
         raise InputError("the file is empty. Copy or export it again.")
     if header[:2] in (b"II", b"MM"):
         with tifffile.TiffFile(file) as tiff:
-            return _decode_tiff(tiff)
+            return _decode_tiff(TiffLayout(tiff, path))
     if header[:2] not in PILLOW_READERS:
         raise InputError("this is not a PNG, JPEG, TIFF or BMP image. Export it as PNG or TIFF.")
     image = PILLOW_READERS[header[:2]](file)
@@ -94,10 +96,14 @@ def _decode(file: BinaryIO) -> Raster:
         channels = _pillow_channels(image)
         exif = image.getexif()
     colours = 3 if channels.shape[2] >= 3 else 1
+    across, down = next(
+        (image.info[key] for key in ("jfif_density", "dpi", "aspect") if key in image.info), (0, 0)
+    )
     return Raster(
         samples=channels[..., :3] if colours == 3 else channels[..., 0],
         opacity=channels[..., colours] if channels.shape[2] > colours else None,
         orientation=exif.get(ExifTags.Base.Orientation, 1),
+        warnings=tuple(shape_warnings(down, across)),  # pixels to a length, so the other way round
     )
 
 
@@ -116,6 +122,10 @@ def _check_extent(width: int, height: int, frames: int) -> None:
 
 def _pillow_channels(image: Image.Image) -> Array:
     """Return (H, W, C) grey or RGB, followed by opacity if the file has any."""
+    if image.mode == "P" and not image.has_transparency_data:
+        table = np.reshape(image.getpalette() or [], (-1, 3))
+        if _is_false_colour(table):
+            return np.array(image)[..., None]
     deep = image.mode == "I;16"
     mode = "I;16" if deep else "L" if image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data and not deep:
@@ -130,12 +140,27 @@ def _pillow_channels(image: Image.Image) -> Array:
     return channels
 
 
-def _decode_tiff(tiff: tifffile.TiffFile) -> Raster:
-    page = tiff.pages.first
-    stored = sum(series.size for series in tiff.series if not series.keyframe.is_reduced)
-    frames = max(-(-stored // page.size), page.imagedepth)
+def _is_false_colour(table: Array) -> bool:
+    """Whether (N, 3) 8-bit colours are a smooth ramp through several hues, such as Fire or jet.
+
+    Its indices are then intensities. Those of a picture's own palette mean nothing.
+    """
+    if len(table) != 256 or _steps(table).max() > RAMP_STEP:
+        return False
+    strengths = np.linalg.svd(table - table.mean(axis=0), compute_uv=False)
+    return bool(strengths[1] > 0.1 * strengths[0])
+
+
+def _steps(table: Array) -> Array:
+    return np.asarray(np.abs(np.diff(table.astype(int), axis=0)).max(axis=1))
+
+
+def _decode_tiff(layout: TiffLayout) -> Raster:
+    page = layout.first
+    frames = max(len(layout.pages), math.prod(layout.sizes()), page.imagedepth)
     _check_extent(page.imagewidth, page.imagelength, frames)
-    return replace(decode_tiff_page(page), pixel_size_um=tiff_pixel_size(tiff))
+    raster, (size, warnings) = decode_tiff_page(page), layout.pixel_size()
+    return replace(raster, pixel_size_um=size, warnings=(*raster.warnings, *warnings))
 
 
 def decode_tiff_page(page: tifffile.TiffPage) -> Raster:
@@ -160,23 +185,45 @@ def decode_tiff_page(page: tifffile.TiffPage) -> Raster:
         else samples,
         opacity=channels[..., colours] if has_alpha else None,
         orientation=int(page.tags.valueof("Orientation", 1)),
+        warnings=_table_warnings(page),
+    )
+
+
+def _table(page: tifffile.TiffPage) -> Array | None:
+    """The (N, 3) colours of a page's values, at their depth."""
+    if page.photometric != PHOTOMETRIC.PALETTE or page.colormap is None:
+        return None
+    table: Array = page.colormap.T
+    return table >> 8 if table.max() > 255 and len(table) <= 256 else table
+
+
+def _table_warnings(page: tifffile.TiffPage) -> tuple[str, ...]:
+    table = _table(page) if page.parent.is_imagej else None
+    if table is None:
+        return ()
+    used = table[: 1 + np.flatnonzero(table.any(axis=1)).max(initial=1)]  # the rest is padding
+    if np.median(_steps(used)) <= RAMP_STEP:
+        return ()
+    return (
+        "its ImageJ colour table is no ramp, and was ignored. If this is an 8-bit colour picture, "
+        "save it as RGB",
     )
 
 
 def _tiff_samples(page: tifffile.TiffPage, channels: Array) -> Array:
     """Turn (H, W, C) stored channels into (H, W) grey or (H, W, 3) RGB."""
     model, first = page.photometric, channels[..., 0]
-    if model == PHOTOMETRIC.MINISBLACK:
+    # ImageJ's tables, of which min-is-white is the inverted one, only say how values are shown.
+    is_shown = page.parent.is_imagej and model in (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.PALETTE)
+    if model == PHOTOMETRIC.MINISBLACK or is_shown:
         return first
     if model == PHOTOMETRIC.MINISWHITE:
         white = 2**page.bitspersample - 1 if first.dtype.kind == "u" else np.nanmax(first)
         np.subtract(white, first, out=first)
         return first
-    if model == PHOTOMETRIC.PALETTE and page.colormap is not None:
-        palette: Array = page.colormap.T
-        if palette.max() > 255 and page.bitspersample <= 8:
-            palette = palette >> 8
-        return palette.astype(first.dtype)[first]
+    if (table := _table(page)) is not None:
+        is_intensity = page.parent.is_ome or _is_false_colour(table)
+        return first if is_intensity else table.astype(first.dtype)[first]
     if model == PHOTOMETRIC.RGB or (
         model == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG  # decoded to RGB
     ):
@@ -190,18 +237,3 @@ def _tiff_samples(page: tifffile.TiffPage, channels: Array) -> Array:
     raise InputError(
         f"the TIFF colour model {PHOTOMETRIC(model).name} is not supported. Save it as grey or RGB."
     )
-
-
-def tiff_pixel_size(tiff: tifffile.TiffFile) -> float | None:
-    """Micrometres a pixel, from OME or ImageJ metadata. Plain dpi describes a print, not tissue."""
-    size, unit = 0.0, ""
-    if tiff.ome_metadata:
-        pixels = ElementTree.fromstring(tiff.ome_metadata).find(".//{*}Pixels")
-        if pixels is not None:
-            size = float(pixels.get("PhysicalSizeX", 0))
-            unit = pixels.get("PhysicalSizeXUnit", "µm")
-    elif tiff.imagej_metadata:
-        count, length = tiff.pages.first.tags.valueof("XResolution", (0, 0))
-        size = length / count if count else 0.0
-        unit = str(tiff.imagej_metadata.get("unit"))
-    return size if 0 < size < np.inf and MICROMETRE.fullmatch(unit) else None

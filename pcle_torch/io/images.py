@@ -25,6 +25,7 @@ class Still:
     pixels: Tensor  # (H, W) uint8 or uint16, on the CPU
     alpha: Tensor | None  # (H, W) bool, True where visible; None if the file hides nothing
     pixel_size_um: float | None
+    warnings: tuple[str, ...] = ()
 
 
 def read_image(path: Path) -> Still:
@@ -39,6 +40,7 @@ def still_of(raster: Raster) -> Still:
         pixels=_upright(_to_unsigned(grey), raster.orientation),
         alpha=None if visible is None else _upright(visible, raster.orientation),
         pixel_size_um=raster.pixel_size_um,
+        warnings=raster.warnings,
     )
 
 

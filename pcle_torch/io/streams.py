@@ -1,6 +1,7 @@
 """Open a capture device or a network stream with PyAV. FFmpeg may open nothing else."""
 
 import re
+from typing import Any
 
 import av
 import numpy as np
@@ -23,6 +24,7 @@ PROTOCOLS = {
 # None of these is a playlist or a list of files.
 DEMUXERS = "rtsp,rtp,mpegts,mpeg,mpegvideo,h264,hevc,mjpeg,mpjpeg,matroska,mov,flv,nut,avi,asf"
 DRIVERS = {"dshow": "video=", "avfoundation": ""}  # with what each puts before a device's name
+NO_TIMESTAMPS: Any = av.format.Flags.no_timestamps.value  # an int, whatever PyAV's stubs say
 ANALYSIS = 500_000  # microseconds of a stream that are read to learn its format
 
 
@@ -68,7 +70,7 @@ def _frames(container: InputContainer, name: str) -> Frames:
     video, grey = container.streams.video[0], Greys()
     is_recording = bool(container.duration)  # which a server sends as fast as it can
     # For bare pictures, FFmpeg makes up stamps at a rate that it guesses.
-    is_bare = not is_recording and container.format.flags & av.format.Flags.no_timestamps.value
+    is_bare = not is_recording and container.format.flags & NO_TIMESTAMPS
     cause = None if is_recording else "the sender closed it"
     with container:
         try:

@@ -2,6 +2,8 @@
 
 import av
 import numpy as np
+import pydicom
+from pydicom import uid
 from scipy.ndimage import gaussian_filter
 
 from pcle_torch.io.recordings.opening import open_clip
@@ -33,6 +35,19 @@ def write_video(path, frames, codec, pix_fmt="yuv420p", rate=25, options=None, m
                 frame = frame.reformat(format="rgb24")
             container.mux(video.encode(frame))
         container.mux(video.encode())
+    return path
+
+
+def write_dicom(path, pixels, model="MONOCHROME2", bits=12, syntax=None, **elements):
+    data = pydicom.Dataset()
+    data.SOPClassUID, data.SOPInstanceUID = uid.SecondaryCaptureImageStorage, "1.2.3"
+    data.set_pixel_data(pixels, model, bits, generate_instance_uid=False)
+    data.update(elements)
+    if syntax == uid.RLELossless:
+        data.compress(syntax, generate_instance_uid=False)
+    elif syntax:
+        data.file_meta.TransferSyntaxUID = syntax
+    data.save_as(path, enforce_file_format=True)
     return path
 
 

@@ -3,17 +3,20 @@
 import sys
 
 import numpy as np
-import pydicom
 import pytest
 import tifffile
+import torch
 from PIL import Image
 from pydicom import uid
 
 from pcle_torch.errors import InputError
 from pcle_torch.io.recordings.folders import frame_files
 from pcle_torch.io.recordings.opening import open_clip
-from tests.io.recording_files import in_green, moving, read
+from pcle_torch.pipeline.corpus.reading import Reading, recording_of
+from pcle_torch.settings.groups import MosaicSettings
+from tests.io.recording_files import in_green, moving, read, write_dicom
 
+CPU = torch.device("cpu")
 FRAMES = moving(12)
 DEEP = FRAMES.astype(np.uint16) * 16 + 3
 IMAGEJ = {"imagej": True, "metadata": {"axes": "TYX"}}
@@ -116,6 +119,27 @@ def test_folders_are_in_natural_order_without_junk(tmp_path):
         read(tmp_path)
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["t_0", "t_0.125", "t_0.25", "t_0.5", "t_1", "t_1.05", "t_10.0"],
+        ["t_-1.5s", "t_-0.25s", "t_0,125s", "t_0,25s"],
+        ["0.50um_0.125", "0.50um_0.25", "0.50um_0.375"],
+        ["t0.05", "t0.10", "t0.15"],
+        ["site1.2", "site1.9", "site1.10", "site1.11", "site2.1"],
+        ["12.59.58.5", "12.59.59.2", "12.59.59.11", "13.0.0.0"],
+        ["im-1", "im-2", "im-10"],
+    ],
+)
+def test_numbers_in_names_give_the_order(tmp_path, names):
+    for name, frame in zip(names, FRAMES, strict=False):
+        Image.fromarray(frame).save(tmp_path / f"{name}.png")
+    assert np.array_equal(read(tmp_path), FRAMES[: len(names)])
+    assert open_clip(tmp_path).warnings == []
+    Image.fromarray(FRAMES[0]).save(tmp_path / "mask.png")
+    assert "not named as one sequence" in open_clip(tmp_path).warnings[0]
+
+
 def test_a_dim_frame_with_a_logo_is_made_grey_like_the_rest(tmp_path):
     colour = in_green(FRAMES)
     colour[0] //= 50
@@ -123,19 +147,6 @@ def test_a_dim_frame_with_a_logo_is_made_grey_like_the_rest(tmp_path):
     for number, frame in enumerate(colour):
         Image.fromarray(frame).save(tmp_path / f"{number}.png")
     assert np.array_equal(read(tmp_path), colour[..., 1])
-
-
-def write_dicom(path, pixels, model="MONOCHROME2", bits=12, syntax=None, **elements):
-    data = pydicom.Dataset()
-    data.SOPClassUID, data.SOPInstanceUID = uid.SecondaryCaptureImageStorage, "1.2.3"
-    data.set_pixel_data(pixels, model, bits, generate_instance_uid=False)
-    data.update(elements)
-    if syntax == uid.RLELossless:
-        data.compress(syntax, generate_instance_uid=False)
-    elif syntax:
-        data.file_meta.TransferSyntaxUID = syntax
-    data.save_as(path, enforce_file_format=True)
-    return path
 
 
 @pytest.mark.parametrize("frames", [DEEP, np.tile(DEEP, (1, 3, 3))], ids=["small", "large"])
@@ -183,3 +194,20 @@ def test_dicom_names_its_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pydicom", None)
     with pytest.raises(InputError, match=r"pcle_torch\[dicom\]"):
         open_clip(path)
+
+
+def test_unrelated_stills_and_oblong_pixels_reach_the_user(tmp_path):
+    def warnings(path):
+        reading = Reading(path, recording_of(path, mask=field), MosaicSettings(), CPU)
+        list(reading)
+        return " ".join(reading.warnings)
+
+    field = np.ones((128, 128), bool)
+    for number, frame in enumerate(moving(6, field.shape, 6)):
+        Image.fromarray(frame).save(tmp_path / f"{number}.png")
+    assert warnings(tmp_path) == ""
+    for number in range(6):
+        still = Image.fromarray(moving(1, field.shape, seed=number)[0])
+        still.save(tmp_path / f"{number}.png", dpi=(100, 200))
+    assert "unrelated stills" in warnings(tmp_path)
+    assert "Its pixels are not square" in warnings(tmp_path / "0.png")

@@ -16,6 +16,7 @@ FRAMES = moving(30)
 KINDS = [
     ("mpg", "mpeg1video", "yuv420p"),
     ("ts", "mpeg2video", "yuv420p"),
+    ("m2ts", "libx264", "yuv420p"),
     ("mp4", "libx264", "yuv420p"),
     ("avi", "mpeg4", "yuv420p"),
     ("avi", "libx264", "yuv420p"),
@@ -103,14 +104,50 @@ def test_palette_gif_in_green(tmp_path):
     assert open_clip(tmp_path / "a.gif").rate == 12.5
 
 
-def test_display_rotation_is_applied(tmp_path):
+@pytest.mark.parametrize(
+    ("matrix", "shown"),
+    [
+        ((1, 0, 0, 1), FRAMES),
+        ((0, 1, -1, 0), np.rot90(FRAMES, -1, axes=(1, 2))),
+        ((-1, 0, 0, -1), FRAMES[:, ::-1, ::-1]),
+        ((0, -1, 1, 0), np.rot90(FRAMES, 1, axes=(1, 2))),
+        ((-1, 0, 0, 1), FRAMES[:, :, ::-1]),
+        ((1, 0, 0, -1), FRAMES[:, ::-1]),
+        ((0, 1, 1, 0), FRAMES.swapaxes(1, 2)),
+        ((0, -1, -1, 0), FRAMES.swapaxes(1, 2)[:, ::-1, ::-1]),
+    ],
+)
+def test_display_turns_and_mirrors_are_applied(tmp_path, matrix, shown):
     path = write_video(tmp_path / "a.mov", FRAMES, "png", "gray")
     data = bytearray(path.read_bytes())
     at = data.rindex(b"tkhd") + 44
-    data[at : at + 20] = struct.pack(">5i", 0, 1 << 16, 0, -1 << 16, 0)  # a quarter, clockwise
+    a, b, c, d = (value << 16 for value in matrix)
+    data[at : at + 20] = struct.pack(">5i", a, b, 0, c, d)
     path.write_bytes(data)
-    assert open_clip(path).shape == (70, 48)
-    assert np.array_equal(read(path), np.rot90(FRAMES, -1, axes=(1, 2)))
+    assert open_clip(path).shape == shown.shape[1:]
+    assert np.array_equal(read(path), shown)
+
+
+FLAGGED = {"flags": "+ildct+ilme"}
+
+
+@pytest.mark.parametrize(
+    ("codec", "options", "step"),
+    [("mpeg2video", FLAGGED, 8), ("libx264", FLAGGED | {"crf": "8"}, 2), ("ffv1", {}, 8)],
+)
+def test_combed_frames_are_rebuilt_from_one_field(tmp_path, codec, options, step):
+    fields = moving(16, (64, 96), step)
+    woven = fields[::2].copy()
+    woven[:, 1::2] = fields[1::2, 1::2]
+    path = write_video(tmp_path / "a.mkv", woven, codec, options=options)
+    assert error(read(path), fields[::2]) < 2.5 < error(woven, fields[::2])
+    assert "interlaced" in open_clip(path).warnings[0]
+
+
+def test_whole_pictures_that_are_flagged_as_interlaced_keep_every_row(tmp_path):
+    grainy = moving(8, (64, 96), noise=10)
+    path = write_video(tmp_path / "a.mkv", grainy, "libx264", options=FLAGGED | {"crf": "2"})
+    assert error(read(path), grainy) < 1.5
 
 
 @pytest.mark.parametrize(

@@ -193,12 +193,3 @@ def channel_of(frames: Iterable[Array]) -> int | None:
     """The primary in which the (H, W, 3) frames among these show grey, if there is one."""
     colours = [frame[::7, ::7].reshape(-1, 3).copy() for frame in frames if frame.ndim == 3]
     return shown_channel(np.concatenate(colours)) if colours else None
-
-
-def positive(value: object) -> float | None:
-    """A header's value as a number, if it is a finite one above 0."""
-    try:
-        number = float(str(value))
-    except ValueError:
-        return None
-    return number if 1e-9 < number < 1e9 else None

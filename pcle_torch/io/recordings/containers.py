@@ -16,7 +16,9 @@ MATROSKA_SEGMENT, MATROSKA_CLUSTER = 0x18538067, 0x1F43B675
 MPEG_PACK = b"\0\0\1\xba"
 MPEG_TAIL = 1 << 18  # bytes; several of the longest packets
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
-TRANSPORT_PACKET = 188
+HEADER_BYTES = 1024
+# By the length of a packet: plain, after a time code (.m2ts), and with error correction.
+TRANSPORT_PACKETS = {188: rb"(G.{187}){4}", 192: rb"(....G.{187}){4}", 204: rb"(G.{203}){4}"}
 MOV_BOXES = (b"ftyp", b"moov", b"mdat", b"moof", b"wide", b"free", b"skip", b"pnot")
 
 # The only demuxers ever used. None of them is a playlist or a list of files.
@@ -28,7 +30,7 @@ SIGNATURES = {
     "gif": rb"GIF8[79]a",
     "mpeg": rb"\0*\0\0\x01\xba",
     "mpegvideo": rb"\0*\0\0\x01\xb3",
-    "mpegts": rb"(G.{187}){4}",
+    "mpegts": b"|".join(TRANSPORT_PACKETS.values()),
 }
 
 
@@ -143,6 +145,12 @@ def _mpeg_length(file: BinaryIO, size: int) -> int:
     return offset + at + (12 if tail.startswith(MPEG_PACK, at) else 0)
 
 
+def _transport_length(file: BinaryIO, size: int) -> int:
+    header = _read(file, 0, HEADER_BYTES)
+    packet = next(n for n, sign in TRANSPORT_PACKETS.items() if re.match(sign, header, re.DOTALL))
+    return size + -size % packet
+
+
 _LENGTHS: dict[str, Callable[[BinaryIO, int], int]] = {
     "apng": _png_length,
     "asf": _asf_length,
@@ -151,5 +159,5 @@ _LENGTHS: dict[str, Callable[[BinaryIO, int], int]] = {
     "matroska": _matroska_length,
     "mov": _mov_length,
     "mpeg": _mpeg_length,
-    "mpegts": lambda _, size: size + -size % TRANSPORT_PACKET,
+    "mpegts": _transport_length,
 }

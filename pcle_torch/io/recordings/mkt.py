@@ -12,13 +12,13 @@ import numpy as np
 
 from pcle_torch.errors import InputError
 from pcle_torch.io.image_formats import Array
+from pcle_torch.io.pixel_shape import positive, shape_warnings
 from pcle_torch.io.recordings.clips import (
     MAX_FRAMES,
     Footage,
     Stream,
     check_size,
     damaged,
-    positive,
 )
 
 OPENING, CLOSING = b"\n<CSTA", b"<CEND"
@@ -54,7 +54,10 @@ def open_mkt(path: Path) -> Footage:
             count=len(offsets),
             rate=settings.get("framerate"),
             pixel_size_um=settings["fovx"] / width if "fovx" in settings else None,
-            warnings=["the .mkt reader is unverified on real files, so look at its mosaics"],
+            warnings=[
+                "the .mkt reader is unverified on real files, so look at its mosaics",
+                *shape_warnings(settings.get("fovx", 0) / width, settings.get("fovy", 0) / height),
+            ],
         )
 
 

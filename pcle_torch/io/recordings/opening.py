@@ -11,8 +11,6 @@ from pcle_torch.io.recordings.clips import (
     reading,
 )
 
-HEADER_BYTES = 1024
-
 
 def open_clip(path: Path, start: float | None = None, end: float | None = None) -> Clip | None:
     """Open a recording by its content, from `start` up to `end` seconds.
@@ -30,7 +28,7 @@ def _footage(path: Path) -> Footage | None:
     if path.exists() and not path.is_file():
         raise InputError("this is a pipe or a device. Save the recording as a file.")
     with path.open("rb") as file:
-        header = file.read(HEADER_BYTES)
+        header = file.read(containers.HEADER_BYTES)
         if not header:
             raise InputError("the file is empty. Copy or export it again.")
         if header.startswith(mkt.OPENING):
@@ -42,12 +40,12 @@ def _footage(path: Path) -> Footage | None:
             from pcle_torch.io.recordings.video import open_video
 
             containers.check_whole(demuxer, file)
-            return open_video(path, demuxer)
-    if header.startswith((b"II", b"MM")):
+            return open_video(lambda: path.open("rb"), demuxer)
+    if stacks.is_tiff(header):
         return stacks.open_stack(path)
     if header[:2] in PILLOW_READERS:
         return None
     raise InputError(
-        "this is not a PNG, JPEG, TIFF or BMP image, nor an mpg, mp4, avi, mov, mkv, wmv, gif, "
-        "DICOM or .mkt recording. Export it in one of these formats."
+        "this is not a PNG, JPEG, TIFF or BMP image, nor an mpg, m2ts, mp4, avi, mov, mkv, wmv, "
+        "gif, DICOM or .mkt recording. Export it in one of these formats."
     )

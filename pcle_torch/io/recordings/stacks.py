@@ -1,15 +1,14 @@
-"""Read the pages of a TIFF stack as frames."""
+"""Read the pages of a TIFF stack as frames. An OME-TIFF's may lie in several files."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import groupby
 from pathlib import Path
-from xml.etree import ElementTree
 
 import tifffile
 
-from pcle_torch.errors import InputError
-from pcle_torch.io.image_formats import Array, decode_tiff_page, tiff_pixel_size
+from pcle_torch.io.image_formats import Array, decode_tiff_page
 from pcle_torch.io.images import oriented
 from pcle_torch.io.recordings.clips import (
     Footage,
@@ -17,11 +16,16 @@ from pcle_torch.io.recordings.clips import (
     channel_of,
     check_size,
     damaged,
-    positive,
+    reading,
     sampled,
 )
+from pcle_torch.io.tiff_layout import TiffLayout
 
-SECONDS = {"s": 1.0, "sec": 1.0, "ms": 1e-3, "msec": 1e-3, "µs": 1e-6, "min": 60.0}
+Plane = tuple[Path, int]  # a file and a page
+
+
+def is_tiff(header: bytes) -> bool:
+    return header.startswith((b"II", b"MM"))
 
 
 def open_stack(path: Path) -> Footage | None:
@@ -31,25 +35,54 @@ def open_stack(path: Path) -> Footage | None:
         tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
         if tiff.filehandle.read(tiff.tiff.offsetsize) != bytes(tiff.tiff.offsetsize):
             raise damaged("its list of pages breaks off")
-        pages = [k for k in range(len(tiff.pages)) if not tiff.pages.get(k).aspage().is_reduced]
-        count = max(len(pages), _stated_count(tiff))
-        if count <= 1:
+        layout = TiffLayout(tiff, path)
+        if (count := layout.count()) <= 1:
             return None
-        page = tiff.pages.first
+        page = layout.first
         check_size(page.imagelength, page.imagewidth, count)
-        if count > len(pages):  # ImageJ lists only the first page of a stack of over 4 GB
+        planes = _planes(layout, path, count)
+        if len(planes) < count:  # ImageJ lists only the first page of a stack of over 4 GB
             end = page.dataoffsets[0] + count * page.nbytes
-            if len(pages) > 1 or not page.is_final or end > tiff.filehandle.size:
-                raise damaged(f"it holds {len(pages):,} of its {count:,} frames")
-        load = partial(_samples, tiff, pages)
-        return Footage(
-            stream=partial(_stream, path, pages, count),
-            first=load(0),
-            count=count,
-            rate=_rate(tiff),
-            pixel_size_um=tiff_pixel_size(tiff),
-            channel=channel_of(map(load, sampled(count))),
-        )
+            if layout.ome or len(tiff.pages) > 1 or not page.is_final or end > tiff.filehandle.size:
+                raise damaged(f"it holds {len(planes):,} of its {count:,} frames")
+            planes = [(path, number) for number in range(count)]
+        pixel_size_um, warnings = layout.pixel_size()
+        warnings += decode_tiff_page(page).warnings
+        rate = layout.rate()
+    (first,) = (load() for _, load in _stream(planes[:1]))
+    return Footage(
+        stream=partial(_stream, planes),
+        first=first,
+        count=len(planes),
+        rate=rate,
+        pixel_size_um=pixel_size_um,
+        channel=channel_of(
+            load() for _, load in _stream([planes[k] for k in sampled(len(planes))])
+        ),
+        warnings=warnings,
+    )
+
+
+def stack_files(path: Path) -> list[Path]:
+    """The files that hold the frames of a file: more than itself only for an OME-TIFF series."""
+    with reading(path):
+        with path.open("rb") as file:
+            if not is_tiff(file.read(2)):
+                return [path]
+        with _opened(path) as tiff:
+            if not tiff.is_ome:
+                return [path]
+            layout = TiffLayout(tiff, path)
+            check_size(0, 0, count := layout.count())
+            return list(dict.fromkeys(file for file, _ in _planes(layout, path, count))) or [path]
+
+
+def _planes(layout: TiffLayout, path: Path, count: int) -> list[Plane]:
+    own = [(path, page) for page in layout.pages]
+    stated = layout.ome.planes(count) if layout.ome else []
+    # Some writers list no planes, or all of them from a thumbnail on.
+    is_plain = all(file == path for file, _ in stated) and sorted(stated) != own
+    return own if is_plain else stated
 
 
 @contextmanager
@@ -58,66 +91,23 @@ def _opened(path: Path) -> Iterator[tifffile.TiffFile]:
         yield tiff
 
 
-def _ome_images(tiff: tifffile.TiffFile) -> list[ElementTree.Element]:
-    """Read here, since tifffile's series would open the other files that the metadata names."""
-    xml = tiff.ome_metadata
-    return ElementTree.fromstring(xml).findall(".//{*}Pixels") if xml else []
+def _stream(planes: list[Plane]) -> Stream:
+    for file, run in groupby(planes, key=lambda plane: plane[0]):
+        with reading(file), _opened(file) as tiff:
+            for _, number in run:
+                yield None, partial(_samples, file, tiff, number)
 
 
-def _stated_count(tiff: tifffile.TiffFile) -> int:
-    """The frames that the metadata promises. Refuses pages that are not one sequence."""
-    page = tiff.pages.first
-    if images := _ome_images(tiff):
-        channels, depths, times = (int(images[0].get(f"Size{axis}", 1)) for axis in "CZT")
-        sizes = [channels // page.samplesperpixel, depths, times, len(images)]
-    elif imagej := tiff.imagej_metadata:
-        channels, depths, times = (int(imagej.get(k, 1)) for k in ("channels", "slices", "frames"))
-        sizes = [channels, depths, times if depths * times > 1 else int(imagej.get("images", 1)), 1]
-    elif tiff.is_shaped or tiff.is_lsm:
-        series = tiff.series[0]
-        channels, depths = (series.sizes.get(axis, 1) for axis in ("channel", "depth"))
-        channels = 1 if channels == page.samplesperpixel else channels
-        sizes = [channels, depths, series.size // page.size // depths // channels, 1]
-    else:
-        return 1
-    channels, depths, times, places = sizes
-    if channels > 1:
-        raise InputError(
-            f"the file holds {channels} channels. Save the one that you want as a file of its "
-            "own, or, if they are in fact frames, mark them so (Image > Properties in ImageJ)."
-        )
-    if places > 1 or (depths > 1 and times > 1):
-        raise InputError(
-            "the file holds several depths or series. Save the one that you want as its own file."
-        )
-    return depths * times
-
-
-def _rate(tiff: tifffile.TiffFile) -> float | None:
-    if images := _ome_images(tiff):
-        step, unit = images[0].get("TimeIncrement"), images[0].get("TimeIncrementUnit", "s")
-    else:
-        imagej = tiff.imagej_metadata or {}
-        if "finterval" not in imagej:
-            return positive(imagej.get("fps"))
-        step, unit = imagej["finterval"], imagej.get("tunit", "s")
-    interval = positive(step)
-    return 1 / (interval * SECONDS[unit]) if interval and unit in SECONDS else None
-
-
-def _stream(path: Path, pages: list[int], count: int) -> Stream:
-    with _opened(path) as tiff:
-        for number in range(count):
-            yield None, partial(_samples, tiff, pages, number)
-
-
-def _samples(tiff: tifffile.TiffFile, pages: list[int], number: int) -> Array:
-    if number < len(pages):
-        page = tiff.pages.get(pages[number]).aspage()
-    else:  # a fresh copy of the only page, pointed at later pixels
-        tiff.filehandle.seek(tiff.pages.first.offset)
-        page = tifffile.TiffPage(tiff, index=0)
-        page.dataoffsets = tuple(offset + number * page.nbytes for offset in page.dataoffsets)
-    check_size(page.imagelength, page.imagewidth, None)
-    raster = decode_tiff_page(page)
+def _samples(file: Path, tiff: tifffile.TiffFile, number: int) -> Array:
+    with reading(file):
+        if number < len(tiff.pages):
+            page = tiff.pages.get(number).aspage()
+        elif tiff.is_imagej or tiff.is_shaped:  # a copy of the only page, pointed at later pixels
+            tiff.filehandle.seek(tiff.pages.first.offset)
+            page = tifffile.TiffPage(tiff, index=0)
+            page.dataoffsets = tuple(offset + number * page.nbytes for offset in page.dataoffsets)
+        else:
+            raise damaged(f"it has no page {number + 1:,}")
+        check_size(page.imagelength, page.imagewidth, None)
+        raster = decode_tiff_page(page)
     return oriented(raster.samples, raster.orientation)

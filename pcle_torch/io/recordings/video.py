@@ -1,11 +1,12 @@
 """Decode video files with PyAV, at their stored depth."""
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from itertools import islice
-from pathlib import Path
+from typing import BinaryIO
 
 import av
 import numpy as np
@@ -15,7 +16,8 @@ from av.video.stream import VideoStream
 
 from pcle_torch.errors import InputError
 from pcle_torch.io.image_formats import Array
-from pcle_torch.io.images import grey_from
+from pcle_torch.io.images import grey_from, oriented
+from pcle_torch.io.pixel_shape import shape_warnings
 from pcle_torch.io.recordings.clips import (
     COLOUR_SAMPLES,
     MAX_FRAME_PIXELS,
@@ -25,6 +27,7 @@ from pcle_torch.io.recordings.clips import (
     check_size,
     damaged,
 )
+from pcle_torch.io.recordings.interlacing import from_one_field, is_combed
 
 LUMA_FIRST = re.compile(r"gray(\d+[lb]e)?|yuv[aj]?4\d\dp(\d+[lb]e)?|nv12|nv21")
 DARK = 0.04  # of white; a frame that is dimmer on average may show nothing but a logo
@@ -32,17 +35,22 @@ DARK_FRAMES = 500  # that are searched for light when no key frame has any
 ATTACHED_PICTURE = 0x400  # FFmpeg's disposition of cover art
 # Decoders pad their frames, so theirs is a backstop above our own limit.
 DECODER_OPTIONS = {"max_pixels": str(2 * MAX_FRAME_PIXELS)}
+COMBED = "it is interlaced, so its combed frames are rebuilt from every other row"
+
+Opener = Callable[[], BinaryIO]
 
 
-def open_video(path: Path, demuxer: str) -> Footage:
+def open_video(opener: Opener, demuxer: str) -> Footage:
     """Read the header and a few frames of a video."""
-    with _opened(path, demuxer) as (container, video):
+    with opener() as file:
+        size = file.seek(0, os.SEEK_END)
+    with _opened(opener, demuxer) as (container, video):
         rate = video.guessed_rate or video.average_rate
         if video.frames and video.average_rate and demuxer == "mov":
             rate = video.average_rate  # exact, also where the rate varies
         seconds = (container.duration or 0) / av.time_base
         count = video.frames or round(seconds * (rate or 0)) or None
-        if demuxer.startswith("mpeg") and count and count > path.stat().st_size // 16:
+        if demuxer.startswith("mpeg") and count and count > size // 16:
             count = None  # a jump in the time stamps, from which the length is estimated
         check_size(video.height, video.width, count)
         first = next(container.decode(video), None)
@@ -50,14 +58,12 @@ def open_video(path: Path, demuxer: str) -> Footage:
             raise damaged("no frame can be decoded")
         check_size(first.height, first.width, count)
         channel = channel_of(_colour_samples(container, video, first))
-        turns = round(getattr(first, "rotation", 0) / 90)
-        aspect = video.sample_aspect_ratio or 1
-    warnings = []
-    if abs(float(aspect) - 1) > 0.02:
-        warnings.append(f"its pixels are not square ({aspect}), and are read as if they were")
+        orientation = _orientation(first)
+        warnings = shape_warnings(float(video.sample_aspect_ratio or 1), 1)
+    read = partial(_samples, in_colour=channel is not None, orientation=orientation, notes=warnings)
     return Footage(
-        stream=partial(_stream, path, demuxer, channel is not None, turns),
-        first=_samples(first, channel is not None, turns),
+        stream=partial(_stream, opener, demuxer, read),
+        first=read(first),
         count=count,
         rate=float(rate) if rate else None,
         channel=channel,
@@ -66,11 +72,11 @@ def open_video(path: Path, demuxer: str) -> Footage:
 
 
 @contextmanager
-def _opened(path: Path, demuxer: str) -> Iterator[tuple[InputContainer, VideoStream]]:
+def _opened(opener: Opener, demuxer: str) -> Iterator[tuple[InputContainer, VideoStream]]:
     """FFmpeg gets an open file, one demuxer and no protocol, so it can open nothing else."""
     confined = {"protocol_whitelist": "none", "format_whitelist": demuxer}
     with (
-        path.open("rb") as file,
+        opener() as file,
         av.open(
             file,
             "r",
@@ -90,6 +96,17 @@ def _opened(path: Path, demuxer: str) -> Iterator[tuple[InputContainer, VideoStr
         if videos[0].codec_context is None:
             raise InputError("its video codec is not known. Export it as H.264 or FFV1.")
         yield container, videos[0]
+
+
+def _orientation(frame: av.VideoFrame) -> int:
+    """EXIF's code for the quarter turns and the mirroring of a frame's display matrix."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return 1
+    (a, b, _), (c, d, _), _ = np.frombuffer(bytes(matrix), np.int32).reshape(3, 3).tolist()
+    is_swapped = abs(b) > abs(a)  # x goes to a·x + c·y, and y to b·x + d·y
+    across, down = (c, b) if is_swapped else (a, d)
+    return 4 * is_swapped + ((3 if across < 0 else 4) if down < 0 else (2 if across < 0 else 1))
 
 
 def _colour_samples(
@@ -116,8 +133,8 @@ def _is_lit(colour: Array) -> bool:
     return bool(colour[::7, ::7].max(axis=2).mean() > DARK * np.iinfo(colour.dtype).max)
 
 
-def _stream(path: Path, demuxer: str, in_colour: bool, turns: int) -> Stream:
-    with _opened(path, demuxer) as (container, video):
+def _stream(opener: Opener, demuxer: str, read: Callable[[av.VideoFrame], Array]) -> Stream:
+    with _opened(opener, demuxer) as (container, video):
         period = 1 / float(video.guessed_rate or video.average_rate or 25)
         tick = float(video.time_base or 0)
         origin, time = None, -period
@@ -129,7 +146,7 @@ def _stream(path: Path, demuxer: str, in_colour: bool, turns: int) -> Stream:
                 if stamp is not None and (origin is None or stamp * tick - origin <= time):
                     origin = stamp * tick - time - period  # the start, or a clock that was reset
                 time = time + period if stamp is None or origin is None else stamp * tick - origin
-                yield round(time, 9) + 0.0, partial(_samples, frame, in_colour, turns)
+                yield round(time, 9) + 0.0, partial(read, frame)
 
 
 class Greys:
@@ -143,15 +160,20 @@ class Greys:
         check_size(frame.height, frame.width, None)
         if not self._decided and _is_lit(colour := _rgb(frame)):
             self._channel, self._decided = channel_of([colour]), True
-        samples = _samples(frame, self._channel is not None, 0)
+        samples = _samples(frame, self._channel is not None, 1, [])
         return samples if samples.ndim == 2 else grey_from(samples, self._channel)
 
 
-def _samples(frame: av.VideoFrame, in_colour: bool, turns: int) -> Array:
+def _samples(frame: av.VideoFrame, in_colour: bool, orientation: int, notes: list[str]) -> Array:
     if frame.is_corrupt:
         raise damaged(f"the frame at {frame.time or 0:.2f} s cannot be decoded")
     is_plain = LUMA_FIRST.fullmatch(frame.format.name) and not in_colour
-    return np.rot90(_luma(frame) if is_plain else _rgb(frame), turns)
+    samples = _luma(frame) if is_plain else _rgb(frame)
+    if is_combed(samples, frame.interlaced_frame):
+        samples = from_one_field(samples)
+        if COMBED not in notes:
+            notes.append(COMBED)
+    return oriented(samples, orientation)
 
 
 def _rgb(frame: av.VideoFrame) -> Array:

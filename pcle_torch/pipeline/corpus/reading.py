@@ -52,16 +52,22 @@ class Reading:
     """A video's field of view, (H,W)."""
 
     def __iter__(self) -> Iterator[Stitched]:
-        clip, found = self._open(), False
+        clip = self._open()
+        found = placed = 0
         for stitched in [self._still()] if clip is None else self._moving(clip):
             if not _is_blank(stitched.mosaic):
-                found = True
+                found, placed = found + 1, placed + len(stitched.frames)
                 yield stitched
         if not found:
             what = "the image is blank" if clip is None else "no frame is usable"
             raise InputError(
                 f"{self.path}: {what} ({self.causes or 'no tissue was found'}). "
                 "Leave it out, or give its outline in the `mask` column."
+            )
+        if clip is not None and clip.rate is None and found > 1 and 2 * found > placed:
+            self.warnings.append(
+                "Most of its frames do not overlap the one before, so they may be unrelated "
+                "stills, yet they are read as one video. If so, give each image by itself."
             )
 
     @property
@@ -98,6 +104,7 @@ class Reading:
             still_of(Raster(frames[0], None, orientation=1)) if frames else read_image(self.path)
         )
         self.pixel_size_um, self.numbers, self.times = still.pixel_size_um, [0], [0.0]
+        self.warnings += sentences(list(still.warnings))
         height, width = still.pixels.shape
         if (mask := self._given_mask((height, width))) is None:
             mask = tissue_mask(still.pixels)
