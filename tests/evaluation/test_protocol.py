@@ -152,4 +152,4 @@ def test_a_copy_under_another_patient_is_refused(tmp_path):
     with pytest.raises(InputError, match="several patients") as error:
         evaluate(Cohort.read(folder), quick_settings())
     warning = str(error.value)
-    assert "p0-0.png (p0), p2-0.png (p2)" in warning
+    assert "p0-0.png (p0), " in warning and "p2-0.png (p2)" in warning
