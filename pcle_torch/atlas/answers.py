@@ -45,21 +45,25 @@ def answer(
     without_patient: str | None = None,
     *,
     segments: bool = True,
+    parts: bool = False,
 ) -> list[QueryResult]:
-    """A result for each case of a run. One patient's cases may be kept from the neighbours."""
+    """A result for each case of a run. One patient's cases may be kept from the neighbours.
+
+    `parts` says that the cases are themselves parts of a recording, such as the tissue in view.
+    """
     if top < 1:
         raise InputError(f"top is {top}; ask for at least one neighbour.")
     others = torch.tensor([case.patient != without_patient for case in atlas.index.cases])
     others = others.to(run.device)
     held = _holders(atlas, run)
-    wholes = _verdicts(atlas, run, top, others, held)
+    wholes = _verdicts(atlas, run, top, others, held, parts)
     histology = _nearest_histology(atlas, run, top, others)
     cut: list[list[Segment]] = [[] for _ in wholes]
     if segments and wholes:
-        of_parts, parts = run.stretches(atlas.plan.described)
-        of_wholes = [held[part.row] for part in parts]
-        verdicts = wholes if of_parts is run else _verdicts(atlas, of_parts, top, others, of_wholes)
-        for part, verdict in zip(parts, verdicts, strict=True):
+        of_parts, stretches = run.stretches(atlas.plan.described)
+        own = [held[part.row] for part in stretches]
+        verdicts = wholes if of_parts is run else _verdicts(atlas, of_parts, top, others, own, True)
+        for part, verdict in zip(stretches, verdicts, strict=True):
             cut[part.row].append(_segment(part, wholes[part.row] if part.whole else verdict))
     results = []
     for row, whole in enumerate(wholes):
@@ -80,7 +84,7 @@ def answer(
 
 
 def _verdicts(
-    atlas: Fitted, run: Run, top: int, others: Tensor, held: list[list[Case]]
+    atlas: Fitted, run: Run, top: int, others: Tensor, held: list[list[Case]], parts: bool
 ) -> list[QueryResult]:
     """What each row of a run gets as one piece of tissue, be it a case or a part of one."""
     method = atlas.method
@@ -91,7 +95,8 @@ def _verdicts(
     stakes = atlas.weighed(probabilities).tolist()
     concepts = run.output(method.concepts).cpu() if atlas.concepts else None
     step = atlas.plan.strangeness
-    flags = step.flags(run, run.output(step.appearance), atlas.index.outputs[step.appearance.name])
+    known = atlas.index.outputs[step.appearance.name]
+    flags = step.flags(run, run.output(step.appearance), known, parts=parts)
     unfamiliar = [False] * len(run.corpus) if flags is None else flags.tolist()
     return [
         QueryResult(

@@ -1,7 +1,7 @@
 """What an atlas holds: its settings, what was fitted, and its index."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from torch import Tensor
@@ -42,7 +42,8 @@ class Fitted:
 
     @cached_property
     def plan(self) -> Plan:
-        return Plan.of(self.settings)
+        plan = Plan.of(self.settings)
+        return replace(plan, spreads=plan.strangeness.name in self.states)
 
     @property
     def method(self) -> Method:

@@ -32,6 +32,8 @@ class Plan:
     diagnosis: Method | None
     """Whose SVM gives the class. Without one, the neighbours vote."""
     concepts: Step | None
+    spreads: bool = True
+    """Whether the flag uses the descriptors' spread, which atlas formats 1 and 2 lack."""
 
     @classmethod
     def of(cls, settings: Settings) -> "Plan":
@@ -49,7 +51,9 @@ class Plan:
 
     @property
     def strangeness(self) -> Strangeness:
-        return Strangeness(self.search.signature)
+        signature = self.search.signature
+        stretches = not needs_of([signature]).features
+        return Strangeness(signature, spreads=self.spreads, stretches=stretches)
 
     @property
     def straying(self) -> Step | None:

@@ -200,7 +200,7 @@ class Watcher:
         run = self._atlas.examine_mosaics([mosaic], [Track(torch.zeros(1), middle, area)])
         try:
             with listening(lambda *_: None):
-                return self._atlas.answer(run, self._top, segments=segments)[0]
+                return self._atlas.answer(run, self._top, segments=segments, parts=True)[0]
         except TooSmallError:
             return self._nothing(TOO_SMALL)
 

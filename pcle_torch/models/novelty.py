@@ -24,7 +24,12 @@ MOST_CASES = 1000  # the most that the shape and the limits are taken from
 MOST_AXES = 256
 FOLDS = 10
 RIDGE = 0.3  # of the mean variance, added in every direction
-STATE = ("mean", "axes", "variances", "ridge", "limit", "close", "reach")
+STATE = ("mean", "axes", "variances", "ridge", "limit", "close", "reach", "part_limit")
+
+
+def can_calibrate(patients: Tensor) -> bool:
+    """Whether cases of these (n,) patient codes are enough for a limit."""
+    return len(patients) >= LEAST_CASES and len(patients.cpu().unique()) >= LEAST_PATIENTS
 
 
 class Novelty:
@@ -41,13 +46,16 @@ class Novelty:
     limit_: Tensor  # () of the score; infinite if it could not be calibrated
     close_: Tensor  # () the median distance to the nearest case of another patient
     reach_: Tensor  # () that distance's upper quantile
+    part_limit_: Tensor  # () of the score of a part of a case
 
     def __init__(self, seed: int = 0) -> None:
         self.seed = seed
 
     @torch.no_grad()
-    def fit(self, features: Tensor, patients: Tensor) -> Self:
-        """Learn from (n, D) features and (n,) patient codes."""
+    def fit(
+        self, features: Tensor, patients: Tensor, parts: tuple[Tensor, Tensor] | None = None
+    ) -> Self:
+        """Learn from (n, D) features and (n,) patient codes. `parts` are those of their parts."""
         if features.ndim != 2 or patients.shape != features.shape[:1] or not features.numel():
             raise InputError(
                 f"Features and patients have shapes {tuple(features.shape)} and "
@@ -59,12 +67,22 @@ class Novelty:
         drawn = torch.randperm(len(features), generator=generator)[:MOST_CASES].to(features.device)
         rows = features[drawn].double().cpu()
         names, codes = patients[drawn].cpu().unique(return_inverse=True)
-        limits = [rows.new_tensor(math.inf)] * 3
-        if len(rows) >= LEAST_CASES and len(names) >= LEAST_PATIENTS:
-            folds = torch.randperm(len(names), generator=generator)[codes] % FOLDS
-            scores = [_scores(rows[folds == f], *_shape(rows[folds != f])) for f in folds.unique()]
+        limits = [rows.new_tensor(math.inf)] * 4
+        if can_calibrate(codes):
+            dealt = torch.randperm(len(names), generator=generator) % FOLDS
+            pieces, owners = (x.cpu() for x in parts or (rows[:0], codes[:0]))
+            scores, of_parts = [], []
+            for fold in dealt.unique():
+                held = dealt[codes] == fold
+                shape = _shape(rows[~held])
+                scores.append(_scores(rows[held], *shape))
+                # The parts of a patient who was not drawn are new to every fold.
+                own = ~torch.isin(owners, names[dealt != fold])
+                of_parts.append(_scores(pieces[own].double(), *shape))
             gaps = nearest(features[drawn], features, 1, "euclidean", patients[drawn], patients)[0]
-            limits = [_upper(torch.cat(scores)), gaps.median(), _upper(gaps[:, 0])]
+            limit = _upper(torch.cat(scores))
+            wider = _upper(torch.cat(of_parts)) if parts else limit
+            limits = [limit, gaps.median(), _upper(gaps[:, 0]), limit.maximum(wider)]
         values = (value.to(features.device).contiguous() for value in (*_shape(rows), *limits))
         return self.load_state(dict(zip(STATE, values, strict=True)))
 
@@ -85,13 +103,20 @@ class Novelty:
         return torch.cat([shape[0].new_empty(0), *parts])
 
     @torch.no_grad()
-    def flag(self, features: Tensor, training: Tensor, added: Tensor | None = None) -> Tensor:
+    def flag(
+        self,
+        features: Tensor,
+        training: Tensor,
+        added: Tensor | None = None,
+        *,
+        parts: bool = False,
+    ) -> Tensor:
         """(n, D) → (n,) whether each row is unlike the `training` rows and those `added` since.
 
         A row past the limit is let off if it is closer than usual to a known row, or within reach
         of an added row that is itself past the limit.
         """
-        flags = self.score(features) > self.limit_
+        flags = self.score(features) > (self.part_limit_ if parts else self.limit_)
         if not flags.any():
             return flags
         known = [(training, self.close_)]
@@ -110,6 +135,7 @@ class Novelty:
 
     def load_state(self, state: Mapping[str, Tensor]) -> Self:
         """Take over the result of `state`."""
+        state = {"part_limit": state["limit"], **state}  # atlas formats 1 and 2 have one limit
         for name in STATE:
             setattr(self, f"{name}_", state[name])
         return self
@@ -133,5 +159,5 @@ def _scores(rows: Tensor, mean: Tensor, axes: Tensor, variances: Tensor, ridge: 
 
 def _upper(values: Tensor) -> Tensor:
     """The value that a new one of the same kind exceeds with a chance of at most `RATE`."""
-    above = math.floor(RATE * (len(values) + 1))
+    above = max(1, math.floor(RATE * (len(values) + 1)))
     return values.sort().values[-above].clone()

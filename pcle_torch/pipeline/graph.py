@@ -286,6 +286,18 @@ class Training:
         run, parts = self._run.stretches(step, list(places))
         return run.output(step, state), [part._replace(row=places[part.row]) for part in parts]
 
+    def some_stretches(self, step: Step, cases: int, each: int) -> tuple[Tensor, Tensor] | None:
+        """A step's output for a few stretches of cases that have several, and their patients."""
+        area, parts = float(self.state(FIELD).get("area", 0)), []
+        generator = torch.Generator().manual_seed(self.settings.seed)
+        drawn = torch.randperm(len(self._rows), generator=generator)[:cases].sort().values
+        places = {self._rows[i]: i for i in drawn.tolist()}
+        for row in places:
+            if (own := stretches(self._run.corpus, row, area))[1:]:
+                parts += own[:: -(-len(own) // each)]
+        run, parts = self._run.described(parts, step)
+        return (run.output(step), self.patients[[places[x.row] for x in parts]]) if parts else None
+
     def mosaics(self, row: int) -> Iterator[Mosaic]:
         return self._run.corpus.mosaics(self._rows[row])
 

@@ -58,7 +58,7 @@ class Subject:
 
     @cached_property
     def result(self) -> QueryResult:
-        return self._answer(self.run, segments=True)
+        return self._answer(self.run, whole=True)
 
     def videos(self, base: str) -> list[Video]:
         """Each is tied to its recording, unless it is unclear which of them are stills."""
@@ -83,13 +83,14 @@ class Subject:
         if not region.mask.any():
             raise too_small
         try:
-            result = self._answer(self.edition.atlas.examine_mosaics([region]), segments=False)
+            result = self._answer(self.edition.atlas.examine_mosaics([region]), whole=False)
         except TooSmallError:
             raise too_small from None
         return replace(result, scale=self.result.scale)
 
-    def _answer(self, run: Run, segments: bool) -> QueryResult:
-        return self.edition.atlas.answer(run, NEIGHBOURS, self._patient, segments=segments)[0]
+    def _answer(self, run: Run, whole: bool) -> QueryResult:
+        atlas = self.edition.atlas
+        return atlas.answer(run, NEIGHBOURS, self._patient, segments=whole, parts=not whole)[0]
 
 
 def read_box(text: str) -> Box:

@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from scipy.fft import dct
 from sklearn.metrics import brier_score_loss, log_loss
 
 from pcle_torch import Atlas, Cohort
 from pcle_torch.atlas.adding import add_cases
+from pcle_torch.atlas.plan import Plan
 from pcle_torch.evaluation.protocol import evaluate
 from pcle_torch.evaluation.trust import calibration, sampling_error
 from pcle_torch.pipeline.methods import method_named
-from pcle_torch.pipeline.steps.strangeness import Appearance, Residual
+from pcle_torch.pipeline.steps.strangeness import FLOOR, Appearance, Residual, Spread, Strangeness
 from pcle_torch.report.evaluation import write_report
 from tests.cohorts import SIGMAS, quick_settings, texture, texture_cohort
 
@@ -55,7 +57,7 @@ def test_a_stranger_is_flagged_until_its_kind_is_added(atlas, tmp_path):
     result = Atlas.load(folder).query(stranger)
     assert result.unfamiliar and "unlike" in result.warnings[0]
     usual = atlas.query(picture(tmp_path, "fine"))
-    assert not usual.unfamiliar and not usual.warnings
+    assert usual.unfamiliar_checked and not usual.unfamiliar and not usual.warnings
     more = texture_cohort(
         tmp_path / "more", lambda _, row: row.update(label="fine"), classes=["streaky"], prefix="q"
     )
@@ -63,8 +65,21 @@ def test_a_stranger_is_flagged_until_its_kind_is_added(atlas, tmp_path):
     assert not grown.query(stranger).unfamiliar
 
 
+def test_an_atlas_without_spreads_keeps_its_flag(cohort, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        old = Strangeness(method_named("dense_sift", quick_settings()).signature, spreads=False)
+        patch.setattr(Plan, "strangeness", old)
+        atlas = Atlas.fit(cohort, quick_settings())
+        del atlas.states[old.name]["part_limit"]
+        atlas.save(tmp_path / "old")
+    atlas = Atlas.load(tmp_path / "old")
+    flags = [atlas.query(picture(tmp_path, kind)).unfamiliar for kind in ("streaky", "fine")]
+    assert flags == [True, False]
+
+
 def test_a_small_atlas_flags_nothing(stored_atlas, textures, tmp_path):
-    assert not Atlas.load(stored_atlas).query(picture(tmp_path, "streaky")).unfamiliar
+    result = Atlas.load(stored_atlas).query(picture(tmp_path, "streaky"))
+    assert not result.unfamiliar and "too small to tell" in result.warnings[-1]
     metrics = evaluate(Cohort.read(textures), quick_settings()).metrics
     assert metrics["methods"]["dense_sift"]["unfamiliar_share"] is None
     assert "8 patients" in metrics["undefined"]["dense_sift"]["unfamiliar_share"]
@@ -82,13 +97,16 @@ def test_projections_are_judged_on_the_views_beneath():
     assert names("mvmme_hog") == names("hog")
 
 
-def test_the_residual_is_the_mean_descriptor_less_the_mean_word(atlas, tmp_path):
+def test_the_residual_and_the_spread_are_those_of_the_descriptors(atlas, tmp_path):
     run = atlas.examine([picture(tmp_path, "streaky")])
     (words,) = atlas.method.signature.inputs
     vocabulary = words.lexicons(run)[0].vocabulary
     found = torch.cat([x for _, chunks in run.store.stream(words.view, [0]) for x in chunks])
     expected = found.double() - vocabulary.assign(found.double()) @ vocabulary.centres.double()
     np.testing.assert_allclose(run.output(Residual(words))[0], expected.mean(0), atol=1e-6)
+    variances = dct(found.double().numpy(), norm="ortho").var(0)
+    variances += FLOOR * float(found.square().mean())
+    np.testing.assert_allclose(run.output(Spread(words))[0], np.log(variances), atol=0.01)
 
 
 def test_an_evaluation_reports_both(cohort, tmp_path):

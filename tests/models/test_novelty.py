@@ -55,6 +55,18 @@ def test_known_rows_are_never_flagged_and_added_ones_widen_the_ground():
     assert novelty.flag(-far, rows, added).all()
 
 
+def test_parts_have_a_limit_of_their_own():
+    def parts_of(rows):
+        return rows + 0.1 * torch.randn(rows.shape, generator=torch.Generator().manual_seed(0))
+
+    (rows, codes), new = cases(100, 3, 0), parts_of(cases(1000, 1, 99)[0])
+    novelty = Novelty().fit(rows, codes, (parts_of(rows), codes))
+    assert novelty.limit_ == Novelty().fit(rows, codes).part_limit_ < novelty.part_limit_
+    assert (novelty.score(new) > novelty.limit_).double().mean() > 0.08
+    assert 0.01 < novelty.flag(new, rows, parts=True).double().mean() < 0.07
+    assert novelty.flag(new + 3 * torch.eye(20)[-1], rows, parts=True).all()
+
+
 def test_identical_rows_give_no_nan():
     rows = torch.ones(30, 4)
     novelty = Novelty().fit(rows, torch.arange(30))

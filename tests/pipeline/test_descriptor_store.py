@@ -1,5 +1,6 @@
 import pytest
 import torch
+from scipy.fft import dct
 
 from pcle_torch import Cohort
 from pcle_torch.pipeline.corpus.corpus import Corpus
@@ -32,7 +33,7 @@ def test_a_small_case_comes_back_from_its_sample_as_it_was_described(textures, m
     found = {row: list(chunks) for row, chunks in again.stream(view, range(3))}
     torch.testing.assert_close(found, described, atol=0, rtol=0)
     means = torch.stack([torch.cat(described[row]).mean(0) for row in range(3)])
-    torch.testing.assert_close(DescriptorStore(store.corpus).means(view), means)
+    torch.testing.assert_close(DescriptorStore(store.corpus).moments(view)[:, 0], means)
 
 
 def test_held_cases_give_the_samples_that_the_cache_has(textures, monkeypatch):
@@ -56,9 +57,12 @@ def test_totals_do_not_depend_on_the_batches_or_on_free_memory(batch_bytes, monk
     monkeypatch.setattr(totals, "batch_size", lambda *_, **__: batch_bytes)
     cases = {row: torch.arange(2.0 * size).view(-1, 2) for row, size in [(4, 9), (1, 2), (7, 20)]}
     stream = ((row, values.split(6)) for row, values in cases.items())
-    sums, means = totals.case_totals(stream, [1, 4, 7], squares, means=True)
+    sums, moments = totals.case_totals(stream, [1, 4, 7], squares, moments=True)
     torch.testing.assert_close(dict(sums), {row: x.square().sum(0) for row, x in cases.items()})
-    torch.testing.assert_close(dict(means), {row: x.mean(0) for row, x in cases.items()})
+    for row, (mean, variances) in moments:
+        torch.testing.assert_close(mean, cases[row].mean(0))
+        expected = dct(cases[row].double().numpy(), norm="ortho").var(0)
+        assert variances.tolist() == pytest.approx(expected, rel=1e-5, abs=1e-5)
 
 
 def test_a_sample_that_cannot_be_written_stops_the_run(textures, monkeypatch):

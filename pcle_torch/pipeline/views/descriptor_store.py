@@ -46,7 +46,7 @@ class DescriptorStore:
         self._sizes: dict[tuple[View, int], int] = {}
         self._places: dict[tuple[View, int], Tensor] = {}
         self._storages: dict[int, torch.UntypedStorage] = {}
-        self._means: dict[tuple[View, int], Tensor] = {}
+        self._moments: dict[tuple[View, int], Tensor] = {}
         self._modules: dict[View, nn.Module] = {}
 
     def in_form(self, form: Form) -> tuple["DescriptorStore", list[int]]:
@@ -107,15 +107,15 @@ class DescriptorStore:
         return self._stacked(work)
 
     def totals(self, view: View, of_runs: RunSums) -> Tensor:
-        """(n,K) `of_runs` summed over each case, many cases at a time. It notes their means."""
+        """(n,K) `of_runs` summed over each case, many cases at a time. It notes their moments."""
         return self._stacked(lambda rows: self._totals(view, rows, of_runs))
 
-    def means(self, view: View) -> Tensor:
-        """Each case's mean descriptor, (n,D)."""
+    def moments(self, view: View) -> Tensor:
+        """Each case's mean descriptor and variances, (n,2,D), as `case_totals` gives them."""
 
         def work(rows: list[int]) -> Iterator[tuple[int, Tensor]]:
-            self._totals(view, [row for row in rows if (view, row) not in self._means])
-            return ((row, self._means[view, row]) for row in rows)
+            self._totals(view, [row for row in rows if (view, row) not in self._moments])
+            return ((row, self._moments[view, row]) for row in rows)
 
         return self._stacked(work)
 
@@ -159,9 +159,9 @@ class DescriptorStore:
     def _totals(
         self, view: View, rows: list[int], of_runs: RunSums | None = None
     ) -> list[tuple[int, Tensor]]:
-        noted = all((view, row) in self._means for row in rows)
-        totals, means = case_totals(self.stream(view, rows), rows, of_runs, means=not noted)
-        self._means.update({(view, row): mean for row, mean in means})
+        noted = all((view, row) in self._moments for row in rows)
+        totals, moments = case_totals(self.stream(view, rows), rows, of_runs, moments=not noted)
+        self._moments.update({(view, row): own for row, own in moments})
         return totals
 
     def _stacked(self, work: Callable[[list[int]], Iterable[tuple[int, Tensor]]]) -> Tensor:

@@ -1,7 +1,8 @@
 """Sums over each case's descriptors, for many cases in a launch."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import accumulate
 
 import torch
@@ -15,13 +16,14 @@ ByCase = list[tuple[int, Tensor]]
 
 
 def case_totals(
-    cases: Cases, rows: Sequence[int], of_runs: RunSums | None, *, means: bool = False
+    cases: Cases, rows: Sequence[int], of_runs: RunSums | None, *, moments: bool = False
 ) -> tuple[ByCase, ByCase]:
-    """For each of `rows`, the sum of `of_runs` over its chunks and, if asked, its mean descriptor.
+    """For each of `rows`, the sum of `of_runs` over its chunks and, if asked, its moments (2,D).
 
+    Those are its mean descriptor, and its descriptors' variance along each of the `cosines`.
     Chunks add up in float64, so it does not matter which of them share a batch.
     """
-    wanted = {"totals": of_runs, "means": _run_sums if means else None}
+    wanted = {"totals": of_runs} | ({"means": _run_sums, "squares": _squares} if moments else {})
     kinds = {name: each for name, each in wanted.items() if each}
     place, sizes = {row: i for i, row in enumerate(rows)}, [0] * len(rows)
     sums: dict[str, Tensor] = {}
@@ -42,9 +44,29 @@ def case_totals(
                     sums[name] = values.new_zeros(len(rows), values.shape[1])
                 sums[name].index_put_((places[part],), values, accumulate=True)
     if "means" in sums:
-        sums["means"] /= upload(torch.tensor(sizes), sums["means"].device)[:, None]
+        counts = upload(torch.tensor(sizes), sums["means"].device)[:, None]
+        means, squares = sums.pop("means") / counts, sums.pop("squares") / counts
+        along = means @ cosines(means.shape[1], means.device).double()
+        sums["moments"] = torch.stack([means, (squares - along.square()).clamp_min(0)], 1)
     by_case = {name: list(zip(rows, values.float(), strict=True)) for name, values in sums.items()}
-    return by_case.get("totals", []), by_case.get("means", [])
+    return by_case.get("totals", []), by_case.get("moments", [])
+
+
+@lru_cache(8)
+def cosines(length: int, device: torch.device) -> Tensor:
+    """(D,D) the orthonormal DCT-II basis, in columns.
+
+    Neighbouring entries of a descriptor go together, so it is close to their principal axes, yet
+    it is fitted to nothing: every fold can use the same sums.
+    """
+    steps = torch.arange(length, dtype=torch.float64)
+    axes = torch.cos(torch.outer(steps + 0.5, steps) * (math.pi / length))
+    return upload((axes / axes.square().sum(0).sqrt()).float(), device)
+
+
+def _squares(descriptors: Tensor, lengths: tuple[int, ...]) -> Tensor:
+    axes = cosines(descriptors.shape[1], descriptors.device)
+    return _run_sums((descriptors @ axes.to(descriptors.dtype)).square_(), lengths)
 
 
 def _batches(cases: Cases) -> Iterator[tuple[list[int], list[Tensor]]]:
