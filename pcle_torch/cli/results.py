@@ -15,7 +15,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from pcle_torch.atlas import store
-from pcle_torch.atlas.replacing import refuse_loss, stored_holdings
+from pcle_torch.atlas.edits.replacing import refuse_loss, stored_holdings
 from pcle_torch.cli.config import NOTES
 from pcle_torch.cohort.cohort import Cohort
 from pcle_torch.errors import InputError

@@ -184,8 +184,8 @@ class KernelSVM:
                 own = self._distances(features[rows], features[train]).cpu()
                 width = own[: len(train)].sum() / (len(train) * (len(train) - 1))
                 own = own.div_(-width.clamp_min(1e-300)).exp_()
-            kernels = own.split([len(train), len(held)])
-            scores[held] = self.kernel_scores(*kernels, labels[train], scores.shape[1])
+            among, across = own.split([len(train), len(held)])
+            scores[held] = self.kernel_scores(among, across, labels[train], scores.shape[1])
         return scores
 
     def check(self, features: Tensor, labels: Tensor, classes: int, patients: Tensor) -> None:

@@ -11,7 +11,7 @@ from PIL import Image
 
 from pcle_torch import Atlas, Cohort, Settings
 from pcle_torch.atlas import store
-from pcle_torch.atlas.adding import add_cases
+from pcle_torch.atlas.edits.adding import add_cases
 from pcle_torch.io.encoding import write_video
 from pcle_torch.pipeline.corpus import reading
 from pcle_torch.pipeline.corpus.corpus import Corpus

@@ -8,7 +8,7 @@ from scipy.fft import dct
 from sklearn.metrics import brier_score_loss, log_loss
 
 from pcle_torch import Atlas, Cohort
-from pcle_torch.atlas.adding import add_cases
+from pcle_torch.atlas.edits.adding import add_cases
 from pcle_torch.atlas.plan import Plan
 from pcle_torch.evaluation.protocol import evaluate
 from pcle_torch.evaluation.trust import calibration, sampling_error

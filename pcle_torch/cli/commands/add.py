@@ -3,7 +3,7 @@
 import logging
 from argparse import Namespace
 
-from pcle_torch.atlas.adding import add_cases
+from pcle_torch.atlas.edits.adding import add_cases
 from pcle_torch.cli.config import make_settings
 from pcle_torch.cli.hardware import announce
 from pcle_torch.cli.jobs import show_skipped

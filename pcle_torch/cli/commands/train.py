@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from pcle_torch.atlas.atlas import Atlas
-from pcle_torch.atlas.replacing import foresee_loss, refuse_loss
+from pcle_torch.atlas.edits.replacing import foresee_loss, refuse_loss
 from pcle_torch.atlas.store import MANIFEST, check_target
 from pcle_torch.cli.jobs import Row, Work, run_jobs, show_skipped
 from pcle_torch.cli.results import Kind

@@ -72,7 +72,7 @@ class EndToEnd(Step):
             return ChainLearner.of(CohortData(training, words=self.words), trainer=keys)
 
         chain = relearned(self, training, rows, learner)
-        return chain and training.state(self) | self._state(chain, True)
+        return None if chain is None else training.state(self) | self._state(chain, True)
 
     def lexicons(self, run: Run) -> list[Lexicon]:
         return self._lexicons(run.state(self), run)

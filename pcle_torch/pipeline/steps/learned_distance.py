@@ -44,7 +44,7 @@ class WordWeights(Step):
 
     def refitted(self, training: Training, rows: Tensor) -> State | None:
         metric = relearned(self, training, rows, lambda: self._learner(training))
-        return metric and training.state(self) | {"weights": metric.weights[0]}
+        return None if metric is None else training.state(self) | {"weights": metric.weights[0]}
 
     def _learner(self, training: Training, folder: Path | None = None) -> Learner[WeightedChi2]:
         histograms = torch.cat([training.output(part) for part in self.inputs], 1)
@@ -76,7 +76,7 @@ class LinearMetric(Step):
 
     def refitted(self, training: Training, rows: Tensor) -> State | None:
         metric = relearned(self, training, rows, lambda: self._learner(training))
-        return metric and training.state(self) | {"matrix": metric.matrix[0]}
+        return None if metric is None else training.state(self) | {"matrix": metric.matrix[0]}
 
     def _learner(self, training: Training, folder: Path | None = None) -> Learner[SemanticMatrix]:
         features = training.output(self.inputs[0])
