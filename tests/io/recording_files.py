@@ -4,6 +4,7 @@ import av
 import numpy as np
 import pydicom
 from pydicom import uid
+from pydicom.encaps import encapsulate
 from scipy.ndimage import gaussian_filter
 
 from pcle_torch.io.recordings.opening import open_clip
@@ -47,6 +48,15 @@ def write_dicom(path, pixels, model="MONOCHROME2", bits=12, syntax=None, **eleme
         data.compress(syntax, generate_instance_uid=False)
     elif syntax:
         data.file_meta.TransferSyntaxUID = syntax
+    data.save_as(path, enforce_file_format=True)
+    return path
+
+
+def write_coded(path, pixels, syntax, items, model="MONOCHROME2", bits=12, **elements):
+    data = pydicom.dcmread(write_dicom(path, pixels, model, bits, **elements))
+    data.file_meta.TransferSyntaxUID = syntax
+    data.PixelData = encapsulate(items, has_bot=False)
+    data["PixelData"].VR, data["PixelData"].is_undefined_length = "OB", True
     data.save_as(path, enforce_file_format=True)
     return path
 

@@ -4,27 +4,16 @@ from functools import partial
 
 import imagecodecs
 import numpy as np
-import pydicom
 import pytest
 from pydicom import uid
-from pydicom.encaps import encapsulate
 
 from pcle_torch.errors import InputError
 from pcle_torch.io.recordings.opening import open_clip
-from tests.io.recording_files import in_green, moving, read, write_dicom, write_video
+from tests.io.recording_files import in_green, moving, read, write_coded, write_dicom, write_video
 
 FRAMES = moving(12)
 DEEP = FRAMES.astype(np.uint16) * 16 + 3
 LOSSLESS = partial(imagecodecs.jpeg8_encode, lossless=True)
-
-
-def write_coded(path, pixels, syntax, items, model="MONOCHROME2", bits=12, **elements):
-    data = pydicom.dcmread(write_dicom(path, pixels, model, bits, **elements))
-    data.file_meta.TransferSyntaxUID = syntax
-    data.PixelData = encapsulate(items, has_bot=False)
-    data["PixelData"].VR, data["PixelData"].is_undefined_length = "OB", True
-    data.save_as(path, enforce_file_format=True)
-    return path
 
 
 @pytest.mark.parametrize("name", ["{}.dcm", "IM{}", "1.2.840.{}", "{}.IMA"])

@@ -18,12 +18,14 @@ import av
 import numpy as np
 import pytest
 from PIL import Image
+from pydicom import uid
 
 from pcle_torch import Atlas, Cohort
 from pcle_torch.io.scratch import Scratch
 from pcle_torch.web import uploads
 from pcle_torch.web.site import case_key
 from tests.cohorts import quick_settings, texture, texture_cohort
+from tests.io.recording_files import write_coded
 from tests.web.serving import probe_video
 
 
@@ -72,6 +74,14 @@ def test_an_upload_is_answered_as_a_query_and_then_removed(video_atlas, client_o
     client.__exit__(None, None, None)
     assert not list(scratch.glob("pcle*"))
     client.__enter__()
+
+
+def test_a_video_in_dicom_is_answered_like_the_video(video_atlas, client_of, scratch):
+    video = probe_video(scratch.parent / "new.mp4", "coarse", 99, frames=6).read_bytes()
+    dicom = write_coded(scratch.parent / "IM1", np.zeros((8, 8), "u2"), uid.MPEG4HP41, [video])
+    client = client_of(video_atlas)
+    plain, wrapped = (examined(client, content) for content in (video, dicom.read_bytes()))
+    assert wrapped["result"] == plain["result"]
 
 
 def test_old_uploads_are_forgotten(stored_atlas, client_of, scratch, monkeypatch):
