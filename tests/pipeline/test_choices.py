@@ -45,13 +45,13 @@ OWN = {"_target_": f"{__name__}.Projected", "count": 4, "size": 300}
 OWN_SIFT = {"_target_": "pcle_torch.nn.DenseSIFT", "radius": 10, "step": 10}
 
 
+def annotate(number, row):
+    row["concept:fine"], row["histology"] = int(row["label"] == "fine"), row["path"]
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("choices")
-
-    def annotate(number, row):
-        row["concept:fine"], row["histology"] = int(row["label"] == "fine"), row["path"]
-
     tiny_dino(folder / "dinov2")
     return texture_cohort(folder, annotate, patients=6)
 
@@ -82,14 +82,15 @@ def test_an_atlas_holds_the_public_modules_vlad_however_it_is_tiled(folder, monk
 
 
 @pytest.mark.parametrize("aggregation", [VLAD, OWN], ids=["vlad", "own"])
-def test_every_kind_of_method_takes_it(folder, aggregation):
+def test_every_kind_of_method_takes_it(folder, aggregation, tmp_path):
     methods = ["dense_sift", "dense_sift_weights", "dense_sift_end_to_end", "semantic_learned"]
     methods += ["semantic_end_to_end", "mvmme_sift", "fused_classical"]
     settings = settings_for(folder, aggregation=aggregation, methods=methods)
     settings.sift.radii = "auto" if aggregation is VLAD else [8, 12]
-    settings.classifier.neighbours = 1  # a fold trains on only two cases of one class
+    settings.classifier.neighbours = 1
     assert not [m for m in methods if "words." in all_methods(settings)[m].signature.name]
-    figures = evaluate(Cohort.read(folder), settings).metrics["methods"]
+    cohort = Cohort.read(texture_cohort(tmp_path, annotate, patients=12))  # MVMME needs so many
+    figures = evaluate(cohort, settings).metrics["methods"]
     for method in methods:
         assert figures[method]["knn_accuracy"] > 0.7, method
         assert figures[method]["concept_auc"] > 0.7, method

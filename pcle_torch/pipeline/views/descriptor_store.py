@@ -188,24 +188,25 @@ class DescriptorStore:
         return list(upload(whole, self.corpus.device).split(stored["chunks"].tolist()))
 
     def _key(self, view: View, row: int) -> str:
-        key = self._identity(view, row)
-        return fingerprint(key, str(view.precision(self.corpus.device))) if view.precision else key
-
-    def _identity(self, view: View, row: int) -> str:
-        """It seeds the row's sample, and so is the same on every device."""
-        settings = self.corpus.settings
-        content = self.corpus.key(row, view.features)
+        settings, content = self.corpus.settings, self.corpus.key(row, view.features)
+        precision = view.precision and str(view.precision(self.corpus.device))
         return fingerprint(
-            VERSION, content, view.key, settings.seed, settings.words.sample_per_case
+            VERSION, content, view.key, settings.seed, settings.words.sample_per_case, precision
         )
+
+    def _seed(self, view: View, row: int) -> int:
+        """Of the row's sample. It is the same on every device, and in every version of a cache."""
+        first = self.corpus.digests(row)[0][0]
+        return int(fingerprint(first, view.name, self.corpus.settings.seed)[:15], 16)
 
     def _draw(self, view: View, rows: Sequence[int]) -> Iterator[dict[str, Tensor]]:
         """Draw and store the rows' samples."""
         bound = self.corpus.settings.words.sample_per_case
 
         def draw(row: int, chunks: Iterator[Tensor]) -> tuple[int, dict[str, Tensor]]:
-            seed = int(self._identity(view, row)[:15], 16)
-            return row, reservoir(chunks, bound, torch.Generator().manual_seed(seed))
+            return row, reservoir(
+                chunks, bound, torch.Generator().manual_seed(self._seed(view, row))
+            )
 
         def store(drawn: tuple[int, dict[str, Tensor]]) -> None:
             key, sample = self._key(view, drawn[0]), drawn[1]
