@@ -13,7 +13,7 @@ from pcle_torch.atlas.atlas import Atlas
 from pcle_torch.atlas.results import QueryResult
 from pcle_torch.cohort.cohort import Case, Recording
 from pcle_torch.errors import InputError
-from pcle_torch.io.feeds import LiveFeed
+from pcle_torch.io.feeds import USUAL_RATE, LiveFeed
 from pcle_torch.io.recordings.clips import Clip, Frame
 from pcle_torch.io.recordings.folders import recording_digest
 from pcle_torch.live.spools import FrameSpool, SpoolCache
@@ -38,6 +38,7 @@ class _SpooledClip(Clip):
             raise InputError(f"{feed.name}: it gave no frame. Check the source.")
         self._frames, self.shape = chain([first], frames), tuple(first.pixels.shape)  # type: ignore[assignment]
         self.count, self.pixel_size_um, self.warnings = None, feed.pixel_size_um, feed.warnings
+        self.rate = USUAL_RATE  # its frames have their own times
 
     def frames(self) -> Iterator[Frame]:
         return self._frames
