@@ -102,6 +102,7 @@ def make_parser() -> argparse.ArgumentParser:
     check.add_argument("cohort", type=Path, metavar="COHORT")
     check.add_argument("overrides", nargs="*", metavar="data.KEY=VALUE")
     check.add_argument("--quick", action="store_true", help="only open the recordings")
+    check.add_argument("--html", type=Path, metavar="FILE", help="also draw each field of view")
     check.add_argument("-cd", "--config-dir", type=Path, help="a folder of your own configs")
 
     add = command("add", "index a cohort's cases in an atlas, without refitting it")

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from pcle_torch.mosaic.pattern import FixedPattern
-from pcle_torch.mosaic.probe import Probe, ProbeFinder, cell_size, evidence_of
+from pcle_torch.mosaic.probe import Probe, ProbeFinder, Sighting, cell_size, evidence_of, motion_of
 from pcle_torch.mosaic.quality import Quality, clipped, measure, quality_of, shows_tissue
 from pcle_torch.ops.batching import batch_size, in_batches, staging, upload
 from pcle_torch.ops.frames import add_frames, reduce_frames
@@ -37,6 +37,7 @@ class Due(NamedTuple):
     shot: Shot
     pattern: Tensor
     coming: list[Quality]
+    following: Shot | None
 
 
 class _Round(NamedTuple):
@@ -45,6 +46,7 @@ class _Round(NamedTuple):
     cells: Tensor
     total: Tensor
     evidence: Tensor
+    motion: Tensor
 
 
 class Arrivals:
@@ -68,6 +70,7 @@ class Arrivals:
         self._block, self._filled, self._count = like, 0, 0
         self._rounds: list[_Round] = []
         self._waiting: deque[Shot] = deque()
+        self._latest = torch.zeros(0, height, width, device=device)  # for motion across rounds
 
     @property
     def pattern(self) -> Tensor:
@@ -90,15 +93,18 @@ class Arrivals:
         if everything and self._filled:
             self._send()
         rounds, self._rounds = self._rounds, []
-        evidence = torch.stack([each.evidence for each in rounds]).tolist() if rounds else []
+        sums = [torch.stack([each.evidence, each.motion[0].sum()]) for each in rounds]
+        amounts = torch.stack(sums).tolist() if rounds else []
         due: list[Due] = []
-        for each, amount in zip(rounds, evidence, strict=True):
+        for each, amount in zip(rounds, amounts, strict=True):
             probe = self._finder.probe
-            self._finder.add(each.total, amount)
+            self._finder.add(Sighting(each.total, each.motion, len(each.frames), *amount))
             if probe and due and probe is not self._finder.probe:
                 yield probe, due
                 due = []
-            self._admit(each)
+            if probe and self._finder.probe and not probe.is_like(self._finder.probe.mask):
+                self._start_again()
+            self._admit(each.first, each.frames, each.cells)
             if len(each.frames) == ROUND:
                 due += self._take(LOOK_AHEAD)
         due += self._take(0) if everything else []
@@ -123,11 +129,23 @@ class Arrivals:
                 total + more[1],
                 evidence + more[2],
             )
-        self._rounds.append(_Round(self._count, frames, cells, total, evidence))
+        recent = torch.cat([self._latest, cells])
+        self._latest = recent[-3:]
+        self._rounds.append(_Round(self._count, frames, cells, total, evidence, motion_of(recent)))
         self._count += len(frames)
 
-    def _admit(self, arrived: _Round) -> None:
-        probe, cells, pattern = self._finder.probe, arrived.cells, self._pattern
+    def _start_again(self) -> None:
+        """Measure the waiting frames anew, and forget the pattern: the field was another."""
+        shots, self._waiting = list(self._waiting), deque()
+        height, width = self.pattern.shape
+        self._pattern = FixedPattern((height, width), self._device)
+        for first in range(0, len(shots), ROUND):
+            frames = torch.stack([shot.pixels for shot in shots[first : first + ROUND]])
+            cells = reduce_frames(upload(frames, self._device), self._cell)
+            self._admit(shots[first].number, frames, cells)
+
+    def _admit(self, first: int, frames: Tensor, cells: Tensor) -> None:
+        probe, pattern = self._finder.probe, self._pattern
         if probe is None:
             shares = clipped(cells).float().mean((1, 2)).tolist()
             self._left_out.update("saturated" if share > 0.5 else "blank" for share in shares)
@@ -136,7 +154,8 @@ class Arrivals:
         def work(part: slice) -> tuple[Tensor, Tensor]:
             logarithms = probe.logarithm(cells[part])
             bands = probe.band(logarithms)
-            return bands, measure(probe, cells[part], logarithms, bands, pattern.estimate)
+            usual = self._finder.usual
+            return bands, measure(probe, cells[part], logarithms, bands, pattern.estimate, usual)
 
         parts = in_batches(work, len(cells), ROUND, "judge a video's frames")
         bands, measures = (x[0] if len(x) == 1 else torch.cat(x) for x in zip(*parts, strict=True))
@@ -148,10 +167,11 @@ class Arrivals:
         if noise and (not self._hurried or self._unlearnt > len(pattern) // 2):
             self._unlearnt = 0
             pattern.learn(bands, [row[measures.shape[1] :] for row in rows], noise)
-        numbers = range(arrived.first, arrived.first + len(cells))
-        self._waiting.extend(map(Shot, numbers, arrived.frames, bands, qualities))
+        numbers = range(first, first + len(cells))
+        self._waiting.extend(map(Shot, numbers, frames, bands, qualities))
 
     def _take(self, keep: int) -> Iterator[Due]:
         while len(self._waiting) > keep:
             shot = self._waiting.popleft()
-            yield Due(shot, self.pattern, [other.quality for other in self._waiting])
+            coming = [other.quality for other in self._waiting]
+            yield Due(shot, self.pattern, coming, self._waiting[0] if coming else None)

@@ -89,11 +89,15 @@ class Chain:
         """Each with its match, however poor, if no frame lies between the two."""
         shots = [self._previous or due[0].shot, *(each.shot for each in due)]
         pairs = [Pair(shots[i].band, each.shot.band, each.pattern) for i, each in enumerate(due)]
+        last = due[-1]
+        if last.following and (last.shot.quality.is_grainy or last.shot.quality.drawn):
+            pairs.append(Pair(last.shot.band, last.following.band, last.pattern))
         matches = register(pairs, probe.weight, self._steps)
-        for (shot, pattern, coming), match in zip(due, matches, strict=True):
-            matched = self._previous is not None and match.score > probe.chance
-            travel = abs(match.pose.shift) if matched else None
-            if fault := self._judge.fault(shot.quality, coming, travel):
+        steps = [abs(each.pose.shift) if each.score > probe.chance else None for each in matches]
+        for row, (shot, pattern, coming, _) in enumerate(due):
+            match, travel = matches[row], steps[row] if self._previous else None
+            onward = steps[row + 1] if row + 1 < len(steps) else None
+            if fault := self._judge.fault(shot.quality, coming, travel, onward):
                 self._left_out[fault] += 1
             else:
                 adjoins = self._earlier and self._earlier[0] is self._previous

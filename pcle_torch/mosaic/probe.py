@@ -1,6 +1,8 @@
 """A probe's field of view, found over time, and the reduced frames that are registered."""
 
+from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -8,14 +10,15 @@ import torch.nn.functional as F
 from scipy import ndimage
 from torch import Tensor
 
-from pcle_torch.mosaic.field import tissue_mask
+from pcle_torch.mosaic.field import Field, moving_field
 from pcle_torch.mosaic.pattern import core_spacing, smooth
 from pcle_torch.ops.batching import upload
-from pcle_torch.ops.frames import reduce_frames
+from pcle_torch.ops.frames import add_frames, reduce_frames
 from pcle_torch.ops.poses import centred_axes
 
 CELLS = 144  # across a reduced frame, roughly
 FINE, COARSE = 1.0, 5.0  # the Gaussians of the band-pass, in cells
+BROAD = 3.0  # the Gaussian that leaves little of mere grain, in cells
 PEDESTAL = 0.7  # of the mean, added before the logarithm so that dark noise does not dominate
 
 
@@ -53,7 +56,17 @@ class Probe:
             down, across = (_gaussian(size, sigma) for size in inside.shape)
             cover = (down @ inside.float() @ across).clamp_min(1e-6)
             self._blurs.append([upload(x, device) for x in (down, across, inside / cover)])
+        ring = ndimage.maximum_filter(inside.numpy(), 17) & ~ndimage.maximum_filter(
+            inside.numpy(), 9
+        )
+        self.ring = upload(torch.from_numpy(ring).flatten() / max(1, int(ring.sum())), device)
+        """The weights of a mean over the cells a little way outside the field of view."""
+        self._broad = [upload(_gaussian(size, BROAD) / BROAD, device) for size in inside.shape]
         self.noise_gain = (1 / fine**2 + 1 / COARSE**2 - 4 / (fine**2 + COARSE**2)) / (4 * np.pi)
+
+    def is_like(self, mask: Tensor) -> bool:
+        """Whether an (H,W) mask is this field of view, but for the finer points of its rim."""
+        return bool((self.mask ^ mask).count_nonzero() < 0.02 * self.mask.count_nonzero())
 
     def mean(self, cells: Tensor) -> Tensor:
         """The means (B,) of (B,h,w) over the field of view."""
@@ -68,6 +81,12 @@ class Probe:
         """Band-pass (B,h,w), taking nothing from outside the field of view."""
         fine, coarse = (down @ logarithms @ across * scale for down, across, scale in self._blurs)
         return fine - coarse
+
+    def coarseness(self, bands: Tensor) -> Tensor:
+        """The share (B,) of the power of (B,h,w) band-passed frames that lies in broad shapes."""
+        weighted = bands * self.weight
+        broad = self._broad[0] @ weighted @ self._broad[1]
+        return self.mean(broad.square_()) / (self.mean(weighted.square_()) * 4 * np.pi**2 + 1e-12)
 
     @cached_property
     def priority(self) -> Tensor:
@@ -121,26 +140,82 @@ def evidence_of(cells: Tensor) -> Tensor:
     return centres.var((1, 2), correction=0) + 1e-9
 
 
+def motion_of(cells: Tensor) -> Tensor:
+    """(3,h,w) sums over (B,h,w) frames: of the changes that last for three steps, as a cut does
+    not; of each frame times a weight that grows with its change; and of those weights."""
+    steps = cells.diff(dim=0).abs_()
+    lasting = torch.minimum(torch.minimum(steps[:-2], steps[1:-1]), steps[2:])
+    weights = lasting.mean((1, 2), keepdim=True).square_().expand_as(lasting)
+    return torch.stack([lasting, cells[2:-1] * weights, weights]).sum(1)
+
+
+class Sighting(NamedTuple):
+    """What some frames say about the field of view."""
+
+    total: Tensor
+    """(H,W): the sum of each frame times its evidence."""
+    motion: Tensor
+    """As `motion_of` gives it."""
+    frames: int
+    evidence: float
+    change: float
+    """The sum of the lasting changes."""
+
+
 class ProbeFinder:
-    """Finds the field of view in the mean frame, and again whenever the evidence has quadrupled."""
+    """Finds the field of view from the mean frame and from what moves.
+
+    It looks again whenever the evidence or the motion has quadrupled.
+    """
 
     def __init__(self, mask: Tensor | None, remove_fibres: bool) -> None:
         self.probe: Probe | None = None
+        self.found: Field | None = None
         self._mask, self._remove_fibres = mask, remove_fibres
         self._total: Tensor | float = 0.0
-        self._evidence = self._used = 0.0
+        self._motion: Tensor | float = 0.0
+        self._evidence = self._used = self._change = self._change_used = 0.0
+        self._frames = 0
 
-    def add(self, total: Tensor, evidence: float) -> None:
-        """Count frames by the (H,W) sum of each times its evidence, and the sum of that."""
-        self._total = total = self._total + total
-        self._evidence += evidence
-        if self._evidence <= (4 if self.probe else 1.2) * self._used:
+    @property
+    def usual(self) -> Tensor | None:
+        """(h,w): the mean of the reduced frames in which something moved."""
+        motion = self._motion
+        return motion[1] / motion[2] if self._change and isinstance(motion, Tensor) else None
+
+    def add(self, seen: Sighting) -> None:
+        self._total = total = self._total + seen.total
+        self._motion = motion = self._motion + seen.motion
+        self._evidence += seen.evidence
+        self._frames += seen.frames
+        self._change += seen.change
+        is_richer = self._evidence > (4 if self.probe else 1.2) * self._used
+        if not is_richer and (self._mask is not None or self._change <= 4 * self._change_used):
             return
-        self._used, mean = self._evidence, total.cpu() / self._evidence
-        mask = tissue_mask(mean) if self._mask is None else self._mask
-        spacing = core_spacing(mean, mask) if self._remove_fibres else None
+        self._change_used, mean = self._change, total.cpu() / self._evidence
+        if (mask := self._mask) is None:
+            change, frames, weights = motion.cpu().numpy()
+            usual, cell = frames / weights.clip(1e-20), cell_size(mean.shape)
+            self.found = moving_field(mean.numpy(), change / self._frames, usual, cell)
+            mask = torch.from_numpy(self.found.mask)
         known = self.probe
+        if is_richer:
+            self._used = self._evidence
+        elif known and known.is_like(mask):
+            return
+        spacing = core_spacing(mean, mask) if self._remove_fibres else None
         if known and known.spacing == spacing and torch.equal(known.mask, mask):
             return
         if not (probe := Probe(mask, spacing, total.device)).is_empty:
             self.probe = probe
+
+
+def field_of(frames: Sequence[Tensor]) -> Field:
+    """The field of view that a few (H,W) frames on the CPU show."""
+    pixels, finder = torch.stack(list(frames)), ProbeFinder(None, remove_fibres=False)
+    cells = reduce_frames(pixels, cell_size(pixels.shape[1:]))
+    evidence, motion = evidence_of(cells), motion_of(cells)
+    sums = float(evidence.sum()), float(motion[0].sum())
+    finder.add(Sighting(add_frames(pixels, evidence), motion, len(pixels), *sums))
+    assert finder.found is not None
+    return finder.found

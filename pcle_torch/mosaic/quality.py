@@ -18,6 +18,8 @@ NOISE = 3.0  # the most structure that noise alone shows
 STREAKED = 0.3  # of isotropy
 HAZE_CONTRAST, HAZE_GRAIN = 0.1, 0.11  # the most that haze shows
 HAZE_SHARPNESS = 0.5  # of the usual
+GRAIN = 0.125  # the most coarseness that noise shows, if its grain is up to a cell wide
+CARD = 0.5  # of the field, over which a title card has one level
 SEEN_AGAIN = 0.7  # of the correlation that the noise of two frames allows
 
 
@@ -33,6 +35,15 @@ class Quality(NamedTuple):
     saturated: bool
     isotropy: float
     """The power of the slope in the direction where it is least, over that where it is most."""
+    coarseness: float
+    """The share of the band-passed power that lies in broad shapes."""
+    drawn: bool
+    """Whether it looks like a title card."""
+
+    @property
+    def is_grainy(self) -> bool:
+        """Whether it looks like noise. So does very fine tissue, but that is seen again."""
+        return self.coarseness < GRAIN
 
     @property
     def grain(self) -> float:
@@ -47,9 +58,17 @@ def clipped(cells: Tensor) -> Tensor:
 
 
 def measure(
-    probe: Probe, cells: Tensor, logarithms: Tensor, bands: Tensor, pattern: Tensor
+    probe: Probe,
+    cells: Tensor,
+    logarithms: Tensor,
+    bands: Tensor,
+    pattern: Tensor,
+    usual: Tensor | None,
 ) -> Tensor:
-    """The rows (B,6) that `quality_of` reads, for (B,h,w) frames and the (h,w) fixed pattern."""
+    """The rows (B,8) that `quality_of` reads, for (B,h,w) frames and the (h,w) fixed pattern.
+
+    `usual` (h,w) is how frames look while the tissue moves.
+    """
     tissue = bands - pattern
     # A frame of noise alone lacks the pattern, so taking it away would add structure.
     power = torch.minimum(probe.mean(bands.square()), probe.mean(tissue.square()))
@@ -62,7 +81,28 @@ def measure(
     least = (xx + yy) / 2 - torch.hypot((xx - yy) / 2, xy)
     full = probe.mean(clipped(cells * probe.inside).float())
     structure = power / (noise + 1e-12)
-    return torch.stack([probe.mean(cells), power.sqrt(), structure, least, full, isotropy], 1)
+    # Noise is grainy either before or after the pattern is taken away.
+    coarseness = probe.coarseness(torch.cat([bands, tissue])).view(2, -1).amin(0)
+    rows = [probe.mean(cells), power.sqrt(), structure, least, full, isotropy, coarseness]
+    drawn = _drawn(probe, cells)
+    if usual is not None:  # a picture that covers the field's surround as well
+        differs = (cells - usual).abs_() > 0.2 * probe.mean(usual[None])
+        drawn += differs.flatten(1).float() @ probe.ring > CARD
+    return torch.stack([*rows, drawn], 1)
+
+
+def _drawn(probe: Probe, cells: Tensor) -> Tensor:
+    """1 for (B,h,w) frames that are mostly flat, on a ground or with strokes that tissue lacks.
+
+    Tissue is flat only where it is black or saturated, and its light then has every strength.
+    """
+    inner = cells * probe.inside
+    top = inner.amax((1, 2), keepdim=True).clamp_min(1e-3)
+    slope = F.pad(cells.diff(dim=1)[:, :, 1:].abs() + cells.diff(dim=2)[:, 1:].abs(), (0, 1, 0, 1))
+    flat, shade = slope < 0.004 * top, inner / top
+    planes = [flat, flat & (shade < 0.02), shade > 0.1, shade > 0.6]
+    plain, black, lit, strong = probe.mean(torch.cat(planes).float()).view(4, -1)
+    return ((plain > CARD) & ((black < 0.5 * plain) | (strong > 0.25 * lit))).float()
 
 
 def _isotropy(probe: Probe, x: Tensor, y: Tensor) -> Tensor:
@@ -74,7 +114,7 @@ def _isotropy(probe: Probe, x: Tensor, y: Tensor) -> Tensor:
 
 
 def quality_of(row: Sequence[float]) -> Quality:
-    return Quality(row[0], row[1], row[2], row[3], row[4] > 0.6, row[5])
+    return Quality(row[0], row[1], row[2], row[3], row[4] > 0.6, row[5], row[6], row[7] > 0)
 
 
 def is_empty(quality: Quality) -> bool:
@@ -130,14 +170,28 @@ class Judge:
         self._recent: deque[Quality] = deque(maxlen=NEIGHBOURS)
 
     def fault(
-        self, quality: Quality, coming: Sequence[Quality], travel: float | None
+        self,
+        quality: Quality,
+        coming: Sequence[Quality],
+        travel: float | None,
+        onward: float | None,
     ) -> str | None:
-        """Why to leave a frame out. `travel`: cells from the frame before, if the two match."""
+        """Why to leave a frame out.
+
+        `travel` and `onward` are the cells from the frame before and to the next, where they match.
+        """
         if quality.saturated:
             return "saturated"
         if is_empty(quality):
             return "blank"
-        ahead = [other for other in coming if shows_tissue(other)]
+        steps = [step for step in (travel, onward) if step is not None]
+        if (quality.is_grainy and not steps) or (quality.drawn and max(steps, default=0) < 1):
+            return "blank"
+        ahead = [
+            other
+            for other in coming
+            if shows_tissue(other) and not other.drawn and other.is_grainy <= quality.is_grainy
+        ]
         dark = is_dark(quality, self._usable) or is_dark(quality, ahead)
         if (dark or quality.structure <= NOISE) if travel is None else (dark and travel < 1):
             return "blank"

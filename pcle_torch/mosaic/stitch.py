@@ -12,6 +12,7 @@ from pcle_torch.mosaic.arrivals import Arrivals
 from pcle_torch.mosaic.canvas import download
 from pcle_torch.mosaic.chain import Chain, Move
 from pcle_torch.mosaic.deform.stretch import DeformableStretch, Scanner
+from pcle_torch.mosaic.field import Field
 from pcle_torch.mosaic.memory import Key, Memory
 from pcle_torch.mosaic.probe import Probe, ProbeFinder
 from pcle_torch.mosaic.stretch import Closed, Stitched, Stretch
@@ -68,6 +69,11 @@ class Stitcher:
     def field(self) -> Tensor | None:
         """The (H,W) field of view on the CPU, as far as it is known."""
         return None if self._finder.probe is None else self._finder.probe.mask
+
+    @property
+    def found(self) -> Field | None:
+        """The latest finding of the field, with any doubt about it. None if it was given."""
+        return self._finder.found
 
     @property
     def stretch(self) -> Stretch | None:

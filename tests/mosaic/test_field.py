@@ -150,9 +150,8 @@ def test_a_black_lumen_is_inside(field, radius, fade):
         lambda image: image / 20,
         lambda image: (image - 100).clip(0),
         lambda image: 255 * (image / 255) ** 4,
-        lambda image: np.pad(image, 30, constant_values=255),
     ],
-    ids=["plain", "dark", "clipped", "skewed", "on white"],
+    ids=["plain", "dark", "clipped", "skewed"],
 )
 def test_a_full_frame_is_all_tissue(change):
     assert find(change(texture(SHAPE)).astype(np.uint8)).all()

@@ -9,6 +9,7 @@ from pcle_torch.pipeline.corpus.copies import copied_features
 from pcle_torch.pipeline.corpus.corpus import Corpus
 from pcle_torch.pipeline.corpus.pixel_sizes import disagreements
 from pcle_torch.pipeline.corpus.sources import Source
+from pcle_torch.pipeline.corpus.fields import UNLIKE_OTHERS, field_warning, odd_places
 
 HOW_TO_GIVE_SIZE = (
     "Give the probe's field of view with --field-um or a field_um column, or the pixel size with "
@@ -53,6 +54,9 @@ def _is_one_field(source: Source) -> bool:
 def corpus_warnings(corpus: Corpus) -> list[str]:
     """The cases' warnings, each once, and features that stand under two patients."""
     cases = defaultdict(list)
+    owned = [(corpus.cases[row].id, s) for row in range(len(corpus)) for s in corpus.sources[row]]
+    for index in odd_places([source.summary.place for _, source in owned]):
+        cases[field_warning(UNLIKE_OTHERS)].append(owned[index][0])
     for row, case in enumerate(corpus.cases):
         for warning in case_warnings(corpus, row):
             cases[warning].append(case.id)

@@ -17,11 +17,12 @@ from pcle_torch.io.recordings.arrays import as_array, as_frames, open_frames
 from pcle_torch.io.recordings.clips import Clip
 from pcle_torch.io.recordings.opening import open_clip
 from pcle_torch.io.recordings.repeats import distinct
-from pcle_torch.mosaic.field import tissue_mask
+from pcle_torch.mosaic.field import Field, still_field, tissue_mask
 from pcle_torch.mosaic.image import Mosaic, bounding_box, cut_out
 from pcle_torch.mosaic.pattern import remove_fibres
 from pcle_torch.mosaic.stitch import Stitched, Stitcher
 from pcle_torch.mosaic.track import Track
+from pcle_torch.pipeline.corpus.fields import field_warning, place_of
 from pcle_torch.progress import track
 from pcle_torch.settings.groups import MosaicSettings
 from pcle_torch.threads import prefetch, sharing_threads
@@ -50,6 +51,8 @@ class Reading:
     warnings: list[str] = field(default_factory=list)
     outline: torch.Tensor | None = None
     """A video's field of view, (H,W)."""
+    place: list[int] | None = None
+    """Where its disc was found: see `place_of`."""
 
     def __iter__(self) -> Iterator[Stitched]:
         clip = self._open()
@@ -107,9 +110,12 @@ class Reading:
         self.warnings += sentences(list(still.warnings))
         height, width = still.pixels.shape
         if (mask := self._given_mask((height, width))) is None:
-            mask = tissue_mask(still.pixels)
+            found = still_field(still.pixels.numpy())
+            mask = torch.from_numpy(found.mask)
             if self.recording.histology:
                 mask &= _off_the_glass(still.pixels)
+            else:
+                self._note(found)
             if still.alpha is not None:
                 mask &= still.alpha
         rows, columns = bounding_box(mask)
@@ -118,6 +124,10 @@ class Reading:
             mosaic = remove_fibres(mosaic)
         centre = (width - 1) / 2 - columns.start, (height - 1) / 2 - rows.start
         return Stitched(mosaic, [0], [centre], [0.0], mosaic, None)
+
+    def _note(self, found: Field) -> None:
+        self.place = place_of(found)
+        self.warnings += [field_warning(found.doubt)] if found.doubt else []
 
     def _moving(self, clip: Clip) -> Iterator[Stitched]:
         stitcher = Stitcher(self.settings, self.device, self._given_mask(clip.shape))
@@ -130,6 +140,8 @@ class Reading:
                 yield from stitcher.push(frame.pixels)
         yield from stitcher.finish()
         self.outline = stitcher.field
+        if stitcher.found:
+            self._note(stitcher.found)
         self.pixel_size_um, self.left_out = clip.pixel_size_um, dict(stitcher.left_out)
         self.warnings += sentences(clip.warnings)
 

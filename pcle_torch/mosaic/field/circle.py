@@ -1,7 +1,6 @@
 """Fit a circle to an outline of which only a part may lie on it."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +11,7 @@ TRIALS = 96
 MAX_POINTS = 600
 
 
-@dataclass(frozen=True)
-class Circle:
+class Circle(NamedTuple):
     """In pixels, with the centre of the first pixel at (0, 0)."""
 
     row: float
@@ -61,3 +59,13 @@ def fit_circle(points: NDArray[Any]) -> Circle | None:
             return None
     row, column, rest = fit.tolist()
     return Circle(row, column, (rest + row**2 + column**2) ** 0.5)
+
+
+def circles_through(points: NDArray[Any]) -> NDArray[Any]:
+    """(M,3) rows, columns and radii: circles through triples of the (N,2) points."""
+    triples = points[np.random.default_rng(0).integers(len(points), size=(TRIALS, 3))]
+    design = np.concatenate([2.0 * triples, np.ones((TRIALS, 3, 1))], axis=2)
+    bent = np.abs(np.linalg.det(design)) > 1
+    fits = np.linalg.solve(design[bent], (triples[bent] ** 2).sum(2, keepdims=True))[..., 0]
+    fits[:, 2] = np.sqrt(fits[:, 2] + (fits[:, :2] ** 2).sum(1))
+    return fits
