@@ -85,6 +85,11 @@ class RecentTissue:
         self._time = time
         return self._tissue if self._is_in_view() else None, excerpts
 
+    @property
+    def doubt(self) -> str | None:
+        """Why the field of view may be wrong."""
+        return self._stitcher.found.doubt if self._stitcher.found else None
+
     def _is_in_view(self) -> bool:
         return self._pushed - self._placed <= UNUSABLE
 

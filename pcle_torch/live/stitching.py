@@ -26,6 +26,8 @@ class Progress(NamedTuple):
     """When the oldest frame came that is news, on `time.monotonic`. None after a silence."""
     across: int = 0
     """The longer side of the field of view in pixels, once it is known."""
+    doubt: str | None = None
+    """Why the field of view may be wrong."""
 
 
 class Stitching:
@@ -91,7 +93,9 @@ class Stitching:
                 raise InputError(f"{self._name}: {error}") from None
             with self._changed:
                 arrived = self._progress.arrived or batch[0].time
-                self._progress = Progress(tissue, seconds, frames, arrived, recent.across)
+                self._progress = Progress(
+                    tissue, seconds, frames, arrived, recent.across, recent.doubt
+                )
                 self.passed_over += max(0, len(self._excerpts) + len(excerpts) - WAITING)
                 self._excerpts += excerpts
                 self._changed.notify()

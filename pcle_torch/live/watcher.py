@@ -25,6 +25,7 @@ from pcle_torch.live.timeline import Timeline, sentence
 from pcle_torch.live.whole import WholeRecording
 from pcle_torch.mosaic.image import Mosaic, region_of_interest, rescale
 from pcle_torch.mosaic.track import Track
+from pcle_torch.pipeline.corpus.fields import field_warning
 from pcle_torch.pipeline.corpus.pixel_sizes import (
     Scale,
     check_scale,
@@ -140,6 +141,7 @@ class Watcher:
                 answer = self._answer(tissue.mosaic, factor) if tissue else self._nothing()
                 answered = tissue
             said = [*timeline.warnings, *answer.warnings, *sentences(feed.warnings)]
+            said += [field_warning(progress.doubt)] if tissue and progress.doubt else []
             if scale:
                 said += scale.warnings("Give it with --field-um or --pixel-size-um.")
                 said += disagreements(self._given, feed.pixel_size_um, scale)

@@ -8,7 +8,7 @@ from PIL import Image
 from scipy import ndimage
 
 from pcle_torch.mosaic.image import Mosaic
-from pcle_torch.pipeline.corpus.fields import Look
+from pcle_torch.pipeline.corpus.looks import Look
 from pcle_torch.report.pages import write_page
 from pcle_torch.report.pictures import data_url
 
@@ -17,7 +17,7 @@ MOST = 2000  # pictures on a sheet
 
 
 def write_contact_sheet(path: Path, looks: Sequence[Look], simulated: bool) -> Path:
-    cards = [(look, _outlined(look.picture)) for look in looks[:MOST] if look.picture]
+    cards = [(look, _outlined(look.picture)) for look in looks[:MOST]]
     doubtful = sum(look.doubt is not None for look in looks)
     return write_page(
         path, "fields.html", simulated=simulated, cards=cards, total=len(looks), doubtful=doubtful

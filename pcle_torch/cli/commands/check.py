@@ -11,11 +11,14 @@ from pcle_torch.cli.terminal import say, show_table
 from pcle_torch.cohort.cohort import Cohort, inspect_cohort, match_label
 from pcle_torch.errors import InputError
 from pcle_torch.pipeline.corpus.copies import copied_recordings
+from pcle_torch.pipeline.corpus.corpus import Corpus
 from pcle_torch.pipeline.corpus.doubts import corpus_warnings
 from pcle_torch.pipeline.corpus.faults import cohort_faults
+from pcle_torch.pipeline.corpus.looks import look_at_fields
 from pcle_torch.pipeline.methods import search_method
 from pcle_torch.pipeline.stages import STAGES, lacking, lone_classes
 from pcle_torch.pipeline.steps.own import resolve_own
+from pcle_torch.report.fields import write_contact_sheet
 from pcle_torch.settings import Settings
 
 EXAMPLES = 5
@@ -35,9 +38,12 @@ def run(arguments: Namespace) -> None:
         with _noting(problems):
             if data.positive:
                 match_label(data.positive, cohort.classes)
+    corpus = None
     if not (problems or arguments.quick):
         with _noting(problems):
-            _rehearse(cohort, settings, problems, warnings)
+            corpus = _rehearse(cohort, settings, problems, warnings)
+    if arguments.html:
+        write_contact_sheet(arguments.html, look_at_fields(cohort, corpus), cohort.simulated)
     for title, lines in (("Warnings", warnings), ("Problems", problems)):
         if lines:
             say("\n".join([f"{title}:", *(f"- {line}" for line in lines)]))
@@ -56,7 +62,9 @@ def _noting(problems: list[str]) -> Iterator[None]:
         problems.append(str(error))
 
 
-def _rehearse(cohort: Cohort, settings: Settings, problems: list[str], warnings: list[str]) -> None:
+def _rehearse(
+    cohort: Cohort, settings: Settings, problems: list[str], warnings: list[str]
+) -> Corpus:
     """Start a training that skips what it cannot use, so that all of that can be listed."""
     skips, settings.data.skip_bad = settings.data.skip_bad, True
     corpus = admit(cohort, settings)[1].corpus
@@ -65,6 +73,7 @@ def _rehearse(cohort: Cohort, settings: Settings, problems: list[str], warnings:
         problems += [each.reason for each in corpus.skipped]
         corpus.skipped = []
     warnings += corpus_warnings(corpus)
+    return corpus
 
 
 def _describe(cohort: Cohort, settings: Settings) -> None:

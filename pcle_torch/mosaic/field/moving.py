@@ -47,7 +47,8 @@ def _shaped(seen: Field, motion: Cells, moves: Cells, cell: int) -> Field:
     stirred = still_field(enlarge(motion, cell, size))
     if stirred.shape == "disc" and not (is_disc and stirred.doubt == TOO_DARK):
         inner = shrink(stirred.mask, cell)  # reducing the frames has spread the motion
-        if is_disc and _overlap(seen.mask, inner) > 0.9 and _mostly(stirred.mask[seen.mask], 0.98):
+        fits = _mostly(rim, 0.9) or _mostly(stirred.mask[seen.mask], 0.98)
+        if is_disc and fits and _overlap(seen.mask, stirred.mask) > 0.9:
             return seen._replace(doubt=stirred.doubt and seen.doubt)
         return stirred._replace(mask=inner)
     if is_disc:
@@ -80,7 +81,7 @@ def _insets(levels: Cells, moves: Cells) -> Cells:
 def _lettering(mean: Cells, mask: Cells) -> Cells:
     """Around thin white strokes in a mean frame, where moving tissue is blurred."""
     white = (mean > 0.85 * (255 if mean.max() < 256 else mean.max())) & mask
-    if not 0 < white.sum() < 0.03 * mask.sum():
+    if not 0 < white.sum() < 0.1 * mask.sum():
         return np.zeros_like(mask)
     ground = grow(-grow(-mean, STROKE // 2), STROKE // 2)
     labels, _ = ndimage.label(white & (ground < 0.6 * mean), np.ones((3, 3)))
@@ -88,7 +89,7 @@ def _lettering(mean: Cells, mask: Cells) -> Cells:
     letters = (areas >= STROKE)[labels] & (labels > 0)
     if np.count_nonzero(areas[1:] >= STROKE) < 3 or letters.sum() < 0.5 * areas[1:].sum():
         return np.zeros_like(mask)  # the cores of a raw fibre bundle are mere dots
-    return shrink(grow(letters, 3 * STROKE), 2 * STROKE)
+    return shrink(grow(letters, 3 * STROKE), 2 * STROKE + 3)
 
 
 def _mostly(flags: Cells, share: float) -> bool:

@@ -151,7 +151,9 @@ class _Picture:
         if disc.seen > 0.5:
             return self._disc(disc, body, light)
         cut = body & ~disc.circle.draw(lit.shape, inset=-2)
-        if cut.sum() > 0.005 * body.sum() > 0.004 * lit.sum():  # a mosaic with a dim edge
+        if (
+            cut.sum() > 0.002 * body.sum() and body.sum() > 0.8 * lit.sum()
+        ):  # a mosaic with a dim edge
             return self._outline(body, TOO_DARK)
         if holds(disc) < (0.8 if disc is inscribed else 0.5):
             return self._whole._replace(doubt=TOO_DARK)

@@ -7,9 +7,9 @@ from pcle_torch.cohort.slips import FAR_SCALE
 from pcle_torch.errors import listing
 from pcle_torch.pipeline.corpus.copies import copied_features
 from pcle_torch.pipeline.corpus.corpus import Corpus
+from pcle_torch.pipeline.corpus.fields import UNLIKE_OTHERS, field_warning, odd_places
 from pcle_torch.pipeline.corpus.pixel_sizes import disagreements
 from pcle_torch.pipeline.corpus.sources import Source
-from pcle_torch.pipeline.corpus.fields import UNLIKE_OTHERS, field_warning, odd_places
 
 HOW_TO_GIVE_SIZE = (
     "Give the probe's field of view with --field-um or a field_um column, or the pixel size with "

@@ -51,6 +51,8 @@ class Reading:
     warnings: list[str] = field(default_factory=list)
     outline: torch.Tensor | None = None
     """A video's field of view, (H,W)."""
+    doubt: str | None = None
+    """Why the field that was found may be wrong. `warnings` has it as a sentence."""
     place: list[int] | None = None
     """Where its disc was found: see `place_of`."""
 
@@ -126,7 +128,7 @@ class Reading:
         return Stitched(mosaic, [0], [centre], [0.0], mosaic, None)
 
     def _note(self, found: Field) -> None:
-        self.place = place_of(found)
+        self.doubt, self.place = found.doubt, place_of(found)
         self.warnings += [field_warning(found.doubt)] if found.doubt else []
 
     def _moving(self, clip: Clip) -> Iterator[Stitched]:

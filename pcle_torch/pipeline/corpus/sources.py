@@ -45,6 +45,8 @@ class Summary:
     warnings: list[str]
     timed: bool = True
     """Whether a video states its times. If not, they are those of the usual frame rate."""
+    doubt: str | None = None
+    """Why its field of view may be wrong."""
     place: list[int] | None = None
     """Where its disc was found: see `place_of`."""
 
@@ -161,7 +163,8 @@ class Source:
             reading.left_out,
             reading.warnings,
             reading.timed,
-            reading.place,
+            doubt=reading.doubt,
+            place=reading.place,
         )
         self._cache.put_record(self.key, asdict(summary))
         return summary
