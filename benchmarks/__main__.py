@@ -16,6 +16,7 @@ NAMES = (
     "filters",
     "embedding",
     "accuracy",
+    "calibration",
     "lesions",
     "live",
     "web",

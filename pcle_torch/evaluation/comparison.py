@@ -1,24 +1,15 @@
 """Every pair of methods, and each method's two poolings, tested on each measure."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import combinations
 from typing import Any
 
-import numpy as np
-
-from pcle_torch.evaluation.concepts import ConceptResults
+from pcle_torch.evaluation.concepts import ALL_PAIRS, ConceptResults
 from pcle_torch.evaluation.ratings import RatingResults
-from pcle_torch.evaluation.significance import LEVEL, Verdict, bootstrap_test
-from pcle_torch.evaluation.summary import (
-    POOLINGS,
-    Figure,
-    Repeats,
-    Resampling,
-    case_weights,
-    classification,
-)
-from pcle_torch.evaluation.trust import calibration
-from pcle_torch.settings import Settings
+from pcle_torch.evaluation.statistics.figures import Figure, Resampling
+from pcle_torch.evaluation.statistics.paired import Verdict, compare, corrected
+from pcle_torch.evaluation.summary import POOLINGS, Repeats, classification
+from pcle_torch.evaluation.trust import calibration_figures
 
 RATED = ("pearson", "spearman", "kendall_tau")
 LABELLED = ("knn_accuracy", "svm_accuracy", "fine_accuracy", "own_histology_auc")
@@ -29,74 +20,69 @@ def compare_methods(
     figures: Mapping[str, Mapping[str, Figure]],
     ratings: RatingResults,
     concepts: ConceptResults,
-    labelled_patients: int,
-) -> Iterator[dict[str, Any]]:
+    *,
+    labelled: bool,
+) -> list[dict[str, Any]]:
     """The `tests` of metrics.json, for the measures that the cohort has data for."""
     known = next(iter(figures.values()))
     measures = [*RATED] if "pearson" in known else []
     measures += [measure for measure in known if measure.startswith("concept_auc:")]
-    measures += LABELLED if labelled_patients else ()
+    measures += LABELLED if labelled else ()
+    rows, verdicts = [], []
     for measure in measures:
+        concept = measure.partition(":")[2]
+        tested = f"{ALL_PAIRS}:{concept}" if concept else measure
         for a, b in combinations((name for name in figures if measure in figures[name]), 2):
-            first, second = figures[a][measure], figures[b][measure]
-            paper_p = None
-            if first.samples is None or second.samples is None:
-                verdict = Verdict(reason=first.reason or second.reason)
-            elif measure in LABELLED:
-                verdict = bootstrap_test(first.samples - second.samples, labelled_patients)
-            elif measure in RATED:
-                verdict = bootstrap_test(first.samples - second.samples, ratings.patients)
-                paper_p = ratings.paper_p(measure, a, b)
-            else:
-                verdict, paper_p = concepts.compare(measure.partition(":")[2], a, b)
+            verdict, paper_p = compare(figures[a][tested], figures[b][tested]), None
+            if verdict.difference is not None and measure not in LABELLED:
+                paper = concepts if concept else ratings
+                paper_p = paper.paper_p(concept or measure, a, b)
             reason = verdict.reason
             if not reason and paper_p is None and measure not in LABELLED:
                 reason = "No fold has enough held-out data, or spread in it, for the paper's test."
-            yield {
-                "measure": measure,
-                "a": a,
-                "b": b,
-                **_entries(verdict),
-                "paper_p": paper_p,
-                "reason": reason,
-            }
+            rows.append({"measure": measure, "a": a, "b": b, "paper_p": paper_p, "reason": reason})
+            verdicts.append(verdict)
+    return _with_verdicts(rows, verdicts)
 
 
 def compare_poolings(
-    methods: Mapping[str, Repeats], resampling: Resampling, settings: Settings
-) -> Iterator[dict[str, Any]]:
+    methods: Mapping[str, Repeats], resampling: Resampling
+) -> list[dict[str, Any]]:
     """The `poolings` of metrics.json, for the methods that were scored under both."""
+    rows, verdicts = [], []
     for method, repeats in methods.items():
         if not repeats.has("svm_max") or not len(repeats.labels):
             continue
-        weights, figures = case_weights(repeats, settings), {}
-        drawn = resampling.weights[:, repeats.known]  # as for `svm_brier`
-        for pooling in POOLINGS:
-            shares, labels = repeats.labelled(f"svm_{pooling}"), repeats.labels
-            brier = np.mean([calibration(own, labels, drawn)[0] for own in shares], 0)
-            figures[pooling] = dict(classification(shares, labels, repeats.truth, weights))
-            figures[pooling]["brier"] = Figure.of(brier, None, "")
+        figures = {
+            pooling: dict(classification(repeats, f"svm_{pooling}", resampling))
+            | calibration_figures(repeats, f"svm_{pooling}", resampling)
+            for pooling in POOLINGS
+        }
         for measure in POOLED:
             own = {pooling: figures[pooling][measure] for pooling in POOLINGS}
-            first, second = own["max"].samples, own["mean"].samples
-            if first is None or second is None:
-                verdict = Verdict(reason=own["max"].reason)
-            else:
-                verdict = bootstrap_test(first - second, len(np.unique(repeats.patients)))
-            yield {
-                "method": method,
-                "measure": f"svm_{measure}",
-                **{pooling: figure.value for pooling, figure in own.items()},
-                "intervals": {name: x.interval and list(x.interval) for name, x in own.items()},
-                **_entries(verdict),
-                "reason": verdict.reason,
-            }
+            verdicts.append(compare(own["max"], own["mean"]))
+            rows.append(
+                {
+                    "method": method,
+                    "measure": f"svm_{measure}",
+                    **{pooling: figure.value for pooling, figure in own.items()},
+                    "intervals": {name: x.interval and list(x.interval) for name, x in own.items()},
+                    "reason": verdicts[-1].reason,
+                }
+            )
+    return _with_verdicts(rows, verdicts)
 
 
-def _entries(verdict: Verdict) -> dict[str, Any]:
-    return {
-        "difference": verdict.difference,
-        "interval": verdict.interval and list(verdict.interval),
-        "p": verdict.p,
-        "significant": None if verdict.p is None else verdict.p < LEVEL,
-    }
+def _with_verdicts(rows: list[dict[str, Any]], verdicts: list[Verdict]) -> list[dict[str, Any]]:
+    """The rows are one family, which is corrected as a whole."""
+    return [
+        row
+        | {
+            "difference": verdict.difference,
+            "interval": verdict.interval and list(verdict.interval),
+            "p": verdict.p,
+            "p_adjusted": verdict.p_adjusted,
+            "significant": verdict.significant,
+        }
+        for row, verdict in zip(rows, corrected(verdicts), strict=True)
+    ]

@@ -10,7 +10,6 @@ import numpy as np
 
 from pcle_torch.cohort.cohort import Cohort
 from pcle_torch.evaluation.measures import (
-    Bools,
     Floats,
     Ints,
     auc,
@@ -19,18 +18,20 @@ from pcle_torch.evaluation.measures import (
     roc_curve,
 )
 from pcle_torch.evaluation.scoring import Scores
-from pcle_torch.evaluation.significance import (
-    Placements,
-    Verdict,
-    delong_z,
-    jackknife_test,
-    median_p,
-)
 from pcle_torch.evaluation.splits import Fold
-from pcle_torch.evaluation.summary import Figure, Resampling, with_reason
+from pcle_torch.evaluation.statistics.figures import (
+    Figure,
+    Ranking,
+    Resampling,
+    auc_figure,
+    harmonic_mean,
+)
+from pcle_torch.evaluation.statistics.papers import Placements, delong_z, median_p
+from pcle_torch.evaluation.summary import with_reason
 from pcle_torch.pipeline.codes import concept_codes
 
 FALSE_POSITIVE_RATES = np.arange(101) / 100
+ALL_PAIRS = "concept_auc_all_pairs"
 HARD_CASES = 10
 WORST_CONCEPTS = 3
 
@@ -48,27 +49,16 @@ def estimates(scores: Scores) -> Floats:
 class _Detection:
     """One method on one concept: by fold, its annotated cases' scores, truth and patients."""
 
-    folds: dict[int, tuple[Floats, Bools, Ints]] = field(default_factory=dict)
+    folds: dict[int, Ranking] = field(default_factory=dict)
     gaps: Counter[str] = field(default_factory=Counter)
 
     @cached_property
     def placements(self) -> dict[int, Placements]:
-        return {f: Placements(x, positive) for f, (x, positive, _) in self.folds.items()}
-
-    @cached_property
-    def jackknife(self) -> tuple[float, Floats]:
-        """The mean AUC over folds, and (P,) the same without each patient."""
-        patients = np.unique(np.concatenate([own for _, _, own in self.folds.values()]))
-        without = [
-            self.placements[f].without_each(np.searchsorted(patients, own), len(patients))
-            for f, (_, _, own) in self.folds.items()
-        ]
-        mean = np.mean([placements.rows.mean() for placements in self.placements.values()])
-        return float(mean), defined_mean(np.array(without).T)
+        return {f: Placements(own.scores, own.positive) for f, own in self.folds.items()}
 
 
 class ConceptResults:
-    """Each method's concept estimates against the annotations. `lopo` pools the folds."""
+    """Each method's concept estimates against the annotations."""
 
     def __init__(
         self,
@@ -76,11 +66,11 @@ class ConceptResults:
         folds: Sequence[Fold],
         scores: Mapping[str, Sequence[Scores]],
         resampling: Resampling,
-        *,
-        lopo: bool = False,
+        ranked: Mapping[str, Sequence[tuple[Fold, Scores]]],
     ) -> None:
+        """`ranked` has, by method, the folds of the AUC and their scores."""
         self._cohort, self._folds, self._scores = cohort, folds, scores
-        self._resampling, self._lopo = resampling, lopo
+        self._resampling, self._ranked = resampling, ranked
         self._annotations = concept_codes(cohort.cases, cohort.concepts).numpy()
         self.methods = [method for method, own in scores.items() if "concepts" in own[0]]
         """Those that estimate concepts."""
@@ -97,30 +87,31 @@ class ConceptResults:
 
     @cached_property
     def figures(self) -> dict[str, dict[str, Figure]]:
-        """By method: each concept's median AUC, and the mean of those that are defined."""
+        """By method: each concept's AUC, as a median of folds and of all pairs, and the means."""
         figures = {m: {"concept_auc": Figure(reason=NOT_ESTIMATED)} for m in self._scores}
         draws = self._resampling.draws
         for method, detections in self._detections.items():
-            medians, gaps = [], Counter[str]()
+            medians, counts, gaps = [], [], Counter[str]()
             for name, own in detections.items():
-                areas = [auc(x, truth, draws[who].T) for x, truth, who in own.folds.values()]
+                folds, reason = list(own.folds.values()), " ".join(own.gaps)
+                areas = [auc(x.scores, x.positive, draws[x.patients].T) for x in folds]
                 medians.append(defined_median(np.reshape(areas, (-1, draws.shape[1]))))
-                figure = Figure.over_folds(medians[-1], 0.5, own.gaps)
-                figures[method][f"concept_auc:{name}"] = figure
+                pairs = auc_figure([folds], self._resampling, reason)
+                median = Figure.of(medians[-1], pairs.patients, 0.5, reason)
+                figures[method][f"concept_auc:{name}"] = median.lacking(own.gaps)
+                figures[method][f"{ALL_PAIRS}:{name}"] = pairs
+                counts += [pairs.patients] if folds else []
                 gaps += own.gaps
-            mean = defined_mean(np.array(medians).T)
-            figures[method]["concept_auc"] = Figure.of(mean, 0.5, " ".join(gaps))
+            mean, count = defined_mean(np.array(medians).T), harmonic_mean(counts or [1])
+            figures[method]["concept_auc"] = Figure.of(mean, count, 0.5, " ".join(gaps))
+            curves = [list(own.folds.values()) for own in detections.values()]
+            figures[method][ALL_PAIRS] = auc_figure(curves, self._resampling, " ".join(gaps))
         return figures
 
-    def compare(self, concept: str, first: str, second: str) -> tuple[Verdict, float | None]:
-        """The jackknife's verdict, and the median p of DeLong's test.
-
-        The jackknife fails for medians, so it tests the mean over folds of the difference.
-        """
+    def paper_p(self, concept: str, first: str, second: str) -> float | None:
+        """The median p of DeLong's test."""
         a, b = self._detections[first][concept], self._detections[second][concept]
-        verdict = jackknife_test(a.jackknife[0] - b.jackknife[0], a.jackknife[1] - b.jackknife[1])
-        z = [delong_z(a.placements[fold], b.placements[fold]) for fold in a.folds]
-        return verdict, median_p(np.array(z))
+        return median_p(np.array([delong_z(a.placements[f], b.placements[f]) for f in a.folds]))
 
     def metrics(self) -> dict[str, Any]:
         """The curves and tables of metrics.json."""
@@ -146,10 +137,7 @@ class ConceptResults:
     def _detections(self) -> dict[str, dict[str, _Detection]]:
         found = {}
         for method in self.methods:
-            own = zip(self._folds, self._scores[method], strict=True)
-            parts = [(fold.test, estimates(scores)) for fold, scores in own]
-            if self._lopo:
-                parts = [(np.hstack([p[0] for p in parts]), np.vstack([p[1] for p in parts]))]
+            parts = [(fold.test, estimates(scores)) for fold, scores in self._ranked[method]]
             found[method] = {
                 name: self._detection(parts, column)
                 for column, name in enumerate(self._cohort.concepts)
@@ -163,7 +151,7 @@ class ConceptResults:
             known = (truth >= 0) & learned
             if len(np.unique(truth[known])) == 2:
                 patients = self._resampling.patients[rows[known]]
-                detection.folds[fold] = values[known, column], truth[known] == 1, patients
+                detection.folds[fold] = Ranking(values[known, column], truth[known] == 1, patients)
             else:
                 detection.gaps[ONE_VALUE if learned.all() else NOT_LEARNED] += 1
         return detection
@@ -172,7 +160,9 @@ class ConceptResults:
         curves: dict[str, Any] = {}
         reasons: list[str] = []
         for name, own in self._detections[method].items():
-            folds = [roc_curve(x, y, FALSE_POSITIVE_RATES) for x, y, _ in own.folds.values()]
+            folds = [
+                roc_curve(x.scores, x.positive, FALSE_POSITIVE_RATES) for x in own.folds.values()
+            ]
             curves[name] = np.median(folds, 0).round(6).tolist() if folds else None
             reasons += [] if folds else own.gaps
         return with_reason(curves, reasons)

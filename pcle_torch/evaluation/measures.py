@@ -48,13 +48,26 @@ def mean_over_repeats(repeats: list[Floats], weights: Floats) -> Floats:
 
 def auc(scores: Floats, positive: Bools, weights: Floats) -> Floats:
     """(B,) the chance that a positive outscores a negative, ties counting a half."""
+    return ratio(*pair_counts(scores, positive, weights))
+
+
+def pair_counts(scores: Floats, positive: Bools, weights: Floats) -> tuple[Floats, Floats]:
+    """Each (B,): the pairs of a positive and a negative that the positive wins, and all such."""
     order = np.argsort(scores, kind="stable")
     starts = np.unique(scores[order], return_index=True)[1]
     ordered = weights[:, order]
     positives = np.add.reduceat(ordered * positive[order], starts, axis=1)
     negatives = np.add.reduceat(ordered * ~positive[order], starts, axis=1)
-    wins = (positives * (negatives.cumsum(1) - negatives / 2)).sum(1)
-    return ratio(wins, positives.sum(1) * negatives.sum(1))
+    won = (positives * (negatives.cumsum(1) - negatives / 2)).sum(1)
+    return won, positives.sum(1) * negatives.sum(1)
+
+
+def wins(scores: Floats, rivals: Floats) -> Floats:
+    """For each score, how many of the rivals it beats, ties counting a half."""
+    ordered = np.sort(rivals)
+    return (
+        np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right")
+    ) / 2
 
 
 def roc_curve(scores: Floats, positive: Bools, rates: Floats) -> Floats:
@@ -74,17 +87,6 @@ def bhattacharyya(first: Floats, second: Floats) -> float:
     """The distance between two histograms that sum to 1; infinite if they are disjoint."""
     overlap = np.sqrt(first * second).sum()
     return max(0.0, -float(np.log(overlap))) if overlap else np.inf
-
-
-def sensitivity_specificity(
-    truth: Ints, predicted: Ints, classes: int, weights: Floats
-) -> tuple[Floats, Floats]:
-    """Each (B,C): every class against the rest."""
-    actual, called = (codes[:, None] == np.arange(classes) for codes in (truth, predicted))
-    return (
-        ratio(weights @ (actual & called), weights @ actual),
-        ratio(weights @ (~actual & ~called), weights @ ~actual),
-    )
 
 
 def average_precision(relevant: Bools) -> Floats:

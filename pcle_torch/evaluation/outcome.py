@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,12 +18,11 @@ from pcle_torch.evaluation.per_case import per_case_figures
 from pcle_torch.evaluation.ratings import RatingResults
 from pcle_torch.evaluation.scoring import Scores
 from pcle_torch.evaluation.splits import Fold
+from pcle_torch.evaluation.statistics.figures import Figure, Resampling
 from pcle_torch.evaluation.summary import (
     CLASSIFIERS,
     POOLINGS,
-    Figure,
     Repeats,
-    Resampling,
     Truth,
     class_figures,
     confusion,
@@ -62,12 +61,14 @@ class Evaluation:
     scores: dict[str, list[Scores]]
     """By method, then in the order of the folds. `neighbours` are rows of the gallery."""
     warnings: list[str]
+    auc_folds: list[tuple[Fold, dict[str, Scores]]] = field(default_factory=list)
+    """Where patients were held out alone: further folds for the AUC, with each method's scores."""
 
     @cached_property
     def figures(self) -> dict[str, dict[str, Figure]]:
         """By method and measure."""
         return {
-            method: class_figures(repeats, self.settings)
+            method: class_figures(repeats, self._resampling, self.settings.classifier.neighbours)
             | per_case_figures(repeats, self._resampling)
             | trust_figures(repeats, self._resampling)
             | self._ratings.figures[method]
@@ -110,13 +111,14 @@ class Evaluation:
             **self._ratings.metrics(),
             **self._concepts.metrics(),
             "tests": self._tests(),
-            "poolings": list(compare_poolings(self._repeats, self._resampling, self.settings)),
+            "poolings": compare_poolings(self._repeats, self._resampling),
             **self._learning(),
             "cohort": {"cases": len(cases), "patients": len({case.patient for case in cases})},
             "protocol": {
                 "name": self.protocol,
                 "folds": len(self.folds),
                 "repeats": self.folds[-1].repeat + 1,
+                "auc_folds": len(self.auc_folds),
             },
             "skipped": [asdict(each) for each in self.corpus.skipped],
             "warnings": self.warnings,
@@ -150,7 +152,19 @@ class Evaluation:
 
     @cached_property
     def _repeats(self) -> dict[str, Repeats]:
-        return {method: Repeats(self.folds, own, self.truth) for method, own in self.scores.items()}
+        return {
+            method: Repeats(self.folds, own, self.truth, self._ranked[method])
+            for method, own in self.scores.items()
+        }
+
+    @cached_property
+    def _ranked(self) -> dict[str, list[tuple[Fold, Scores]]]:
+        """By method, the folds of the AUC and their scores."""
+        return {
+            method: [(fold, scores[method]) for fold, scores in self.auc_folds]
+            or list(zip(self.folds, own, strict=True))
+            for method, own in self.scores.items()
+        }
 
     @cached_property
     def _resampling(self) -> Resampling:
@@ -164,8 +178,7 @@ class Evaluation:
 
     @cached_property
     def _concepts(self) -> ConceptResults:
-        lopo = self.protocol == "lopo"
-        return ConceptResults(self.cohort, self.folds, self.scores, self._resampling, lopo=lopo)
+        return ConceptResults(self.cohort, self.folds, self.scores, self._resampling, self._ranked)
 
     @cached_property
     def _poolings(self) -> list[str]:
@@ -174,8 +187,8 @@ class Evaluation:
         return [name for name in names if any(own.has(name) for own in self._repeats.values())]
 
     def _tests(self) -> list[dict[str, Any]]:
-        labelled = len(np.unique(next(iter(self._repeats.values())).patients))
-        return list(compare_methods(self.figures, self._ratings, self._concepts, labelled))
+        labelled = bool(next(iter(self._repeats.values())).known.any())
+        return compare_methods(self.figures, self._ratings, self._concepts, labelled=labelled)
 
     def _learning(self) -> dict[str, Any]:
         """How each metric's learning ended, and what each embedding chose, over the folds."""

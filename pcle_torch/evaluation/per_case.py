@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from pcle_torch.cohort.cohort import Case
-from pcle_torch.evaluation.measures import Floats, mean_over_repeats
+from pcle_torch.evaluation.measures import mean_over_repeats
 from pcle_torch.evaluation.scoring import Scores
 from pcle_torch.evaluation.splits import Fold
-from pcle_torch.evaluation.summary import Figure, Repeats, Resampling
+from pcle_torch.evaluation.statistics.figures import Figure, Resampling, mean_figure
+from pcle_torch.evaluation.summary import Repeats
 from pcle_torch.models.search import pairwise
 from pcle_torch.models.tuning import cross_modal_distance
 from pcle_torch.pipeline.codes import fine_codes, fine_matrix, label_codes
@@ -81,15 +82,13 @@ def score_histology(
 
 def per_case_figures(repeats: Repeats, resampling: Resampling) -> dict[str, Figure]:
     """Pooled within a repeat, then averaged over repeats."""
-
-    def mean(key: str) -> Floats:
-        return mean_over_repeats(repeats.joined(key), resampling.weights)
-
     names = dict.fromkeys(
         key[5:] for own in repeats.scores for key in own if key.startswith("each:")
     )
     reason = "No held-out case has the labels or the histology that it needs."
-    return {
-        name: Figure.of(mean(f"each:{name}"), float(mean(f"chance:{name}")[0]), reason)
-        for name in names
-    }
+    figures, patients = {}, resampling.patients[resampling.held_out]
+    for name in names:
+        chance = mean_over_repeats(repeats.joined(f"chance:{name}"), resampling.weights[:1])[0]
+        values = repeats.joined(f"each:{name}")
+        figures[name] = mean_figure(values, patients, resampling, float(chance), reason)
+    return figures

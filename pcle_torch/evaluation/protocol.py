@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pcle_torch.cohort.cohort import Cohort, match_label
 from pcle_torch.errors import InputError
+from pcle_torch.evaluation.auc_folds import auc_folds
 from pcle_torch.evaluation.outcome import Evaluation, Gallery
 from pcle_torch.evaluation.outside import evaluate_atlas
 from pcle_torch.evaluation.per_case import score_fine, score_histology
@@ -76,28 +77,33 @@ def _cross_validate(cohort: Cohort, settings: Settings) -> Evaluation:
     corpus = store.corpus
     refuse_copies(corpus)
     truth, folds = _plan(cohort, settings)
+    protocol, further = protocol_name(cohort, settings.protocol), []
+    if protocol != "given" and (cohort.classes[1:] or cohort.concepts):
+        further = auc_folds(folds, truth.patients, truth.labels, settings.seed)
     finished = None
     if settings.output:
         whole = Run.fitting(store, cohort, range(len(cohort))).training
         assert whole is not None
         identity = [whole.identity(), [method.name for method in methods]]
-        finished = FinishedFolds(Path(settings.output), identity, folds)
+        finished = FinishedFolds(Path(settings.output), identity, folds + further)
     if current() is not None:
         for method in scored_methods(settings, cohort):
             method.signature.prepare(Run(store))
     both = bool(truth.positive) and _has_stretches(corpus)
-    results = _each_fold(partial(score_fold, store, cohort, methods, both), folds, finished)
+    work = partial(score_fold, store, cohort, methods, both)
+    results = _each_fold(work, folds + further, finished)
     return Evaluation(
         cohort=cohort,
         settings=settings,
-        protocol=protocol_name(cohort, settings.protocol),
+        protocol=protocol,
         simulated=cohort.simulated,
         corpus=corpus,
         gallery=Gallery(cohort.cases, corpus.mosaics),
         truth=truth,
         folds=folds,
-        scores={method.name: [result[method.name] for result in results] for method in methods},
         warnings=[*cohort.warnings, *lone_classes(cohort), *corpus_warnings(corpus)],
+        scores={m.name: [result[m.name] for result in results[: len(folds)]] for m in methods},
+        auc_folds=list(zip(further, results[len(folds) :], strict=True)),
     )
 
 

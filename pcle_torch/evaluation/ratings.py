@@ -12,12 +12,14 @@ from scipy.stats import kendalltau, rankdata
 from pcle_torch.cohort.cohort import Ratings
 from pcle_torch.cohort.ratings import SCORES
 from pcle_torch.evaluation.correlation import CORRELATIONS, Correlations
-from pcle_torch.evaluation.measures import Floats, Ints, bhattacharyya, defined_median
+from pcle_torch.evaluation.measures import Floats, Ints, bhattacharyya, defined_mean, defined_median
 from pcle_torch.evaluation.recall import chance_recall, sparse_recall
 from pcle_torch.evaluation.scoring import Scores, rated_within
-from pcle_torch.evaluation.significance import median_p, meng_z
 from pcle_torch.evaluation.splits import Fold
-from pcle_torch.evaluation.summary import Figure, Resampling, with_reason
+from pcle_torch.evaluation.statistics.figures import Figure, Resampling, Totals
+from pcle_torch.evaluation.statistics.intervals import CORRELATION, effective_count
+from pcle_torch.evaluation.statistics.papers import median_p, meng_z
+from pcle_torch.evaluation.summary import with_reason
 
 BINS = 10
 LONGEST = 100
@@ -57,20 +59,41 @@ class RatingResults:
         """By method and correlation."""
         if not len(self._ratings):
             return {method: {"kendall_tau": Figure(reason=NO_TABLE)} for method in self._scores}
-        figures = {}
+        figures, first = {}, self._resampling.draws.shape[1]
         for method, values in self._correlations.items():
             gaps = Counter(filter(None, (self._gap(method, f) for f in range(len(self._rows)))))
             figures[method] = {
-                name: Figure.over_folds(defined_median(values[:, i]), 0.0, gaps)
+                name: Figure.of(
+                    defined_median(values[:, i, :first]),
+                    effective_count(self._involved) / 2,  # a rating takes two
+                    0.0,
+                    " ".join(gaps),
+                    scale=CORRELATION,
+                    evidence=self._pseudo_values(values[:, i, 0], values[:, i, first:]),
+                ).lacking(gaps)
                 for i, name in enumerate(CORRELATIONS)
             }
         return figures
 
     @cached_property
-    def patients(self) -> int:
-        """How many have a rating that is scored."""
+    def _involved(self) -> Floats:
+        """(P,) how many scored ratings each patient has a part in."""
         rows, codes = np.concatenate(self._rows), self._resampling.patients
-        return len(np.union1d(codes[self._ratings.a[rows]], codes[self._ratings.b[rows]]))
+        both = codes[np.r_[self._ratings.a[rows], self._ratings.b[rows]]]
+        return np.bincount(both, minlength=len(self._resampling.draws)).astype(np.float64)
+
+    def _pseudo_values(self, folds: Floats, without: Floats) -> Totals:
+        """The patients' parts in the mean of the `folds` (F,), from those `without` each (F,P).
+
+        A rating belongs to two patients, so the jackknife shares it out. That fails for medians.
+        """
+        means, rated = defined_mean(without.T), self._involved > 0
+        rated &= np.isfinite(means)
+        parts = np.zeros(len(means))
+        if rated.any():
+            influence = (rated.sum() - 1) * (means[rated].mean() - means[rated])
+            parts[rated] = defined_mean(folds) + influence
+        return Totals(parts, 1.0 * rated)
 
     def paper_p(self, measure: str, first: str, second: str) -> float | None:
         """The median p of Steiger's test."""
@@ -123,9 +146,9 @@ class RatingResults:
 
     @cached_property
     def _correlations(self) -> dict[str, Floats]:
-        """By method, (F,4,1+B). All folds and methods share one set of resamplings."""
+        """By method, (F,4,1+B+P): under the resamplings, then without each patient in turn."""
         draws, patients = self._resampling.draws, self._resampling.patients
-        shape = (len(self._rows), len(CORRELATIONS), draws.shape[1])
+        shape = (len(self._rows), len(CORRELATIONS), draws.shape[1] + len(draws))
         values = {method: np.full(shape, np.nan) for method in self._scores}
         for fold, rows in enumerate(self._rows):
             correlations = {
@@ -136,13 +159,19 @@ class RatingResults:
             if not correlations:
                 continue
             a, b = patients[self._ratings.a[rows]], patients[self._ratings.b[rows]]
-            size = max(8, _BLOCK // len(rows))
+            size, own = max(8, _BLOCK // len(rows)), np.union1d(a, b)
+            for method, correlate in correlations.items():
+                values[method][fold] = correlate(np.ones((len(rows), 1)))
             for start in range(0, draws.shape[1], size):
                 block = draws[:, start : start + size]
                 weights = block[a] * block[b]
                 weights[a == b] = block[a[a == b]]  # one patient is drawn once, not twice
                 for method, correlate in correlations.items():
-                    values[method][fold, :, start : start + size] = correlate(weights)
+                    values[method][fold, :, start : start + block.shape[1]] = correlate(weights)
+            for some in np.split(own, range(size, len(own), size)):
+                weights = 1.0 * ((a[:, None] != some) & (b[:, None] != some))
+                for method, correlate in correlations.items():
+                    values[method][fold][:, draws.shape[1] + some] = correlate(weights)
         return values
 
     def _recall(self, chosen: Ints, others: Ints, longest: int) -> dict[str, Any]:

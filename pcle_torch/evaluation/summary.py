@@ -1,59 +1,27 @@
 """From the folds' raw scores to figures, each with its interval and its chance level."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from pcle_torch.evaluation.measures import (
-    Floats,
-    Ints,
-    auc,
-    defined_mean,
-    mean_over_repeats,
-    patient_weights,
-    ratio,
-    sensitivity_specificity,
-)
+from pcle_torch.evaluation.measures import Floats, Ints, defined_mean, mean_over_repeats
 from pcle_torch.evaluation.scoring import Scores
 from pcle_torch.evaluation.splits import Fold
-from pcle_torch.settings import Settings
+from pcle_torch.evaluation.statistics.figures import (
+    Figure,
+    Ranking,
+    Resampling,
+    auc_figure,
+    mean_figure,
+)
+from pcle_torch.evaluation.statistics.intervals import effective_count
 
 CLASSIFIERS = ("knn", "svm")
 POOLINGS = ("mean", "max")
-
-
-@dataclass(frozen=True)
-class Figure:
-    """A measure's value, or the reason why it has none."""
-
-    value: float | None = None
-    interval: tuple[float, float] | None = None
-    """The central 95% over resamplings of the patients."""
-    chance: float | None = None
-    reason: str | None = None
-    left_out: dict[str, int] | None = None
-    """How many folds its median lacks, by reason."""
-    samples: Floats | None = field(default=None, repr=False, compare=False)
-    """(1+B,) the value, then the resampled ones. All methods share the resamplings."""
-
-    @classmethod
-    def of(cls, values: Floats, chance: float | None, reason: str) -> "Figure":
-        """From (1+B,) values: the plain one, then the resampled ones."""
-        if not np.isfinite(values[0]):
-            return cls(reason=reason)
-        resampled = values[1:][np.isfinite(values[1:])]
-        if not len(resampled):
-            return cls(float(values[0]), None, chance, samples=values)
-        low, high = np.quantile(resampled, [0.025, 0.975])
-        return cls(float(values[0]), (float(low), float(high)), chance, samples=values)
-
-    @classmethod
-    def over_folds(cls, medians: Floats, chance: float, gaps: Mapping[str, int]) -> "Figure":
-        """From (1+B,) medians over folds, and the count of undefined folds by reason."""
-        return replace(cls.of(medians, chance, " ".join(gaps)), left_out=dict(gaps) or None)
+ONE_CLASS = "The held-out cases are all of one class."
+NO_PAIRS = "No fold holds out cases of two classes, and scores of different models are not paired."
 
 
 def with_reason(entries: dict[str, Any], reasons: Iterable[str]) -> dict[str, Any]:
@@ -61,34 +29,6 @@ def with_reason(entries: dict[str, Any], reasons: Iterable[str]) -> dict[str, An
     if reason := " ".join(dict.fromkeys(reasons)):
         entries.setdefault("reason", reason)
     return entries
-
-
-@dataclass(frozen=True)
-class Resampling:
-    """The bootstrap of the held-out patients.
-
-    Folds and repeats overlap, so one resampling weights a patient alike in all of them.
-    """
-
-    patients: Ints
-    """(n,) each case's patient code."""
-    held_out: Ints
-    count: int
-    seed: int
-
-    @cached_property
-    def draws(self) -> Floats:
-        """(P,1+B) ones, then how often each patient is drawn."""
-        drawn = np.unique(self.patients[self.held_out])
-        weights = patient_weights(drawn, self.count if len(drawn) > 1 else 0, self.seed)
-        draws = np.zeros((self.patients.max() + 1, len(weights)))
-        draws[drawn] = weights.T
-        return draws
-
-    @cached_property
-    def weights(self) -> Floats:
-        """(1+B,n) the draws of each held-out case's patient."""
-        return self.draws[self.patients[self.held_out]].T
 
 
 @dataclass(frozen=True)
@@ -108,8 +48,16 @@ def held_out_rows(folds: Sequence[Fold]) -> Ints:
 class Repeats:
     """One method's scores of the held-out cases, with the folds of each repeat joined."""
 
-    def __init__(self, folds: Sequence[Fold], scores: Sequence[Scores], truth: Truth) -> None:
+    def __init__(
+        self,
+        folds: Sequence[Fold],
+        scores: Sequence[Scores],
+        truth: Truth,
+        ranked: Sequence[tuple[Fold, Scores]] = (),
+    ) -> None:
+        """`ranked` takes the place of the folds in the AUC."""
         self._folds, self.scores, self.truth = folds, scores, truth
+        self._ranked = ranked or list(zip(folds, scores, strict=True))
         rows = held_out_rows(folds)
         self.known = truth.labels[rows] >= 0
         """Which held-out cases have a label. `labels` and `patients` are those cases'."""
@@ -135,73 +83,76 @@ class Repeats:
         """`joined`, of the cases that have a label."""
         return [repeat[self.known] for repeat in self.joined(name)]
 
+    def curves(self, name: str) -> list[list[Ranking]]:
+        """Each class against the rest, by fold. With two classes, one mirrors the other."""
+        labels, patients, count = self.truth.labels, self.truth.patients, len(self.truth.classes)
+        folds = [
+            (own[name][labels[fold.test] >= 0], fold.test[labels[fold.test] >= 0])
+            for fold, own in self._ranked
+        ]
+        return [
+            [Ranking(shares[:, c], labels[rows] == c, patients[rows]) for shares, rows in folds]
+            for c in (range(count) if count > 2 else [count - 1])
+        ]
 
-def case_weights(repeats: Repeats, settings: Settings) -> Floats:
-    """(1+B,n) of the labelled cases. One patient cannot be resampled, so B is 0 then."""
-    resamplings = settings.protocol.bootstrap if len(np.unique(repeats.patients)) > 1 else 0
-    return patient_weights(repeats.patients, resamplings, settings.seed)
 
-
-def class_figures(repeats: Repeats, settings: Settings) -> dict[str, Figure]:
+def class_figures(repeats: Repeats, resampling: Resampling, neighbours: int) -> dict[str, Figure]:
     """The measures that need labels: pooled within a repeat, then averaged over repeats."""
-    labels, patients, truth = repeats.labels, repeats.patients, repeats.truth
-    if not len(labels) or not repeats.has("knn"):
+    patients = repeats.patients
+    if not len(patients) or not repeats.has("knn"):
         absent = Figure(reason="It needs a `label` column, filled in for training and test cases.")
         return {"knn_accuracy": absent, "svm_accuracy": absent}
-    figures, by_case = {}, case_weights(repeats, settings)
-    for suffix, weights in (
-        ("", by_case),
-        ("_by_patient", by_case / np.bincount(patients)[patients]),
-    ):
+    figures, sizes = {}, np.bincount(patients, minlength=len(resampling.draws))
+    for suffix, weights in (("", np.ones(len(sizes))), ("_by_patient", 1 / sizes.clip(1))):
         for classifier in filter(repeats.has, CLASSIFIERS):
-            for name, figure in classification(
-                repeats.labelled(classifier), labels, truth, weights
-            ):
+            for name, figure in classification(repeats, classifier, resampling, weights):
                 measure, colon, label = name.partition(":")
                 figures[f"{classifier}_{measure}{suffix}{colon}{label}"] = figure
         for name, key in (
-            (f"precision_at_{settings.classifier.neighbours}", "precision"),
+            (f"precision_at_{neighbours}", "precision"),
             ("mean_average_precision", "average_precision"),
         ):
-            value = mean_over_repeats(repeats.labelled(key), weights)
-            chance = mean_over_repeats(repeats.labelled(f"chance_{key}"), weights[:1])[0]
-            reason = "No held-out case has its class among the other patients."
-            figures[name + suffix] = Figure.of(value, float(chance), reason)
+            own, reason = (
+                weights[patients],
+                "No held-out case has its class among the other patients.",
+            )
+            chance = float(mean_over_repeats(repeats.labelled(f"chance_{key}"), own[None])[0])
+            figures[name + suffix] = mean_figure(
+                repeats.labelled(key), patients, resampling, chance, reason, weights=own
+            )
     figures.setdefault("svm_accuracy", Figure(reason="The stage `classifier` was left out."))
     return figures
 
 
 def classification(
-    repeats: list[Floats], labels: Ints, truth: Truth, weights: Floats
+    repeats: Repeats, name: str, resampling: Resampling, weights: Floats | None = None
 ) -> Iterator[tuple[str, Figure]]:
-    """Chance is always calling the commonest class for accuracy, and otherwise a blind guess that
-    calls each class as often as it occurs."""
-    count = len(truth.classes)
-    share = ratio(weights[0] @ (labels[:, None] == np.arange(count)), weights[0].sum(keepdims=True))
-    called = [probabilities.argmax(1) for probabilities in repeats]
-    accuracy = mean_over_repeats([1.0 * (x == labels) for x in called], weights)
-    sensitivity, specificity = np.mean(
-        [sensitivity_specificity(labels, x, count, weights) for x in called], 0
-    )
-    # With two classes, the two curves are mirror images.
-    curves = range(count if count > 2 else 1)
-    areas = np.mean([[auc(p[:, c], labels == c, weights) for c in curves] for p in repeats], 0).T
-    one_class = "The held-out cases are all of one class."
-    yield "accuracy", Figure.of(accuracy, float(share.max()), "")
-    yield "balanced_accuracy", Figure.of(defined_mean(sensitivity), 1 / int((share > 0).sum()), "")
-    yield "auc", Figure.of(defined_mean(areas), 0.5, one_class)
-    for measure, values, chance in (
-        ("sensitivity", sensitivity, share),
-        ("specificity", specificity, 1 - share),
-    ):
-        by_class = {
-            label: Figure.of(
-                values[:, code],
-                float(chance[code]),
-                one_class if share[code] else f"No held-out case is {label}.",
-            )
-            for code, label in enumerate(truth.classes)
-        }
+    """The figures of the probabilities `name`. A case counts by its patient's `weights` (P,).
+
+    Chance is always calling the commonest class for accuracy, and otherwise a blind guess that
+    calls each class as often as it occurs.
+    """
+    labels, patients, truth = repeats.labels, repeats.patients, repeats.truth
+    own = np.ones(len(labels)) if weights is None else weights[patients]
+    share = np.bincount(labels, own, len(truth.classes)) / own.sum()
+    called = np.array([probabilities.argmax(1) for probabilities in repeats.labelled(name)])
+
+    def mean(values: Floats, chance: float, code: int = 0) -> Figure:
+        reason = ONE_CLASS if share[code] else f"No held-out case is {truth.classes[code]}."
+        return mean_figure(values, patients, resampling, float(chance), reason, weights=own)
+
+    sensitivity, specificity = {}, {}
+    for c, label in enumerate(truth.classes):
+        sensitivity[label] = mean(np.where(labels == c, called == c, np.nan), share[c], c)
+        specificity[label] = mean(np.where(labels != c, called != c, np.nan), 1 - share[c], c)
+    yield "accuracy", mean(1.0 * (called == labels), share.max())
+    # A patient's part in the balanced accuracy is that of its cases in their classes.
+    count = effective_count(np.bincount(patients, own / share[labels]).astype(np.float64))
+    samples = np.array([x.samples for x in sensitivity.values() if x.samples is not None])
+    yield "balanced_accuracy", Figure.of(defined_mean(samples.T), count, 1 / len(samples))
+    reason = NO_PAIRS if len(samples) > 1 else ONE_CLASS
+    yield "auc", auc_figure(repeats.curves(name), resampling, reason, weights=weights)
+    for measure, by_class in (("sensitivity", sensitivity), ("specificity", specificity)):
         unnamed = Figure(reason="Name the diseased class with data.positive.")
         yield measure, by_class[truth.positive] if truth.positive else unnamed
         yield from ((f"{measure}:{label}", figure) for label, figure in by_class.items())

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from pcle_torch.evaluation.summary import Figure
+from pcle_torch.evaluation.statistics.figures import Figure
 
 _WORDS = {
     "knn": "neighbour vote:",

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 import torch
+from pcle_torch.evaluation.significance import bootstrap_test
 from scipy import stats
 
 from pcle_torch.cohort.cohort import Ratings
@@ -12,7 +13,6 @@ from pcle_torch.evaluation.measures import bhattacharyya
 from pcle_torch.evaluation.ratings import CONSTANT, NO_RATINGS, ONE_LEVEL, RatingResults
 from pcle_torch.evaluation.recall import chance_recall, sparse_recall
 from pcle_torch.evaluation.scoring import rated_within, score_pairs
-from pcle_torch.evaluation.significance import bootstrap_test
 from pcle_torch.evaluation.splits import Fold
 from pcle_torch.evaluation.summary import Resampling
 

@@ -1,8 +1,5 @@
 import numpy as np
 import pytest
-from sklearn import metrics
-
-from pcle_torch.evaluation.measures import defined_median, roc_curve
 from pcle_torch.evaluation.significance import (
     Placements,
     Verdict,
@@ -12,6 +9,9 @@ from pcle_torch.evaluation.significance import (
     median_p,
     meng_z,
 )
+from sklearn import metrics
+
+from pcle_torch.evaluation.measures import defined_median, roc_curve
 
 
 def test_worked_steiger():
