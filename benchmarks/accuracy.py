@@ -1,4 +1,4 @@
-"""`experiment=best` beside plain DINOv2-small on the same folds, with patient-bootstrap intervals.
+"""`experiment=best` beside plain DINOv2-small on the same folds, with exact tests by patient.
 
 Plain DINOv2: the short side at 224 px, the class token joined to the mean patch token, and the
 cosine distance. It enters as precomputed features, so both are scored by the same code.
@@ -16,9 +16,12 @@ from PIL import Image
 from benchmarks.harness import DATA, Row, publish
 from pcle_torch import Cohort, evaluate
 from pcle_torch.cli.config import make_settings
+from pcle_torch.evaluation.concepts import ALL_PAIRS
+from pcle_torch.evaluation.statistics.paired import Verdict, compare, corrected
 from pcle_torch.nn.deep import IMAGENET_MEAN, IMAGENET_STD
 
 PROTOCOLS = {"glas": ["protocol=lopo"], "rocks": ["protocol=kfold", "protocol.folds=3"]}
+METHODS = ("fused", "fused_classical", "plain")
 # By cohort and measure: the least for `fused`, and for `fused_classical`.
 TARGETS: dict[str, dict[str, tuple[float, float | None]]] = {
     "glas": {"knn_accuracy": (159 / 165, 0.90), "svm_accuracy": (160 / 165, 0.95)},
@@ -46,29 +49,34 @@ def with_plain_features(cohort: Cohort, folder: Path) -> Cohort:
     return replace(cohort, cases=tuple(cases))
 
 
-def compare(name: str) -> list[Row]:
-    cohort, rows = Cohort.read(DATA / name), []
+def figures_of(name: str) -> dict[str, Any]:
+    cohort = Cohort.read(DATA / name)
     ours = make_settings(["experiment=best", "methods=[fused,fused_classical]", *PROTOCOLS[name]])
     figures = evaluate(cohort, ours).figures
     with tempfile.TemporaryDirectory() as scratch:  # apart, or `fused` would take it in as a view
         peer = make_settings(["methods=[plain]", *PROTOCOLS[name]])
         figures |= evaluate(with_plain_features(cohort, Path(scratch)), peer).figures
-    for measure, targets in TARGETS[name].items():
-        plain: Any = figures["plain"][measure]
-        for method, target in zip(
-            ("fused", "fused_classical", "plain"), (*targets, None), strict=True
-        ):
-            own: Any = figures[method][measure]
-            detail = "{:.3f} to {:.3f}".format(*own.interval)
-            if method != "plain":  # the same seed gives both the same resamplings
-                low, high = np.nanquantile((own.samples - plain.samples)[1:], [0.025, 0.975])
-                detail += f"; less plain DINOv2: {low:+.3f} to {high:+.3f}"
-            rows.append(Row(f"{name}, {measure}, {method}", own.value, "", target, detail=detail))
-    return rows
+    return figures
 
 
 def run() -> list[Row]:
-    return [row for name in PROTOCOLS for row in compare(name)]
+    """`fused` is tested against plain DINOv2 on each measure, and the four tests are one family."""
+    rows, tests = [], dict[str, Verdict]()
+    for name in PROTOCOLS:
+        figures = figures_of(name)
+        for measure, targets in TARGETS[name].items():
+            for method, target in zip(METHODS, (*targets, None), strict=True):
+                own = figures[method][measure]
+                detail = "{:.3f} to {:.3f}".format(*own.interval)
+                rows.append(
+                    Row(f"{name}, {measure}, {method}", own.value, "", target, detail=detail)
+                )
+            tested = ALL_PAIRS if measure == "concept_auc" else measure
+            tests[f"{name}, {tested}"] = compare(figures["fused"][tested], figures["plain"][tested])
+    for name, test in zip(tests, corrected([*tests.values()]), strict=True):
+        detail = f"p {test.p:.3f}, corrected {test.p_adjusted:.3f}"
+        rows.append(Row(f"{name}, fused less plain", test.difference or 0, "", detail=detail))
+    return rows
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from pcle_torch.evaluation.concepts import ALL_PAIRS
 from pcle_torch.evaluation.correlation import CORRELATIONS
 from pcle_torch.report.exhibits import Metrics, Plot, Table, line_style, panels
 from pcle_torch.report.wording import title
@@ -21,6 +22,7 @@ DETECTORS = {
     "semantic_linear_svm": "linear SVM",
     "semantic_rbf_svm": "RBF SVM",
 }
+AUCS = ("concept_auc", ALL_PAIRS)
 MOST_PANELS = 32
 
 
@@ -105,15 +107,23 @@ def concept_exhibits(metrics: Metrics) -> Iterator[Table | Plot]:
     shown = [method for method in DETECTORS if method in curves] or list(curves)
     if not shown:
         return
+    headings = [DETECTORS.get(method, method) for method in shown]
     yield Table(
         "concept-auc",
         "AUC of each concept",
-        ["concept", *(DETECTORS.get(method, method) for method in shown)],
-        [[n, *(metrics["methods"][m].get(f"concept_auc:{n}") for m in shown)] for n in counts],
+        ["concept", *headings, *(f"{heading}, all pairs" for heading in headings)],
+        [
+            [name, *(metrics["methods"][m].get(f"{x}:{name}") for x in AUCS for m in shown)]
+            for name in counts
+        ],
+        "First the median over folds, as in the paper. Small folds often score exactly 1, and then "
+        "so does their median. “All pairs” counts the pairs of cases of every fold together, and "
+        "is the steadier figure. Neither pairs cases of different folds, whose estimates come from "
+        "different models.",
     )
     names = [name for name in counts if any(curves[m].get(name) for m in shown)][:MOST_PANELS]
     if names:
-        plot = Plot("concept-roc", "ROC curves of the concepts", "On held-out patients.")
+        plot = Plot("concept-roc", "ROC curves of the concepts", "Medians over folds.")
         with panels(plot, len(names), metrics["simulated"]) as axes:
             for own, name in zip(axes, names, strict=True):
                 own.plot([0, 1], [0, 1], ":", color="grey")

@@ -6,6 +6,13 @@ from typing import Any
 from pcle_torch.report.exhibits import Metrics, Table
 from pcle_torch.report.wording import title
 
+CORRECTED = "corrected p"
+HOW_TESTED = (
+    "p comes from exchanging the two results patient by patient, in every way. The verdict "
+    "is at 5%, by the p that is corrected for all the tests in this table (Holm). An interval "
+    "allows for an unseen patient who goes wholly the other way, so it can hold 0 where p is small."
+)
+
 
 def all_figures(metrics: Metrics) -> Table:
     rows = [
@@ -30,6 +37,7 @@ def poolings(metrics: Metrics) -> Iterator[Table]:
         [
             *(test["method"], title(test["measure"]), test["mean"], test["max"]),
             *(test["difference"], *(test["interval"] or (None, None)), test["p"], _verdict(test)),
+            test["p_adjusted"],
         ]
         for test in tests
     ]
@@ -37,10 +45,10 @@ def poolings(metrics: Metrics) -> Iterator[Table]:
     note = (
         "The SVM judges a case's average (mean), or its most suspicious stretch (max). "
         f"All other SVM figures are those of classifier.pooling={chosen}. "
-        "Lower is better for the Brier score."
+        f"Lower is better for the Brier score. {HOW_TESTED}"
     )
     name = "The average against the most suspicious stretch"
-    yield Table("poolings", name, [*header, "verdict"], rows, note, len(rows) > 20)
+    yield Table("poolings", name, [*header, "verdict", CORRECTED], rows, note, len(rows) > 20)
 
 
 def _verdict(test: Mapping[str, Any]) -> str:
@@ -57,15 +65,22 @@ def comparisons(metrics: Metrics) -> Iterator[Table]:
                 test["p"],
                 "" if test["paper_p"] is None else test["paper_p"],
                 _verdict(test),
+                test["p_adjusted"],
             ]
             for test in tests
         ]
         note = (
-            "The patient-level test decides, at 5%, with no correction for the number of tests. "
+            f"{HOW_TESTED} For correlations the test is approximate. "
+            "A concept's difference is that of its AUC over all pairs. "
             "The paper's tests (Steiger, DeLong) treat one patient's cases as independent."
         )
         yield Table(
-            "tests", "Tests between methods", [*header, "verdict"], rows, note, len(rows) > 12
+            "tests",
+            "Tests between methods",
+            [*header, "verdict", CORRECTED],
+            rows,
+            note,
+            len(rows) > 12,
         )
     if learning := metrics.get("learning"):
         rows = [[method, *entry] for method, own in learning.items() for entry in own.items()]

@@ -11,6 +11,7 @@ from pcle_torch.pipeline.catalogue import DIMENSIONS
 from pcle_torch.pipeline.graph import Run
 from pcle_torch.pipeline.methods import GU_METHODS, method_named
 from pcle_torch.pipeline.radii import with_chosen_radii
+from pcle_torch.report.comparisons import CORRECTED
 from pcle_torch.report.exhibits import COLOURS, Metrics, Plot, Table, panels
 from pcle_torch.report.wording import title
 
@@ -55,12 +56,12 @@ def embedding_tables(metrics: Metrics, positive: str | None) -> Iterator[Table]:
 
 def _histology(metrics: Metrics) -> Table:
     figures = metrics["methods"]
-    tests = {(test["measure"], test["a"], test["b"]): test["p"] for test in metrics["tests"]}
+    tests = {(test["measure"], test["a"], test["b"]): test for test in metrics["tests"]}
     rows = [
         [
             *(method, title(measure), value, figures[control].get(measure)),
             metrics["chance"][method].get(measure, ""),
-            tests.get((measure, method, control), ""),
+            *(tests.get((measure, method, control), {}).get(p, "") for p in ("p", "p_adjusted")),
         ]
         for method, own in figures.items()
         if (control := f"{method}_shuffled") in figures
@@ -71,9 +72,10 @@ def _histology(metrics: Metrics) -> Table:
     note = (
         "The same fit with the training histology dealt out again within each class. Where the two "
         "agree, it does not matter which image belongs to which case. Own histology AUC is the "
-        "share of the training histology that lies further from a held-out mosaic than its own."
+        "share of the training histology that lies further from a held-out mosaic than its own. "
+        "The correction is for all the tests between methods."
     )
-    return Table("histology", "What the histology contributes", header, rows, note)
+    return Table("histology", "What the histology contributes", [*header, CORRECTED], rows, note)
 
 
 def maps(evaluation: Evaluation, run: Run) -> Iterator[Plot]:

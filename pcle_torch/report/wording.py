@@ -10,7 +10,12 @@ _WORDS = {
     "auc": "AUC",
     "brier": "Brier score",
 }
-_NAMES = {"kendall_tau": "Kendall τ-b", "kendall_tau_c": "Kendall τ-c"}
+_NAMES = {
+    "kendall_tau": "Kendall τ-b",
+    "kendall_tau_c": "Kendall τ-c",
+    "concept_auc": "Concept AUC, median of folds",
+    "concept_auc_all_pairs": "Concept AUC, all pairs",
+}
 
 
 def number(value: float | None, absent: str = "undefined") -> str:
@@ -42,10 +47,8 @@ def span(interval: tuple[float, float] | None) -> str:
 def title(measure: str) -> str:
     """`knn_sensitivity:benign` as "Neighbour vote: sensitivity (benign)"."""
     name, _, subject = measure.partition(":")
-    if name in _NAMES:
-        return _NAMES[name]
     text = " ".join(_WORDS.get(word, word) for word in name.removesuffix("_by_patient").split("_"))
-    return text[0].upper() + text[1:] + (f" ({subject})" if subject else "")
+    return _NAMES.get(name, text[0].upper() + text[1:]) + (f" ({subject})" if subject else "")
 
 
 def by_patient(measure: str) -> bool:

@@ -92,6 +92,8 @@ def test_every_pair_of_methods_is_tested(evaluation):
     same = tests["concept_auc:blobs"]  # both use the Fisher weights of Dense-Sift
     assert (same["difference"], same["p"], same["significant"], same["paper_p"]) == (0, 1, False, 1)
     assert tests["concept_auc:always"]["significant"] is None
+    least = min((test for test in tests.values() if test["p"]), key=lambda test: test["p"])
+    assert least["p_adjusted"] == min(1, 6 * least["p"])
     assert "present and absent" in tests["concept_auc:always"]["reason"]
 
 
@@ -109,14 +111,21 @@ def test_a_wrong_annotation_is_the_hardest_case(evaluation, folder):
     assert row["estimate:always"] == ""
 
 
-def test_lopo_pools_the_auc_and_has_no_correlation(folder, tmp_path):
+def test_lopo_takes_the_auc_from_further_folds_and_has_no_correlation(folder, tmp_path):
     settings = settings_for(tmp_path, ["semantic"])
     settings.protocol.name = "lopo"
     evaluation = evaluate(Cohort.read(folder), settings)
-    truth = [case.concepts["blobs"] for case in evaluation.cohort.cases[1:]]
-    pooled = roc_auc_score(truth, evaluation.held_out_concepts("semantic")[1:, 0])
+    areas, pairs, cases = [], [], evaluation.cohort.cases
+    for fold, scores in evaluation.auc_folds:
+        assert not {cases[i].patient for i in fold.test} & {cases[i].patient for i in fold.train}
+        truth = np.array([cases[row].concepts.get("blobs", -1) for row in fold.test], dtype=int)
+        estimates = scores["semantic"]["concepts"][truth >= 0, 0]
+        areas.append(roc_auc_score(truth[truth >= 0], estimates))
+        pairs.append((truth == 0).sum() * (truth == 1).sum())
     figures = evaluation.figures["semantic"]
-    assert figures["concept_auc"].value == pytest.approx(pooled)
+    assert (len(evaluation.folds), len(areas)) == (12, 5)
+    assert figures["concept_auc"].value == pytest.approx(np.median(areas))
+    assert figures["concept_auc_all_pairs"].value == pytest.approx(np.average(areas, weights=pairs))
     assert "protocol=kfold" in figures["kendall_tau"].reason
     assert "protocol=kfold" in evaluation.metrics["bhattacharyya"]["semantic"]["reason"]
 

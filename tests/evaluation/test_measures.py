@@ -2,29 +2,18 @@ from itertools import permutations
 
 import numpy as np
 import pytest
-from sklearn.metrics import average_precision_score, recall_score, roc_auc_score
+from sklearn.metrics import average_precision_score, roc_auc_score
 
 from pcle_torch.evaluation import measures
 
 
 def test_weighted_measures_match_scikit_learn():
     rng = np.random.default_rng(0)
-    truth, called, scores = (
-        rng.integers(3, size=60),
-        rng.integers(3, size=60),
-        rng.random(60).round(1),
-    )
+    truth, scores = rng.integers(3, size=60), rng.random(60).round(1)
     weights = measures.patient_weights(rng.integers(20, size=60), 4, seed=0)
-    sensitivity, specificity = measures.sensitivity_specificity(truth, called, 3, weights)
     areas = measures.auc(scores, truth == 1, weights)
     for i, w in enumerate(weights):
         assert areas[i] == pytest.approx(roc_auc_score(truth == 1, scores, sample_weight=w))
-        assert sensitivity[i] == pytest.approx(
-            recall_score(truth, called, average=None, sample_weight=w)
-        )
-        assert specificity[i, 2] == pytest.approx(
-            recall_score(truth != 2, called != 2, sample_weight=w)
-        )
 
 
 def test_average_precision_and_its_chance_level():

@@ -1,11 +1,12 @@
 import csv
 import json
+from itertools import product
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-from sklearn.metrics import balanced_accuracy_score, recall_score, roc_auc_score
+from sklearn.metrics import balanced_accuracy_score, recall_score
 
 from pcle_torch import Cohort, InputError, evaluate
 from pcle_torch.pipeline.corpus.corpus import Corpus
@@ -46,7 +47,12 @@ def test_figures_agree_with_the_predictions(tmp_path):
         assert figures[f"{name}_specificity"] == pytest.approx(
             recall_score(truth, called, pos_label="fine")
         )
-        assert figures[f"{name}_auc"] == pytest.approx(roc_auc_score(truth, scores), abs=0.01)
+        ordered = [
+            (1 + np.sign(scores[i] - scores[j])) / 2
+            for i, j in product(range(len(rows)), repeat=2)
+            if (truth[i], truth[j], rows[i]["fold"]) == ("fine", "coarse", rows[j]["fold"])
+        ]
+        assert figures[f"{name}_auc"] == pytest.approx(np.mean(ordered), abs=0.01)
     assert figures["knn_accuracy"] == pytest.approx(23 / 24)
     cases = {row["id"]: row for row in rows}
     pairs = [(row, cases[other]) for row in rows for other in row["neighbours"].split("|")]

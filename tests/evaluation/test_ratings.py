@@ -3,7 +3,6 @@ import json
 import numpy as np
 import pytest
 import torch
-from pcle_torch.evaluation.significance import bootstrap_test
 from scipy import stats
 
 from pcle_torch.cohort.cohort import Ratings
@@ -14,7 +13,8 @@ from pcle_torch.evaluation.ratings import CONSTANT, NO_RATINGS, ONE_LEVEL, Ratin
 from pcle_torch.evaluation.recall import chance_recall, sparse_recall
 from pcle_torch.evaluation.scoring import rated_within, score_pairs
 from pcle_torch.evaluation.splits import Fold
-from pcle_torch.evaluation.summary import Resampling
+from pcle_torch.evaluation.statistics.figures import Resampling
+from pcle_torch.evaluation.statistics.paired import compare
 
 
 def results(positions, a, b, score, tests=None, mode=None, patients=None, resamplings=50):
@@ -120,7 +120,7 @@ def test_undefined_folds_are_left_out_and_counted():
 
 
 @pytest.mark.parametrize(("noise", "low", "high"), [(0.6, 0, 0.1), (3.0, 0.85, 1)])
-def test_the_patient_bootstrap_keeps_its_level_and_finds_a_real_gap(noise, low, high):
+def test_the_test_by_patient_keeps_its_level_and_finds_a_real_gap(noise, low, high):
     rng, verdicts = np.random.default_rng(0), []
     a, b = np.triu_indices(30, 1)
     for _ in range(60):
@@ -128,7 +128,7 @@ def test_the_patient_bootstrap_keeps_its_level_and_finds_a_real_gap(noise, low, 
         felt = np.linalg.norm(truth[a] - truth[b], axis=1) + rng.normal(0, 0.5, len(a))
         score = np.array([2, 1, -1, -2])[np.digitize(felt, [0.9, 1.6, 2.4])]
         seen = {m: truth + rng.normal(0, s, (30, 2)) for m, s in (("a", 0.6), ("b", noise))}
-        figures = results(seen, a, b, score, resamplings=200).figures
-        first, second = (figures[method]["kendall_tau"].samples for method in seen)
-        verdicts.append(bootstrap_test(first - second, 30).p < 0.05)
+        figures = results(seen, a, b, score, resamplings=20).figures
+        first, second = (figures[method]["kendall_tau"] for method in seen)
+        verdicts.append(compare(first, second).p < 0.05)
     assert low <= np.mean(verdicts) <= high

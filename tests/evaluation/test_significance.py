@@ -1,17 +1,9 @@
 import numpy as np
 import pytest
-from pcle_torch.evaluation.significance import (
-    Placements,
-    Verdict,
-    bootstrap_test,
-    delong_z,
-    jackknife_test,
-    median_p,
-    meng_z,
-)
 from sklearn import metrics
 
 from pcle_torch.evaluation.measures import defined_median, roc_curve
+from pcle_torch.evaluation.statistics.papers import Placements, delong_z, median_p, meng_z
 
 
 def test_worked_steiger():
@@ -27,37 +19,6 @@ def test_worked_delong():
     assert (a.rows.mean(), b.columns.mean()) == pytest.approx((8 / 9, 11 / 18))
     assert delong_z(a, b) == pytest.approx(5**0.5 / 2)
     assert median_p(np.r_[delong_z(a, b)]) == pytest.approx(0.263552, abs=1e-6)
-
-
-def test_leaving_a_patient_out_agrees_with_scikit_learn():
-    rng = np.random.default_rng(0)
-    scores, positive, patients = rng.random(50).round(1), rng.random(50) < 0.4, rng.choice(9, 50)
-    expected = [
-        metrics.roc_auc_score(positive[patients != p], scores[patients != p]) for p in range(10)
-    ]
-    assert Placements(scores, positive).without_each(patients, 10) == pytest.approx(expected)
-
-
-def test_the_jackknife_keeps_its_level_where_delong_does_not():
-    rng, patients, found = np.random.default_rng(0), np.repeat(np.arange(30), 10), []
-    positive = patients < 15
-    for _ in range(300):
-        noise = rng.normal(size=(2, 30))[:, patients] + rng.normal(0, 0.5, (2, 300))
-        a, b = (Placements(positive + own, positive) for own in noise)
-        without = a.without_each(patients, 30) - b.without_each(patients, 30)
-        verdict = jackknife_test((a.rows - b.rows).mean(), without)
-        found.append([verdict.p < 0.05, abs(delong_z(a, b)) > 1.96])
-    jackknife, delong = np.mean(found, 0)
-    assert 0.02 < jackknife < 0.08
-    assert delong > 0.3
-
-
-def test_verdicts_without_enough_to_go_on():
-    assert bootstrap_test(np.zeros(101), 20) == Verdict(0, (0, 0), 1)
-    assert bootstrap_test(np.ones(100), 20).p == pytest.approx(0.02)
-    assert "6 held-out patients" in bootstrap_test(np.ones(100), 5).reason
-    assert "does not vary" in jackknife_test(0.5, np.full(9, 0.5)).reason
-    assert "One patient" in jackknife_test(0.5, np.r_[np.arange(9), np.nan]).reason
 
 
 def test_the_roc_curve_has_the_area_of_the_auc():

@@ -11,7 +11,7 @@ from pcle_torch import Atlas, Cohort
 from pcle_torch.atlas.edits.adding import add_cases
 from pcle_torch.atlas.plan import Plan
 from pcle_torch.evaluation.protocol import evaluate
-from pcle_torch.evaluation.trust import calibration, sampling_error
+from pcle_torch.evaluation.trust import calibration_gaps, losses, sampling_error
 from pcle_torch.pipeline.methods import method_named
 from pcle_torch.pipeline.steps.strangeness import FLOOR, Appearance, Residual, Spread, Strangeness
 from pcle_torch.report.evaluation import write_report
@@ -36,19 +36,22 @@ def picture(folder, kind, seed=77):
 def test_the_measures_agree_with_plain_ones():
     rng = np.random.default_rng(0)
     p, labels, w = rng.dirichlet([1, 1, 1], 80), rng.integers(3, size=80), rng.integers(3, size=80)
-    brier, loss, error = calibration(p, labels, w[None].astype(float))[:, 0]
+    brier, loss = np.average(losses(p, labels), 1, w)
+    error = abs(calibration_gaps(p, labels, 1.0 * w[None])).sum()
     assert brier == pytest.approx(brier_score_loss(labels, p, sample_weight=w))
     assert loss == pytest.approx(log_loss(labels, p, sample_weight=w))
     gaps = np.bincount((10 * p.max(1)).astype(int), w * ((p.argmax(1) == labels) - p.max(1)))
     assert error == pytest.approx(np.abs(gaps).sum() / w.sum())
-    assert np.isfinite(calibration(np.array([[1.0, 0]]), np.array([1]), np.ones((1, 1)))).all()
+    assert np.isfinite(losses(np.array([[1.0, 0]]), np.array([1]))).all()
 
 
 def test_the_chance_error_is_that_of_exact_probabilities():
     rng = np.random.default_rng(0)
     sure = rng.uniform(0.5, 1, 200)
     p, ones = np.c_[sure, 1 - sure], np.ones((1, 200))
-    errors = [calibration(p, 1 * (rng.random(200) > sure), ones)[2, 0] for _ in range(300)]
+    errors = [
+        abs(calibration_gaps(p, 1 * (rng.random(200) > sure), ones)).sum() for _ in range(300)
+    ]
     assert sampling_error(sure) == pytest.approx(np.mean(errors), rel=0.07)
 
 
