@@ -27,7 +27,7 @@ from pcle_torch.evaluation.statistics.intervals import LEVEL
 from pcle_torch.evaluation.statistics.paired import compare, corrected
 from pcle_torch.evaluation.summary import Repeats, Truth, classification
 from pcle_torch.evaluation.trust import calibration_figures
-from pcle_torch.models.classifier import kernel_scores, neighbour_vote
+from pcle_torch.models.classifier import KernelSVM, neighbour_vote
 from pcle_torch.models.semantics import fisher_weights
 
 COHORTS = 1500
@@ -153,7 +153,7 @@ def areas_on_noise(count: int, rng: Generator) -> dict[str, float | None]:
 
     def fitted(fold: Fold) -> Scores:
         train, test, known = fold.train, fold.test, labels[fold.train]
-        svm = kernel_scores(kernel[train][:, train], kernel[test][:, train], known, 2, 10.0)
+        svm = KernelSVM().kernel_scores(kernel[train][:, train], kernel[test][:, train], known, 2)
         concepts = features[test] @ fisher_weights(features[train], known[:, None], 0.01).T
         scores = {"knn": vote(distances[test][:, train], known), "svm": svm.numpy()}
         return scores | {"concepts": concepts.numpy(), "concepts_defined": np.ones(1, bool)}
