@@ -48,7 +48,8 @@ def cohort(count: int, rng: Generator) -> Truth:
 def noise(patients: Ints, rng: Generator, *shape: int) -> Floats:
     """(n,…) of variance 1, half of it shared by a patient's cases."""
     own = rng.normal(size=(patients.max() + 1, *shape))[patients]
-    return (own + rng.normal(size=own.shape)) / np.sqrt(2)
+    both: Floats = (own + rng.normal(size=own.shape)) / np.sqrt(2)
+    return both
 
 
 def split(parts: Ints) -> list[Fold]:

@@ -93,7 +93,7 @@ class RatingResults:
         if rated.any():
             influence = (rated.sum() - 1) * (means[rated].mean() - means[rated])
             parts[rated] = defined_mean(folds) + influence
-        return Totals(parts, 1.0 * rated)
+        return Totals(parts, rated.astype(np.float64))
 
     def paper_p(self, measure: str, first: str, second: str) -> float | None:
         """The median p of Steiger's test."""

@@ -44,7 +44,7 @@ def compare(first: Figure, second: Figure) -> Verdict:
     samples = first.samples - second.samples
     samples[abs(samples) < _ROUNDING] = 0
     if isinstance(a, Totals) and isinstance(b, Totals):
-        parts, count = _mean_parts(a, b), np.count_nonzero(a.sizes + b.sizes)
+        parts, count = _mean_parts(a, b), int(np.count_nonzero(a.sizes + b.sizes))
     else:
         assert not isinstance(a, Totals)
         assert not isinstance(b, Totals)
