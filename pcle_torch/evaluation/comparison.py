@@ -16,6 +16,11 @@ LABELLED = ("knn_accuracy", "svm_accuracy", "fine_accuracy", "own_histology_auc"
 POOLED = ("accuracy", "sensitivity", "specificity", "auc", "brier")
 
 
+def tested(measure: str) -> str:
+    """The figure that a measure's test compares: a median of folds has no exact test."""
+    return measure.replace("concept_auc:", f"{ALL_PAIRS}:", 1)
+
+
 def compare_methods(
     figures: Mapping[str, Mapping[str, Figure]],
     ratings: RatingResults,
@@ -31,9 +36,9 @@ def compare_methods(
     rows, verdicts = [], []
     for measure in measures:
         concept = measure.partition(":")[2]
-        tested = f"{ALL_PAIRS}:{concept}" if concept else measure
-        for a, b in combinations((name for name in figures if measure in figures[name]), 2):
-            verdict, paper_p = compare(figures[a][tested], figures[b][tested]), None
+        name = tested(measure)
+        for a, b in combinations((own for own in figures if measure in figures[own]), 2):
+            verdict, paper_p = compare(figures[a][name], figures[b][name]), None
             if verdict.difference is not None and measure not in LABELLED:
                 paper = concepts if concept else ratings
                 paper_p = paper.paper_p(concept or measure, a, b)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from pcle_torch.evaluation.comparison import tested
 from pcle_torch.report.exhibits import Metrics, Table
 from pcle_torch.report.wording import title
 
@@ -60,7 +61,7 @@ def comparisons(metrics: Metrics) -> Iterator[Table]:
         header = ["measure", "a", "b", "a − b", "low", "high", "p by patient", "the paper's p"]
         rows = [
             [
-                *(title(test["measure"]), test["a"], test["b"], test["difference"]),
+                *(title(tested(test["measure"])), test["a"], test["b"], test["difference"]),
                 *(test["interval"] or (None, None)),
                 test["p"],
                 "" if test["paper_p"] is None else test["paper_p"],
@@ -71,7 +72,6 @@ def comparisons(metrics: Metrics) -> Iterator[Table]:
         ]
         note = (
             f"{HOW_TESTED} For correlations the test is approximate. "
-            "A concept's difference is that of its AUC over all pairs. "
             "The paper's tests (Steiger, DeLong) treat one patient's cases as independent."
         )
         yield Table(

@@ -30,13 +30,15 @@ def test_figures_agree_with_the_predictions(tmp_path):
     settings = quick_settings(output=str(tmp_path / "out"))
     settings.data.positive = "COARSE"
     settings.protocol.folds = 4
-    evaluate(Cohort.read(texture_cohort(tmp_path, mislabel, patients=12)), settings)
+    evaluation = evaluate(Cohort.read(texture_cohort(tmp_path, mislabel, patients=12)), settings)
     metrics = json.loads((tmp_path / "out" / "metrics.json").read_text())
     rows = read_rows(tmp_path / "out" / "predictions.csv")
     truth = [row["label"] for row in rows]
     figures = metrics["methods"]["dense_sift"]
     for name in ("knn", "svm"):
-        called, scores = [row[name] for row in rows], [float(row[f"{name}:fine"]) for row in rows]
+        called = [row[name] for row in rows]
+        scores = np.concatenate([own[name][:, 1] for own in evaluation.scores["dense_sift"]])
+        assert [float(row[f"{name}:fine"]) for row in rows] == pytest.approx(scores, abs=1e-6)
         assert figures[f"{name}_accuracy"] == pytest.approx(np.mean(np.equal(truth, called)))
         assert figures[f"{name}_balanced_accuracy"] == pytest.approx(
             balanced_accuracy_score(truth, called)
@@ -52,7 +54,7 @@ def test_figures_agree_with_the_predictions(tmp_path):
             for i, j in product(range(len(rows)), repeat=2)
             if (truth[i], truth[j], rows[i]["fold"]) == ("fine", "coarse", rows[j]["fold"])
         ]
-        assert figures[f"{name}_auc"] == pytest.approx(np.mean(ordered), abs=0.01)
+        assert figures[f"{name}_auc"] == pytest.approx(np.mean(ordered))
     assert figures["knn_accuracy"] == pytest.approx(23 / 24)
     cases = {row["id"]: row for row in rows}
     pairs = [(row, cases[other]) for row in rows for other in row["neighbours"].split("|")]
