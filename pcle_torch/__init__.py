@@ -12,6 +12,7 @@ from pcle_torch.version import __version__ as __version__
 if TYPE_CHECKING:
     from pcle_torch.atlas.atlas import Atlas
     from pcle_torch.cohort.cohort import Cohort
+    from pcle_torch.cohort.drafting.draft import draft_cohort
     from pcle_torch.errors import InputError
     from pcle_torch.evaluation.protocol import evaluate
     from pcle_torch.models.chi2 import chi2_distance
@@ -36,6 +37,7 @@ __all__ = [
     "Settings",
     "Vocabulary",
     "chi2_distance",
+    "draft_cohort",
     "evaluate",
     "make_mosaics",
 ]
@@ -52,6 +54,7 @@ _MODULES = {
     "Settings": "settings",
     "Vocabulary": "models.estimators.vocabulary",
     "chi2_distance": "models.chi2",
+    "draft_cohort": "cohort.drafting.draft",
     "make_mosaics": "pipeline.corpus.mosaics",
     "evaluate": "evaluation.protocol",
 }

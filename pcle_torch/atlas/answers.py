@@ -14,6 +14,7 @@ from pcle_torch.atlas.findings import (
 )
 from pcle_torch.atlas.fitted import Fitted
 from pcle_torch.atlas.results import (
+    NO_PATIENTS,
     RARE_CLASS,
     SIMULATED,
     UNCHECKED,
@@ -42,19 +43,24 @@ def answer(
     atlas: Fitted,
     run: Run,
     top: int = 5,
-    without_patient: str | None = None,
+    without: Case | None = None,
     *,
     segments: bool = True,
     parts: bool = False,
+    labelled: bool = False,
 ) -> list[QueryResult]:
-    """A result for each case of a run. One patient's cases may be kept from the neighbours.
+    """A result for each case of a run. The case `without`, and its patient's, are no neighbours.
 
     `parts` says that the cases are themselves parts of a recording, such as the tissue in view.
+    With `labelled`, only cases with a label are neighbours, which changes no class.
     """
     if top < 1:
         raise InputError(f"top is {top}; ask for at least one neighbour.")
-    others = torch.tensor([case.patient != without_patient for case in atlas.index.cases])
-    others = others.to(run.device)
+    cases = atlas.index.cases
+    if labelled and not any(case.label for case in cases):
+        raise InputError("The atlas has no labelled case. Search without `labelled`.")
+    wanted = [case.is_apart_from(without) and bool(case.label or not labelled) for case in cases]
+    others = torch.tensor(wanted).to(run.device)
     held = _holders(atlas, run)
     wholes = _verdicts(atlas, run, top, others, held, parts)
     histology = _nearest_histology(atlas, run, top, others)
@@ -77,7 +83,7 @@ def answer(
             findings=findings,
             scale=sources[0].scale(run.corpus.pixel_size_um) if sources else None,
         )
-        again = [case for case in held[row] if case.patient != without_patient]
+        again = [case for case in held[row] if case.is_apart_from(without)]
         warnings = _warnings(atlas, run.corpus, row, result, again, usual)
         results.append(replace(result, warnings=warnings))
     return results
@@ -155,7 +161,9 @@ def _warnings(
         found.append(SIMULATED)
     found += atlas.undefined_concepts()
     found += case_warnings(corpus, row) + frames_left_out(corpus, [row])
-    return found if whole.unfamiliar_checked else [*found, UNCHECKED]
+    if whole.unfamiliar_checked:
+        return found
+    return [*found, UNCHECKED if all(case.patient for case in atlas.index.cases) else NO_PATIENTS]
 
 
 def _holders(atlas: Fitted, run: Run) -> list[list[Case]]:

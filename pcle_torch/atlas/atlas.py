@@ -13,6 +13,7 @@ from pcle_torch.atlas.fitted import Fitted, PathLike
 from pcle_torch.atlas.fitting import fit_stages
 from pcle_torch.atlas.manifest import read_atlas, write_atlas
 from pcle_torch.atlas.results import QueryResult
+from pcle_torch.atlas.suggestions import Suggestion, suggest
 from pcle_torch.cohort.cohort import Cohort
 from pcle_torch.pipeline.launch import together
 from pcle_torch.settings import Settings
@@ -73,6 +74,7 @@ class Atlas(Fitted):
         end: float | None = None,
         mask: Any = None,
         field_um: float | None = None,
+        labelled: bool = False,
     ) -> QueryResult:
         """The `top` cases most like a recording, and its estimated class.
 
@@ -80,6 +82,7 @@ class Atlas(Fitted):
         of precomputed features; further `features` are given by name. `start` and `end` choose
         seconds of a video, and `mask` is its field of view, as a path or (H, W).
         `field_um`, the width of that field, gives the scale in place of `pixel_size_um`.
+        With `labelled`, only cases that have a label are neighbours.
         """
         run = self.examine(
             [path],
@@ -90,7 +93,11 @@ class Atlas(Fitted):
             mask=mask,
             field_um=field_um,
         )
-        return self.answer(run, top)[0]
+        return self.answer(run, top, labelled=labelled)[0]
+
+    def suggest(self, top: int = 10) -> list[Suggestion]:
+        """The `top` unlabelled cases most worth labelling: unsure, and unlike each other."""
+        return suggest(self, top)
 
     @classmethod
     def _of(cls, fitted: Fitted) -> "Atlas":

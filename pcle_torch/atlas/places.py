@@ -9,6 +9,7 @@ from torch import Tensor
 from pcle_torch.atlas.answers import diagnose
 from pcle_torch.atlas.fitted import Fitted
 from pcle_torch.atlas.results import Place
+from pcle_torch.cohort.records import Case
 from pcle_torch.models.search import nearest
 from pcle_torch.pipeline.graph import FIELD, Run
 from pcle_torch.pipeline.parts.cutting import windows
@@ -25,10 +26,8 @@ class Places:
     look, and less sure than a segment's.
     """
 
-    def __init__(
-        self, atlas: Fitted, run: Run, row: int = 0, without_patient: str | None = None
-    ) -> None:
-        self._atlas, self._run, self._row, self._without = atlas, run, row, without_patient
+    def __init__(self, atlas: Fitted, run: Run, row: int = 0, without: Case | None = None) -> None:
+        self._atlas, self._run, self._row, self._without = atlas, run, row, without
 
     def class_map(self, number: int) -> Tensor | None:
         """(C,h,w) each class's probability over one mosaic, on the CPU. It is NaN off tissue."""
@@ -76,7 +75,9 @@ class Places:
 
     @cached_property
     def _shares(self) -> Tensor:
-        others = torch.tensor([case.patient != self._without for case in self._atlas.index.cases])
+        others = torch.tensor(
+            [case.is_apart_from(self._without) for case in self._atlas.index.cases]
+        )
         shares = diagnose(self._atlas, self._windows[0], others.to(self._run.device))[1]
         return self._atlas.weighed(shares).float().cpu()
 

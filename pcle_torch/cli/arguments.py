@@ -36,6 +36,18 @@ def make_parser() -> argparse.ArgumentParser:
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
 
+    init = command("init", "draft FOLDER/cases.csv from the names of its folders and files")
+    init.add_argument("folder", type=Path, metavar="FOLDER")
+    init.add_argument(
+        "--pattern", help="what the names mean: '<label>/<patient>/', 'im_<frame>_<patient>.png'"
+    )
+    init.add_argument(
+        "--frames",
+        action=argparse.BooleanOptionalAction,
+        help="whether each subfolder of images is one video",
+    )
+    init.add_argument("--dry-run", action="store_true", help="show the draft, and write nothing")
+
     for name, summary in (
         ("train", "fit an atlas on a cohort"),
         ("evaluate", "cross-validate by patient, or score an atlas on an outside cohort"),
@@ -58,6 +70,9 @@ def make_parser() -> argparse.ArgumentParser:
     _atlas_arguments(query)
     query.add_argument("files", nargs="+", metavar="FILE")
     query.add_argument("--top", type=int, default=5, help="neighbours to show (default 5)")
+    query.add_argument(
+        "--labelled", "--labeled", action="store_true", help="search labelled cases only"
+    )
     query.add_argument("--json", action="store_true", help="print JSON instead of a table")
     query.add_argument("--csv", type=Path, metavar="FILE", help="also write a row a neighbour")
     query.add_argument("--html", type=Path, metavar="FILE", help="also write a page with images")
@@ -71,6 +86,12 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="NAME=FILE",
         help="the file's precomputed features",
     )
+
+    suggest = command("suggest", "list the unlabelled cases that are most worth labelling next")
+    _atlas_arguments(suggest)
+    suggest.add_argument("--top", type=int, default=10, help="how many (default 10)")
+    suggest.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    suggest.add_argument("--csv", type=Path, metavar="FILE", help="also write a table to fill in")
 
     export = command("export", "write an atlas's signatures, concept scores and distances")
     _atlas_arguments(export)

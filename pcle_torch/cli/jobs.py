@@ -26,6 +26,7 @@ from pcle_torch.cli.opening import make_importable
 from pcle_torch.cli.overrides import TEXT_KEYS
 from pcle_torch.cli.terminal import say
 from pcle_torch.cohort.cohort import Cohort
+from pcle_torch.cohort.records import census
 from pcle_torch.errors import InputError, TeamError
 from pcle_torch.io.files import naming, write_csv
 from pcle_torch.ops.devices import resolve_device
@@ -217,9 +218,7 @@ class _Task:
             data = settings.data
             cohort = Cohort.read(data.cohort or default_cohort(settings, self.root), data)
         output.mkdir(parents=True, exist_ok=True)
-        patients = len({case.patient for case in cohort.cases})
-        kind = "simulated cases" if cohort.simulated else "cases"
-        log.info("%d %s from %d patients", len(cohort), kind, patients)
+        log.info("%s", census(cohort.cases, cohort.simulated))
         with naming(output):  # Lightning's loggers write there
             result = self.work.compute(cohort, settings)
         if not leads():

@@ -35,8 +35,7 @@ def read_cases(settings: DataSettings, findings: Findings) -> Cases:
     path = findings.file
     pattern = _compile(settings.patient_pattern, path) if settings.patient_pattern else None
     folder = setting_path("data.images", settings.images, path) if settings.images else None
-    required = ("path",) if pattern else ("path", "patient")
-    schema = Schema(CASE_COLUMNS, required, MAX_ROWS, True, settings.keep, settings.sheet)
+    schema = Schema(CASE_COLUMNS, ("path",), MAX_ROWS, True, settings.keep, settings.sheet)
     table = read_table(schema, settings, findings)
     if not table.rows and not findings.problems:
         findings.refuse(None, "it has no rows below the header", "Add one row a recording")
@@ -101,7 +100,7 @@ class _RowReader:
                 self.findings.refuse(recording.row, "path is empty", "Fill it in or delete the row")
             source = recording.path or next(iter(recording.features.values()), None)
             patient = self.patient(patients[i], source, recording.row)
-            if source and patient and self.ids[i]:
+            if source and patient is not None and self.ids[i]:
                 yield Case(
                     id=self.ids[i],
                     patient=patient,
@@ -189,10 +188,7 @@ class _RowReader:
     def patient(self, cell: str, source: Path | None, row: int) -> str | None:
         given = None if is_empty(cell) else tidy(cell)
         if self.pattern is None:
-            if given is None:
-                remedy = "Name the patient on every row, so that no split divides a patient"
-                self.findings.refuse(row, "patient is empty", remedy)
-            return given
+            return given or ""
         if source is None:
             return given
         name = cells.trim(source.name)
@@ -204,4 +200,4 @@ class _RowReader:
         elif taken and given and taken != given:
             cause = f"patient is {quoted(given)}, but data.patient_pattern finds {quoted(taken)}"
             self.findings.refuse(row, cause, "Correct the cell, or drop the pattern")
-        return given or taken
+        return given or taken or None

@@ -1,5 +1,6 @@
 """A cohort: cases, and ratings of how alike they look. See docs/cohort.md for the tables."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,16 +12,23 @@ import numpy as np
 from pcle_torch.cohort.cases import Cases, read_cases
 from pcle_torch.cohort.cells import folded
 from pcle_torch.cohort.consistency import check_names
-from pcle_torch.cohort.paths import setting_path, table_in
+from pcle_torch.cohort.paths import TABLE_SUFFIXES, setting_path, table_in
 from pcle_torch.cohort.problems import Findings, Problem, TableError, listed, quoted, summary
 from pcle_torch.cohort.ratings import read_ratings
 from pcle_torch.cohort.records import Case, Ratings, Recording
-from pcle_torch.errors import InputError
+from pcle_torch.errors import InputError, listing
 from pcle_torch.settings.groups import DataSettings
 
 __all__ = ["Case", "Cohort", "Problem", "Ratings", "Recording", "inspect_cohort", "match_label"]
 
+log = logging.getLogger(__name__)
+
 SIMULATED_MARKER = "SIMULATED.txt"
+WITHOUT_PATIENTS = (
+    "No patient can be held out, so an atlas only searches: its class is the neighbours' vote, and "
+    "it flags nothing as unfamiliar. For the SVM, a learned distance or an evaluation, fill in the "
+    "patient column, name yours with +data.columns.patient=HEADER, or set data.patient_pattern"
+)
 
 
 @dataclass(frozen=True)
@@ -65,6 +73,21 @@ class Cohort:
         """The labels in use, sorted."""
         return tuple(sorted({case.label for case in self.cases if case.label is not None}))
 
+    @property
+    def lacks_patients(self) -> str | None:
+        """What is missing for a split by patient, if anything is."""
+        if not (rows := _rows_without_patient(self.cases)):
+            return None
+        places = listing([f"row {row}" for row in rows], ", ", 5)
+        return f"every case's `patient`, to keep each on one side of a split (empty in {places})"
+
+    def require_patients(self, what: str) -> None:
+        if need := self.lacks_patients:
+            raise InputError(
+                f"{self.table}: {what} needs {need}. Fill in the patient column, name yours with "
+                "+data.columns.patient=HEADER, or set data.patient_pattern."
+            )
+
     def beside(self, held: Sequence[Case]) -> "Cohort":
         """The cohort with its names checked against an atlas's, as they are against each other."""
         findings = Findings(self.table)
@@ -98,6 +121,7 @@ def inspect_cohort(
     try:
         table = files[0].file = _cases_table(table)
         cases = read_cases(settings, files[0])
+        files[0].warn(_rows_without_patient(cases.cases), "patient is empty", WITHOUT_PATIENTS)
         if settings.ratings:
             rated: Path | None = setting_path("data.ratings", settings.ratings, table)
         else:
@@ -117,6 +141,26 @@ def inspect_cohort(
     return Cohort(cases.cases, ratings, cases.concepts, table, simulated, warnings), problems
 
 
+def _rows_without_patient(cases: Sequence[Case]) -> list[int]:
+    return [each.row for case in cases if not case.patient for each in case.recordings]
+
+
+def listed_cases(path: Any, settings: DataSettings | None = None) -> tuple[Case, ...] | None:
+    """The cases of a table or of a cohort's folder, with no ratings. None for a recording."""
+    if not isinstance(path, str | os.PathLike):
+        return None
+    path = Path(path).absolute()
+    if not (path.suffix.lower() in TABLE_SUFFIXES or table_in(path, "cases")):
+        return None
+    findings = Findings(_cases_table(path))
+    cases = read_cases(settings or DataSettings(), findings).cases
+    if findings.problems:
+        raise InputError(summary(findings.problems))
+    for warning in findings.warnings:
+        log.warning(str(warning))
+    return cases
+
+
 def _index(rows: Any) -> Any:
     """NumPy would take a tuple for several axes, and a tensor of one index for a number."""
     if hasattr(rows, "tolist"):
@@ -131,7 +175,7 @@ def _cases_table(path: Path) -> Path:
         raise TableError(path, None, "it does not exist", "Give a cohort's folder or its table")
     if table := table_in(path.resolve(), "cases"):
         return table
-    remedy = "Add one with the columns path and patient, or give your table's own path"
+    remedy = "Draft one with `pcle init`, or give your table's own path"
     raise TableError(path, None, "it holds no cases.csv or cases.xlsx", remedy)
 
 

@@ -46,6 +46,7 @@ def _joined(rows: list[Case], repeats: list[int], findings: Findings) -> Case:
     return replace(
         rows[0],
         recordings=tuple(recordings.values()),
+        patient=next((row.patient for row in rows if row.patient), ""),
         label=next((row.label for row in rows if row.label), None),
         fine_labels=tuple(dict.fromkeys(name for row in rows for name in row.fine_labels)),
         concepts={name: value for row in rows[::-1] for name, value in row.concepts.items()},
@@ -61,7 +62,7 @@ def _joined(rows: list[Case], repeats: list[int], findings: Findings) -> Case:
 def _claims(row: Case) -> Iterator[tuple[str, str]]:
     """What a row says about its whole case."""
     for column, value in (("patient", row.patient), ("label", row.label), ("fold", row.fold)):
-        if value is not None:
+        if value:
             yield column, value
     for name, present in row.concepts.items():
         yield f"concept:{name}", "present" if present else "absent"
@@ -152,7 +153,7 @@ def _check_files(cases: Sequence[Case], findings: Findings) -> None:
 def _check_folds(cases: Sequence[Case], findings: Findings) -> None:
     first: dict[str, tuple[str, int]] = {}
     for case in cases:
-        if case.fold is not None:
+        if case.fold is not None and case.patient:
             fold, row = first.setdefault(case.patient, (case.fold, _row(case)))
             if fold != case.fold:
                 cause = (

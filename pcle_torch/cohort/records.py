@@ -1,6 +1,6 @@
 """What a cohort is made of."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,7 @@ class Case:
 
     id: str
     patient: str
+    """Empty where it is not known."""
     recordings: tuple[Recording, ...]
     label: str | None = None
     fine_labels: tuple[str, ...] = ()
@@ -46,6 +47,40 @@ class Case:
     fold: str | None = None
     extra: Mapping[str, str] = field(default_factory=dict, hash=False)
     """The columns that `data.keep` lists."""
+
+    def is_apart_from(self, other: "Case | None") -> bool:
+        """Whether it is neither that case, nor known to be of its patient."""
+        if other is None:
+            return True
+        return self.patient != other.patient if other.patient else self.id != other.id
+
+
+def tally(cases: Sequence[Case]) -> dict[str, int]:
+    """How many cases and known patients there are, in all and with a label."""
+    labelled = [case for case in cases if case.label is not None]
+    return {
+        "cases": len(cases),
+        "patients": len({case.patient for case in cases} - {""}),
+        "labelled_cases": len(labelled),
+        "labelled_patients": len({case.patient for case in labelled} - {""}),
+    }
+
+
+def census(cases: Sequence[Case], simulated: bool = False) -> str:
+    """The tally in words, as in "83 cases from 40 patients; 11 cases are labelled, …"."""
+    count, patients, labelled, theirs = tally(cases).values()
+    text = f"{count:,} {'simulated ' * simulated}cases"
+    if not (unknown := sum(not case.patient for case in cases)):
+        text += f" from {patients:,} patients"
+    elif patients:
+        text += f", {unknown:,} of unknown patients and the rest from {patients:,}"
+    else:
+        text += " of unknown patients"
+    if labelled == count:
+        return text
+    if not labelled:
+        return f"{text}, none labelled"
+    return f"{text}; {labelled:,} labelled" + ("" if unknown else f", from {theirs:,} patients")
 
 
 @dataclass(frozen=True, eq=False)

@@ -196,8 +196,7 @@ class _Names:
         if lacking := self.lacking(list(ours)):
             cause = f"there is no column {listed(self.mapped.get(name, name) for name in lacking)}"
             keys = " ".join(f"+data.columns.{name}=HEADER" for name in lacking)
-            pattern = ", or set data.patient_pattern" if "patient" in lacking else ""
-            remedy = f"{choices}. Rename yours, or map it with {keys}{pattern}"
+            remedy = f"{choices}. Rename yours, or map it with {keys}"
             raise TableError(findings.file, row, cause, remedy)
         for cell in others:
             if meant := self.resembled(cell, ours):

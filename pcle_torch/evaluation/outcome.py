@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from pcle_torch.cohort.cohort import Case, Cohort
+from pcle_torch.cohort.records import tally
 from pcle_torch.evaluation.comparison import compare_methods, compare_poolings
 from pcle_torch.evaluation.concepts import ConceptResults, estimates
 from pcle_torch.evaluation.measures import Floats
@@ -113,7 +114,7 @@ class Evaluation:
             "tests": self._tests(),
             "poolings": compare_poolings(self._repeats, self._resampling),
             **self._learning(),
-            "cohort": {"cases": len(cases), "patients": len({case.patient for case in cases})},
+            "cohort": tally(cases),
             "protocol": {
                 "name": self.protocol,
                 "folds": len(self.folds),

@@ -83,6 +83,11 @@ def evaluate_atlas(cohort: Cohort, settings: Settings) -> Evaluation:
 
 def _refuse_shared_patients(atlas: Atlas, cohort: Cohort) -> None:
     held = {case.patient.casefold() for case in atlas.index.cases}
+    if "" in held:
+        raise InputError(
+            f"The atlas has cases of unknown patients, who may be those of {cohort.table}. "
+            "If you know that they are other people, set protocol.different_patients=true."
+        )
     if shared := sorted({c.patient for c in cohort.cases if c.patient.casefold() in held}):
         raise InputError(
             f"{cohort.table}: the atlas already holds the patients {listing(shared, ', ', 5)}. "

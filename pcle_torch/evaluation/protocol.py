@@ -57,6 +57,7 @@ def score(cohort: Cohort, settings: Settings) -> Evaluation:
     """`evaluate`, with the saving left to the caller."""
     settings = deepcopy(settings)
     settings.check()
+    cohort.require_patients("an evaluation")
     idle = idle_keys(cohort, settings)
     for warning in idle if leads() else ():  # before the long work
         log.warning(warning)

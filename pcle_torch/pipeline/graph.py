@@ -215,6 +215,8 @@ class Training:
         self.classes, self.rated = cohort.classes, len(cohort.ratings) > 0
         self.labels = label_codes(self.cohort.cases, self.classes).to(self.device)
         self.patients = patient_codes(self.cohort.cases).to(self.device)
+        if cohort.lacks_patients:  # such a case could be anyone's, so nobody can be held out
+            self.patients = torch.zeros_like(self.patients)
         self._refits: dict[tuple[str, frozenset[int]], State | None] = {}
         self._is_inner = False
 

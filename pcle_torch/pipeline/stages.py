@@ -8,6 +8,8 @@ from pcle_torch.settings import Settings
 from pcle_torch.settings.rules import as_list
 
 STAGES = ("words", "metric", "semantics", "embedding", "classifier")
+HOLD_OUT = ("metric", "embedding", "classifier")
+"""The stages that are tuned or calibrated on held-out patients."""
 
 
 def lacking(stage: str, cohort: Cohort, settings: Settings) -> str | None:
@@ -19,7 +21,7 @@ def lacking(stage: str, cohort: Cohort, settings: Settings) -> str | None:
         labels = f"at least two classes in the `label` column, which has only {cohort.classes[0]!r}"
     ratings = None if len(cohort.ratings) else "ratings.csv, with the columns `a`, `b` and `score`"
     either = ratings and labels and f"{ratings}, or {labels}"
-    return {
+    need = {
         "metric": {"auto": either, "ratings": ratings, "labels": labels}[settings.metric.target],
         "semantics": None if cohort.concepts else "a `concept:NAME` column",
         "embedding": labels,
@@ -30,6 +32,7 @@ def lacking(stage: str, cohort: Cohort, settings: Settings) -> str | None:
         if any(c.fine_labels for c in cohort.cases)
         else "a `fine_labels` column",
     }.get(stage)
+    return need or (cohort.lacks_patients if stage in HOLD_OUT else None)
 
 
 def has_histology(cohort: Cohort) -> bool:
@@ -49,12 +52,14 @@ def chosen_stages(settings: Settings, cohort: Cohort) -> tuple[str, ...]:
     """The stages named in the settings, or else those that the cohort has data for."""
     if settings.classifier.pooling == "max":
         match_label(settings.data.positive or "", cohort.classes)
+        cohort.require_patients("classifier.pooling=max")
         if not {"classifier", "embedding"}.intersection(as_list(settings.stages or STAGES)):
             raise InputError(
                 "classifier.pooling=max needs the stage `classifier`. Add it to `stages`."
             )
     if settings.stages is None:
-        if cohort.classes:  # a single class is more likely a mistake than a wish for no classifier
+        # One class, or a few empty patients, are more likely a slip than a wish for no classifier.
+        if cohort.classes and any(case.patient for case in cohort.cases):
             require("the classifier", ["classifier"], cohort, settings)
         return tuple(stage for stage in STAGES if lacking(stage, cohort, settings) is None)
     named = as_list(settings.stages)
@@ -91,5 +96,5 @@ def lone_classes(cohort: Cohort) -> list[str]:
         "that patient is learned in its place, and it cannot be tested. Check its spelling, add "
         "patients, or merge it with another class."
         for label in cohort.classes
-        if len(patients[label]) == 1
+        if len(patients[label]) == 1 and "" not in patients[label]
     ]

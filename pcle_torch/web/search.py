@@ -3,6 +3,7 @@
 from dataclasses import asdict, replace
 from functools import cache, lru_cache
 from typing import Annotated
+from urllib.parse import urlencode
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
@@ -89,8 +90,14 @@ def status(upload: Annotated[Upload, Depends(_upload)]) -> dict[str, object]:
 
 @router.get("/view/{key}")
 def view(
-    key: str, subject: Viewed, site: CurrentSite, mosaic: int | None = None, box: str | None = None
+    key: str,
+    subject: Viewed,
+    site: CurrentSite,
+    mosaic: int | None = None,
+    box: str | None = None,
+    labelled: bool = False,
 ) -> Response:
+    subject = subject.among_labelled if labelled else subject
     if mosaic:
         subject.check(mosaic)
     region, result, problem = read_box(box) if box else None, subject.result, None
@@ -101,8 +108,18 @@ def view(
             region, problem = None, str(error)
     base = f"/view/{key}"
     answer = _answer(subject, base, result, mosaic, matched=region is None)
+    switch = None
+    if 0 < subject.edition.labelled < len(subject.edition.cases):
+        kept = {"mosaic": mosaic, "box": box} if region else {}
+        switch = f"{base}?{urlencode(kept | {'labelled': int(not labelled)})}#neighbours"
     return site.page(
-        "view.html", base=base, subject=subject, answer=answer, box=region, problem=problem
+        "view.html",
+        base=base,
+        subject=subject,
+        answer=answer,
+        box=region,
+        problem=problem,
+        switch=switch,
     )
 
 

@@ -46,7 +46,8 @@ class Edition:
         self.atlas, self.folder, self.cases = atlas, folder, atlas.index.cases
         self.rows = {case_key(case.id): row for row, case in enumerate(self.cases)}
         self.class_sizes = Counter(case.label for case in self.cases)
-        self.patients = len({case.patient for case in self.cases})
+        self.patients = len({case.patient for case in self.cases} - {""})
+        self.labelled = sum(case.label is not None for case in self.cases)
         annotated = (name for case in self.cases for name in case.concepts)
         self.concepts = list(dict.fromkeys([*atlas.concepts, *annotated]))
         self.thumbnail = lru_cache(1024)(self._thumbnail)

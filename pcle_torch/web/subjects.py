@@ -36,10 +36,11 @@ class Subject:
     video_files: tuple[Path, ...] = ()
     starts: tuple[float, ...] = (0.0,)
     """The second at which each of its recordings was begun."""
+    labelled: bool = False
+    """Whether only labelled cases may be its neighbours."""
 
     def __post_init__(self) -> None:
-        self._patient = self.case.patient if self.case else None
-        self.tissue = Tissue(self.edition.atlas, self.run, 0, self._patient)
+        self.tissue = Tissue(self.edition.atlas, self.run, 0, self.case)
 
     @classmethod
     def of_case(cls, edition: Edition, row: int) -> "Subject":
@@ -59,6 +60,12 @@ class Subject:
     @cached_property
     def result(self) -> QueryResult:
         return self._answer(self.run, whole=True)
+
+    @cached_property
+    def among_labelled(self) -> "Subject":
+        other = replace(self, labelled=True)
+        other.tissue = self.tissue
+        return other
 
     def videos(self, base: str) -> list[Video]:
         """Each is tied to its recording, unless it is unclear which of them are stills."""
@@ -90,7 +97,9 @@ class Subject:
 
     def _answer(self, run: Run, whole: bool) -> QueryResult:
         atlas = self.edition.atlas
-        return atlas.answer(run, NEIGHBOURS, self._patient, segments=whole, parts=not whole)[0]
+        return atlas.answer(
+            run, NEIGHBOURS, self.case, segments=whole, parts=not whole, labelled=self.labelled
+        )[0]
 
 
 def read_box(text: str) -> Box:

@@ -176,7 +176,7 @@ def test_an_atlas_keeps_the_times_of_its_own_cases(tmp_path, video, changes):
     settings = quick_settings(**{key: x for key, x in changes.items() if key != "roi"})
     settings.mosaic.roi = "roi" in changes
     atlas = Atlas.load(Atlas.fit(Cohort.read(tmp_path), settings).save(tmp_path / "atlas"))
-    (result,) = atlas.answer(examine_case(atlas, len(rows)), without_patient="v")
+    (result,) = atlas.answer(examine_case(atlas, len(rows)), without=atlas.index.cases[-1])
     later = [x for x in result.segments if x.recording == 1]
     assert later[0].start == pytest.approx(5, abs=0.1)
     assert max(x.end for x in result.segments if x.recording == 0) == pytest.approx(3, abs=0.1)

@@ -88,11 +88,11 @@ def test_saved_another_way(tmp_path, name):
         ("", "it is empty"),
         ("path,patient\n", "no rows below the header"),
         ("file,who\na,p\n", "+data.columns.path=HEADER"),
-        ("path,who\na,p\n", "row 1: there is no column 'patient'. The headers are 'path', 'who'"),
+        ("file,patient\na,p\n", "row 1: there is no column 'path'. The headers are 'file', 'pat"),
         ("path,patient,Patient\na,p,q\n", "row 1: columns 2 and 3 are both"),
-        ("title\n\npath,patient\na,p\n\nb,NA\n", "row 6: patient is empty"),
+        ("title\n\npath,patient\na,p\n\nNA,q\n", "row 6: path is empty"),
         ("sep=;\npath;patient\n;p\n", "row 2: path is empty"),
-        ('path,patient,note\na,p,"two\nlines"\nb,,\n', "row 3: patient is empty"),
+        ('path,patient,note\na,p,"two\nlines"\n,q,\n', "row 3: path is empty"),
         ('path,patient,note\na,p,"open\nb,q,\n', "row 2: it cannot be split"),
         ("path,patient,end\na,p,1,5\n", "row 2: it has 4 cells where the header has 3"),
         (
@@ -138,6 +138,8 @@ def test_refused(tmp_path, table, message):
         ("id,path,patient\n1,a,p\n2,a,p\n", "row 3: its recording is also that of an earlier"),
         ("id,path,patient\nc,a,p\nC,b,p\n", "row 3: id 'C' is taken as another case than 'c'"),
         ("path,patient,histology\na,p,h\nb,q,h\n", "row 3: its histology image is also"),
+        ("path,who\na,p\n", "+data.columns.patient=HEADER"),
+        ("path,patient\na,p\nb,NA\n", "row 3: patient is empty"),
         ("path,patient,label\na,p,NA\n", "row 2: label 'NA' is read as empty"),
         ("path,patient,label\na,p,ill\nb,q,ill.\n", "row 3: label 'ill.' is taken as another"),
         ("path,patient,fine_labels\na,p,u;v\n", "row 2: fine_labels with a comma, semicolon"),
@@ -191,7 +193,7 @@ def test_all_problems_at_once(tmp_path):
 @pytest.mark.parametrize(
     "table",
     [
-        "path,patient,name\na,,Smith\n",
+        "path,patient,name\n,p,Smith\n",
         "path,patient,label,name\na,p,u,John, Smith\n",
         "path,patient,end,name,start\na,p,Smith,1\n",
         "file,who,confirmed by\na,Smith,histology\n",

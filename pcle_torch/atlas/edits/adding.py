@@ -29,6 +29,8 @@ def add_cases(path: Path, cohort: Cohort, settings: Settings) -> tuple[Atlas, Co
     atlas = load()
     if cohort.simulated and not atlas.simulated:
         raise InputError(f"{cohort.table}: simulated cases cannot join an atlas of real ones.")
+    if all(case.patient for case in atlas.index.cases):
+        cohort.require_patients("an atlas that knows its patients")
     _refuse_held_ids(atlas, cohort)
     for warning in cohort.beside(atlas.index.cases).warnings:
         log.warning(warning)

@@ -9,6 +9,7 @@ from pcle_torch.atlas.fitting import admit
 from pcle_torch.cli.config import make_settings
 from pcle_torch.cli.terminal import say, show_table
 from pcle_torch.cohort.cohort import Cohort, inspect_cohort, match_label
+from pcle_torch.cohort.records import tally
 from pcle_torch.errors import InputError
 from pcle_torch.pipeline.corpus.copies import copied_recordings
 from pcle_torch.pipeline.corpus.corpus import Corpus
@@ -80,12 +81,14 @@ def _describe(cohort: Cohort, settings: Settings) -> None:
     cases = cohort.cases
     kind = "simulated cases" if cohort.simulated else "cases"
     say(
-        f"{cohort.table}: {len(cases):,} {kind}, {len({case.patient for case in cases}):,} "
+        f"{cohort.table}: {len(cases):,} {kind}, {tally(cases)['patients']:,} "
         f"patients, {len(cohort.ratings):,} ratings, "
         f"{sum(bool(case.histology) for case in cases):,} cases with histology\n"
     )
     counts = Counter(case.label for case in cases)
-    patients = Counter(label for label, _ in {(case.label, case.patient) for case in cases})
+    patients = Counter(
+        label for label, who in {(case.label, case.patient) for case in cases} if who
+    )
     show_table(
         ["class", "cases", "patients"],
         ([x or "(no label)", counts[x], patients[x]] for x in (*cohort.classes, None) if counts[x]),

@@ -6,6 +6,7 @@ from pathlib import Path
 from pcle_torch.cli.jobs import Row, Work, run_jobs, show_skipped
 from pcle_torch.cli.results import Kind
 from pcle_torch.cli.terminal import say, show_table
+from pcle_torch.cohort.records import census
 from pcle_torch.evaluation.outcome import Evaluation
 from pcle_torch.evaluation.protocol import score
 from pcle_torch.report.comparisons import poolings
@@ -29,6 +30,8 @@ def _write(evaluation: Evaluation, output: Path) -> list[Row]:
     report = write_report(evaluation, output)
     if evaluation.simulated:
         say("Results on simulated data. They say nothing about clinical accuracy.")
+    if (cohort := evaluation.cohort).classes and any(case.label is None for case in cohort):
+        say(f"{census(cohort.cases)}. Figures about classes rest on the labelled cases alone.")
     show_table(
         ["method", "measure", "value", "95% interval", "chance"],
         (

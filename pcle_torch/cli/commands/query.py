@@ -23,7 +23,7 @@ def run(arguments: Namespace) -> None:
     announce(arguments.device)
     part = {key: getattr(arguments, key) for key in ("start", "end", "mask", "field_um")}
     examined = atlas.examine(arguments.files, arguments.pixel_size_um, features=features, **part)
-    results = atlas.answer(examined, arguments.top)
+    results = atlas.answer(examined, arguments.top, labelled=arguments.labelled)
     if arguments.csv:
         _write_csv(arguments.csv, results)
     if arguments.html:

@@ -10,6 +10,7 @@ from pcle_torch.cli.jobs import Row, Work, run_jobs, show_skipped
 from pcle_torch.cli.results import Kind
 from pcle_torch.cli.terminal import say
 from pcle_torch.cohort.cohort import Cohort
+from pcle_torch.cohort.records import tally
 from pcle_torch.errors import InputError
 from pcle_torch.io.files import write_csv
 from pcle_torch.pipeline.intake import ACCOUNT_HEADER, account
@@ -40,6 +41,8 @@ def _write(atlas: Atlas, output: Path) -> list[Row]:
     write_csv(output / "recordings.csv", ACCOUNT_HEADER, account(atlas.corpus))
     show_skipped(atlas.corpus)
     kind = "simulated cases" if atlas.simulated else "cases"
+    if 0 < (labelled := tally(atlas.index.cases)["labelled_cases"]) < len(atlas):
+        kind += f", {labelled} of them labelled (`pcle suggest` lists those to label next)"
     say(f"Stages: {', '.join(atlas.settings.stages)}. Searches with {atlas.method.name}.")
     say(f"Atlas of {len(atlas)} {kind}: {path}")
     if page := write_words_page(output / "words.html", atlas):

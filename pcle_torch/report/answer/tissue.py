@@ -13,6 +13,7 @@ from pcle_torch.atlas.examining import examine_case
 from pcle_torch.atlas.explain import Explainer
 from pcle_torch.atlas.places import Places
 from pcle_torch.atlas.results import Place
+from pcle_torch.cohort.records import Case
 from pcle_torch.mosaic.image import Mosaic
 from pcle_torch.pipeline.graph import Run
 from pcle_torch.report.answer.timeline import class_colours
@@ -27,11 +28,9 @@ def places_of_cases(atlas: Atlas, kept: int) -> Callable[[int], Places]:
 class Tissue:
     """One row of a run. All is computed when it is first asked for, from any thread."""
 
-    def __init__(
-        self, atlas: Atlas, run: Run, row: int = 0, without_patient: str | None = None
-    ) -> None:
+    def __init__(self, atlas: Atlas, run: Run, row: int = 0, without: Case | None = None) -> None:
         self.atlas, self._run = atlas, run
-        self._places = Places(atlas, run, row, without_patient)
+        self._places = Places(atlas, run, row, without)
         self._pieces = run.corpus.pieces[row]
         self._lock = threading.Lock()
         self._heat_maps: Callable[[int], Tensor] = lru_cache(4)(self._explain)

@@ -35,6 +35,7 @@ if (canvas?.classList.contains("searchable")) {
     start = null;
     if (!edges || !isBox(edges)) return;
     document.getElementById("hint").textContent = "Searching with this region…";
-    location.search = `?mosaic=${canvas.dataset.mosaic}&box=${edges.map((share) => share.toFixed(4))}`;
+    const labelled = new URLSearchParams(location.search).get("labelled") === "1" ? "&labelled=1" : "";
+    location.search = `?mosaic=${canvas.dataset.mosaic}&box=${edges.map((share) => share.toFixed(4))}${labelled}`;
   });
 }

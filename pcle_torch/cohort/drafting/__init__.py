@@ -1,0 +1,1 @@
+"""Drafting a cases table from a folder's files and their names."""
