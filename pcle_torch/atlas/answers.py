@@ -54,11 +54,8 @@ def answer(
     `parts` says that the cases are themselves parts of a recording, such as the tissue in view.
     With `labelled`, only cases with a label are neighbours, which changes no class.
     """
-    if top < 1:
-        raise InputError(f"top is {top}; ask for at least one neighbour.")
+    check_search(atlas, top, labelled)
     cases = atlas.index.cases
-    if labelled and not any(case.label for case in cases):
-        raise InputError("The atlas has no labelled case. Search without `labelled`.")
     wanted = [case.is_apart_from(without) and bool(case.label or not labelled) for case in cases]
     others = torch.tensor(wanted).to(run.device)
     held = _holders(atlas, run)
@@ -87,6 +84,13 @@ def answer(
         warnings = _warnings(atlas, run.corpus, row, result, again, usual)
         results.append(replace(result, warnings=warnings))
     return results
+
+
+def check_search(atlas: Fitted, top: int, labelled: bool) -> None:
+    if top < 1:
+        raise InputError(f"top is {top}; ask for at least one neighbour.")
+    if labelled and not any(case.label for case in atlas.index.cases):
+        raise InputError("The atlas has no labelled case. Search without `labelled`.")
 
 
 def _verdicts(

@@ -1,5 +1,6 @@
 """The atlas, as users see it: fit, save, load and query."""
 
+import os
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import fields
@@ -8,6 +9,7 @@ from typing import Any
 
 from pcle_torch.atlas import store
 from pcle_torch.atlas.answers import answer
+from pcle_torch.atlas.batches import Failure, query_each
 from pcle_torch.atlas.examining import examine, examine_mosaics
 from pcle_torch.atlas.fitted import Fitted, PathLike
 from pcle_torch.atlas.fitting import fit_stages
@@ -17,6 +19,7 @@ from pcle_torch.atlas.suggestions import Suggestion, suggest
 from pcle_torch.cohort.cohort import Cohort
 from pcle_torch.pipeline.launch import together
 from pcle_torch.settings import Settings
+from pcle_torch.settings.groups import DataSettings
 from pcle_torch.team.cluster import leads
 
 
@@ -94,6 +97,23 @@ class Atlas(Fitted):
             field_um=field_um,
         )
         return self.answer(run, top, labelled=labelled)[0]
+
+    def query_all(
+        self,
+        paths: PathLike | Sequence[Any],
+        top: int = 5,
+        *,
+        labelled: bool = False,
+        data: DataSettings | None = None,
+        **given: Any,
+    ) -> list[QueryResult | Failure]:
+        """`query` for many recordings or a cases table, with a `Failure` for each that is bad.
+
+        `data` says how tables are read, and `given` are the other arguments of `query`.
+        """
+        paths = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+        found = query_each(self, paths, top, labelled=labelled, data=data, **given)
+        return [each if isinstance(each, Failure) else each[0] for each in found]
 
     def suggest(self, top: int = 10) -> list[Suggestion]:
         """The `top` unlabelled cases most worth labelling: unsure, and unlike each other."""

@@ -46,16 +46,37 @@ def examine(
     Nothing of them goes to the cache. Their mosaics lie in `scratch`, or in a temporary folder
     for as long as the run lasts. `start`, `end` and `mask` are those of `make_mosaics`.
     """
+    part: dict[str, Any] = {"start": start, "end": end, "mask": mask, "field_um": field_um}
+    cases = query_cases(atlas, sources, pixel_size_um, features=features, **part)
+    return examine_cases(atlas, cases, scratch)
+
+
+def query_cases(
+    atlas: Fitted,
+    sources: Sequence[Any],
+    pixel_size_um: float | None = None,
+    *,
+    features: Mapping[str, PathLike] | None = None,
+    start: float | None = None,
+    end: float | None = None,
+    mask: Any = None,
+    field_um: float | None = None,
+) -> list[Case]:
+    """A case for each source, named by its file. Nothing is read."""
     check_scale(pixel_size_um, field_um)
     needs = needs_of([atlas.method.signature])
     files = {name: Path(path) for name, path in (features or {}).items()}
     given = [recording_of(source, start, end, mask) for source in sources]
     recordings = query_recordings(given, files, needs)
     names = [x if isinstance(x, str | os.PathLike) else "frames" for x in sources]
-    cases = [
+    return [
         Case(os.fspath(name), "", (replace(x, pixel_size_um=pixel_size_um, field_um=field_um),))
         for name, x in zip([*names, *files.values()], recordings, strict=False)
     ]
+
+
+def examine_cases(atlas: Fitted, cases: Sequence[Case], scratch: Path | None = None) -> Run:
+    needs = needs_of([atlas.method.signature])
     settings = replace(atlas.settings, data=DataSettings(), cache=str(scratch) if scratch else None)
     corpus = Corpus(cases, settings, fixed=True, needs=needs)
     return Run(DescriptorStore(corpus), atlas.states)

@@ -108,6 +108,8 @@ class QueryResult:
     """Whether the atlas has enough patients for `unfamiliar` to mean anything."""
     held_as: list[str] = field(default_factory=list)
     """The ids of the atlas's cases that have this very recording."""
+    id: str | None = None
+    """The case's, if a table listed it."""
 
 
 def holding(cases: list[Case]) -> list[str]:

@@ -1,6 +1,8 @@
 """The commands and their arguments. Imports nothing heavy, so that help is instant."""
 
 import argparse
+import os
+import re
 from pathlib import Path
 
 from pcle_torch.version import __version__
@@ -68,7 +70,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     query = command("query", "find the cases most like new recordings, and estimate their class")
     _atlas_arguments(query)
-    query.add_argument("files", nargs="+", metavar="FILE")
+    query.add_argument("files", nargs="+", metavar="FILE", help="recordings, or a cases table")
     query.add_argument("--top", type=int, default=5, help="neighbours to show (default 5)")
     query.add_argument(
         "--labelled", "--labeled", action="store_true", help="search labelled cases only"
@@ -131,8 +133,8 @@ def make_parser() -> argparse.ArgumentParser:
     add.add_argument("cohort", type=Path, metavar="COHORT")
     add.add_argument("overrides", nargs="*", metavar="data.KEY=VALUE")
 
-    mosaic = command("mosaic", "stitch a recording into mosaics")
-    mosaic.add_argument("file", type=Path, metavar="FILE")
+    mosaic = command("mosaic", "stitch recordings into mosaics")
+    mosaic.add_argument("file", metavar="FILE", help="one or more recordings, or a cases table")
     mosaic.add_argument("overrides", nargs="*", metavar="mosaic.KEY=VALUE")
     mosaic.add_argument("--output", type=Path, required=True, metavar="DIR")
     _recording_arguments(mosaic)
@@ -199,6 +201,13 @@ def _named_file(text: str) -> tuple[str, Path]:
     if not (name and file):
         raise argparse.ArgumentTypeError(f"{text}: write NAME=FILE, as in mine=case.npy")
     return name, Path(file)
+
+
+def files_and_keys(words: list[str]) -> tuple[list[str], list[str]]:
+    """The files among a command's words, and the overrides. A file may have = in its name."""
+    key = re.compile(r"[+~]*[a-z_][\w./]*=|~[a-z_][\w.]*$")
+    keys = [x for x in words[1:] if key.match(x) and not os.path.lexists(x)]
+    return [word for word in words if word not in keys], keys
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:

@@ -1,8 +1,10 @@
 """The pages of a trained atlas: `pcle query --html`, and its words."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from pcle_torch.atlas.atlas import Atlas
+from pcle_torch.atlas.batches import Failure
 from pcle_torch.atlas.explain import Explainer
 from pcle_torch.atlas.results import QueryResult
 from pcle_torch.pipeline.graph import Run
@@ -12,13 +14,21 @@ from pcle_torch.report.why import telling_words, word_pictures
 from pcle_torch.settings.choices import other_aggregation
 
 
-def write_query_page(path: Path, atlas: Atlas, run: Run, results: list[QueryResult]) -> Path:
+def write_query_page(
+    path: Path,
+    atlas: Atlas,
+    runs: Sequence[Run],
+    results: list[QueryResult],
+    failures: Sequence[Failure] = (),
+) -> Path:
+    rows = [(run, row) for run in runs for row in range(len(run.corpus))]
     embedder = Embedder(atlas)
     return write_page(
         path,
         "query.html",
         simulated=atlas.simulated,
-        answers=(embedder.answer(run, row, result) for row, result in enumerate(results)),
+        answers=(embedder.answer(*row, result) for row, result in zip(rows, results, strict=False)),
+        failures=failures,
         results=results,
         embedder=embedder,
         aggregation=other_aggregation(atlas.settings.aggregation),

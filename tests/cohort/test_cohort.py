@@ -180,7 +180,7 @@ def test_label_spelling_ignores_row_order(tmp_path):
 
 
 def test_all_problems_at_once(tmp_path):
-    table = "path,patient\nok,p\n" + "".join(f"{i},\n" for i in range(13))
+    table = "path,patient,id\nok,p,\n" + "".join(f",q,{i}\n" for i in range(13))
     ratings = "a,b,score\nok,0,1\nok,nobody,1\n"
     cohort, problems = inspect(tmp_path, table, ratings)
     assert [case.id for case in cohort.cases] == ["ok"]

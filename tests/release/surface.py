@@ -12,7 +12,7 @@ from pcle_torch.evaluation.outcome import Evaluation
 from pcle_torch.settings.rules import leaves
 
 METHODS = {
-    "Atlas": "fit load query save",
+    "Atlas": "fit load query query_all save suggest",
     "Cohort": "read subset",
     "DenseSIFT": "forward",
     "FisherSemantics": "fit strengths transform",

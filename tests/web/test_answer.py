@@ -47,7 +47,7 @@ def queried(video_atlas, video):
 
 
 def written(folder, atlas, run, *results):
-    return write_query_page(folder / "page.html", atlas, run, list(results))
+    return write_query_page(folder / "page.html", atlas, [run], list(results))
 
 
 def click_at(page, seconds):

@@ -1,44 +1,78 @@
 """`pcle query`."""
 
 import json
+import logging
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
 
+from pcle_torch.atlas.batches import Failure, query_each
 from pcle_torch.atlas.results import QueryResult, Segment
+from pcle_torch.cli.arguments import files_and_keys
 from pcle_torch.cli.hardware import announce
 from pcle_torch.cli.opening import open_atlas
 from pcle_torch.cli.terminal import say, show_table
-from pcle_torch.errors import InputError
+from pcle_torch.errors import InputError, listing
 from pcle_torch.io.files import write_csv
+from pcle_torch.settings.groups import DataSettings
+
+log = logging.getLogger(__name__)
 
 
 def run(arguments: Namespace) -> None:
     features = dict(arguments.features)
     if len(features) < len(arguments.features):
         raise InputError("--features names the same features twice. Query one case at a time.")
+    files, keys = files_and_keys(arguments.files)
+    data = _data_settings(keys)
     atlas = open_atlas(arguments)
     announce(arguments.device)
-    part = {key: getattr(arguments, key) for key in ("start", "end", "mask", "field_um")}
-    examined = atlas.examine(arguments.files, arguments.pixel_size_um, features=features, **part)
-    results = atlas.answer(examined, arguments.top, labelled=arguments.labelled)
+    names = "pixel_size_um", "start", "end", "mask", "field_um", "labelled"
+    given = {name: getattr(arguments, name) for name in names}
+    entries: list[QueryResult | Failure] = []
+    runs = []
+    for each in query_each(atlas, files, arguments.top, data=data, features=features, **given):
+        entries.append(each if isinstance(each, Failure) else each[0])
+        if arguments.html and not isinstance(each, Failure):
+            runs.append(each[1])
+    results = [each for each in entries if isinstance(each, QueryResult)]
+    failures = [each for each in entries if isinstance(each, Failure)]
+    if failures and not entries[1:]:
+        raise InputError(failures[0].error)
     if arguments.csv:
-        _write_csv(arguments.csv, results)
+        _write_csv(arguments.csv, entries)
     if arguments.html:
         from pcle_torch.report.query import write_query_page
 
-        write_query_page(arguments.html, atlas, examined, results)
+        write_query_page(arguments.html, atlas, runs, results, failures)
     if arguments.json:
-        print(json.dumps([asdict(result) for result in results], indent=2, allow_nan=False))
+        print(json.dumps([asdict(each) for each in entries], indent=2, allow_nan=False))
     else:
         for result in results:
             show(result)
+        if atlas.classes and not all(any(x.label for x in r.neighbours) for r in results):
+            log.warning(
+                "None of a query's neighbours has a label. --labelled searches those that do."
+            )
+    if failures:
+        reasons = listing(list(dict.fromkeys(each.error for each in failures)))
+        raise InputError(f"{len(failures)} of {len(entries)} queries have no answer:\n{reasons}")
+
+
+def _data_settings(keys: list[str]) -> DataSettings | None:
+    if not keys:
+        return None
+    if other := [key for key in keys if not key.lstrip("+").startswith("data.")]:
+        raise InputError(f"{other[0]}: no such file. Of the keys, a query takes only data.*.")
+    from pcle_torch.cli.config import make_settings  # Hydra is slow to load
+
+    return make_settings(keys).data
 
 
 def show(result: QueryResult) -> None:
-    say(result.path)
+    say(f"{result.id}: {result.path}" if result.id else result.path)
     for warning in result.warnings[: len(result.findings)]:
         say(f"Warning: {warning}")
     if result.label is not None:
@@ -72,8 +106,23 @@ def _timeline(segments: list[Segment]) -> Iterator[str]:
         yield f"{own[0].start:.1f}–{own[-1].end:.1f} s {label}{' (unfamiliar)' * unfamiliar}"
 
 
-def _write_csv(path: Path, results: list[QueryResult]) -> None:
+def _write_csv(path: Path, entries: list[QueryResult | Failure]) -> None:
+    """The columns `id` and `error` come last, and only where a row has them."""
     rows = [
+        row | ({"id": each.id} if each.id else {})
+        for each in entries
+        for row in (
+            _rows(each)
+            if isinstance(each, QueryResult)
+            else [{"path": each.path, "error": each.error}]
+        )
+    ]
+    header = list(dict.fromkeys(key for row in sorted(rows, key=len, reverse=True) for key in row))
+    write_csv(path, header, ([row.get(key) for key in header] for row in rows))
+
+
+def _rows(result: QueryResult) -> list[dict[str, object]]:
+    return [
         {
             "path": result.path,
             "method": result.method,
@@ -87,7 +136,5 @@ def _write_csv(path: Path, results: list[QueryResult]) -> None:
             "pixel_size_um": result.scale and result.scale.pixel_size_um,
             "scale_source": result.scale and result.scale.source,
         }
-        for result in results
         for rank, neighbour in enumerate(result.neighbours, 1)
     ]
-    write_csv(path, list(rows[0]), (list(row.values()) for row in rows))
