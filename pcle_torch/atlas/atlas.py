@@ -9,13 +9,13 @@ from typing import Any
 
 from pcle_torch.atlas import store
 from pcle_torch.atlas.answers import answer
-from pcle_torch.atlas.batches import Failure, query_each
 from pcle_torch.atlas.examining import examine, examine_mosaics
 from pcle_torch.atlas.fitted import Fitted, PathLike
 from pcle_torch.atlas.fitting import fit_stages
 from pcle_torch.atlas.manifest import read_atlas, write_atlas
 from pcle_torch.atlas.results import QueryResult
-from pcle_torch.atlas.suggestions import Suggestion, suggest
+from pcle_torch.atlas.worklists.batches import Failure, query_each
+from pcle_torch.atlas.worklists.suggestions import Suggestion, suggest
 from pcle_torch.cohort.cohort import Cohort
 from pcle_torch.pipeline.launch import together
 from pcle_torch.settings import Settings

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pcle_torch.atlas.atlas import Atlas
-from pcle_torch.atlas.batches import Failure
 from pcle_torch.atlas.explain import Explainer
 from pcle_torch.atlas.results import QueryResult
+from pcle_torch.atlas.worklists.batches import Failure
 from pcle_torch.pipeline.graph import Run
 from pcle_torch.report.answer.embedded import Embedder
 from pcle_torch.report.pages import write_page

@@ -8,8 +8,8 @@ from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
 
-from pcle_torch.atlas.batches import Failure, query_each
 from pcle_torch.atlas.results import QueryResult, Segment
+from pcle_torch.atlas.worklists.batches import Failure, query_each
 from pcle_torch.cli.arguments import files_and_keys
 from pcle_torch.cli.hardware import announce
 from pcle_torch.cli.opening import open_atlas
