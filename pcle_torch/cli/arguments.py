@@ -214,8 +214,9 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     """Parse a command line, in which flags may stand between the overrides."""
     parser = make_parser()
     arguments, rest = parser.parse_known_args(argv)
-    if rest and ("overrides" not in arguments or any(word.startswith("-") for word in rest)):
+    words = getattr(arguments, "files" if arguments.command == "query" else "overrides", None)
+    if rest and (words is None or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    if rest:
-        arguments.overrides += rest
+    if words is not None:
+        words += rest
     return arguments

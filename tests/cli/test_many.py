@@ -35,7 +35,7 @@ def test_a_bad_file_stops_no_other_query(pcle, stored_atlas, files, tmp_path):
 def test_a_table_of_queries(pcle, stored_atlas, files, tmp_path):
     table = tmp_path / "list.csv"
     table.write_text(f"id;Datei\na;{files[1]}\nb;broken.png\nc;{files[4]}\nc;{files[1]}\n")
-    status, out, _ = pcle("query", stored_atlas, table, "data.columns.path=Datei", "--json")
+    status, out, _ = pcle("query", stored_atlas, table, "--json", "data.columns.path=Datei")
     a, b, c = json.loads(out)
     assert (status, a["id"], a["label"], b["id"]) == (2, "a", "fine", "b")
     assert "skip_bad" not in b["error"] and sorted(c["held_as"]) == ["p0-0", "p1-0"]
