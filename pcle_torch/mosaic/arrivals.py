@@ -23,10 +23,11 @@ HELD_BYTES = 2**27  # of frames that wait on the host for a GPU's next batch
 
 
 class Shot(NamedTuple):
-    """A frame (H,W) on the CPU, with its band-passed cells (h,w) on the device."""
+    """A frame (H,W) on the CPU, with its cells (h,w), plain and band-passed, on the device."""
 
     number: int
     pixels: Tensor
+    cells: Tensor
     band: Tensor
     quality: Quality
 
@@ -38,6 +39,8 @@ class Due(NamedTuple):
     pattern: Tensor
     coming: list[Quality]
     following: Shot | None
+    usual: Tensor
+    """As `ProbeFinder` has it."""
 
 
 class _Round(NamedTuple):
@@ -46,7 +49,6 @@ class _Round(NamedTuple):
     cells: Tensor
     total: Tensor
     evidence: Tensor
-    motion: Tensor
 
 
 class Arrivals:
@@ -70,7 +72,9 @@ class Arrivals:
         self._block, self._filled, self._count = like, 0, 0
         self._rounds: list[_Round] = []
         self._waiting: deque[Shot] = deque()
-        self._latest = torch.zeros(0, height, width, device=device)  # for motion across rounds
+        self._latest = torch.full(
+            (3, height, width), torch.nan, device=device
+        )  # for motion across rounds
 
     @property
     def pattern(self) -> Tensor:
@@ -93,12 +97,10 @@ class Arrivals:
         if everything and self._filled:
             self._send()
         rounds, self._rounds = self._rounds, []
-        sums = [torch.stack([each.evidence, each.motion[0].sum()]) for each in rounds]
-        amounts = torch.stack(sums).tolist() if rounds else []
         due: list[Due] = []
-        for each, amount in zip(rounds, amounts, strict=True):
+        for each, seen in zip(rounds, self._sightings(rounds), strict=True):
             probe = self._finder.probe
-            self._finder.add(Sighting(each.total, each.motion, len(each.frames), *amount))
+            self._finder.add(seen)
             if probe and due and probe is not self._finder.probe:
                 yield probe, due
                 due = []
@@ -129,10 +131,21 @@ class Arrivals:
                 total + more[1],
                 evidence + more[2],
             )
-        recent = torch.cat([self._latest, cells])
-        self._latest = recent[-3:]
-        self._rounds.append(_Round(self._count, frames, cells, total, evidence, motion_of(recent)))
+        self._rounds.append(_Round(self._count, frames, cells, total, evidence))
         self._count += len(frames)
+
+    def _sightings(self, rounds: list[_Round]) -> list[Sighting]:
+        if not rounds:
+            return []
+        cells = torch.cat([self._latest, *(each.cells for each in rounds)])
+        self._latest = cells[-3:].clone()
+        motions = motion_of(cells, len(rounds), len(rounds[0].frames))
+        evidence = torch.stack([each.evidence for each in rounds])
+        sums = torch.stack([evidence, motions[:, 0].sum((1, 2))], 1).tolist()
+        return [
+            Sighting(each.total, motion, len(each.frames), *amounts)
+            for each, motion, amounts in zip(rounds, motions, sums, strict=True)
+        ]
 
     def _start_again(self) -> None:
         """Measure the waiting frames anew, and forget the pattern: the field was another."""
@@ -140,9 +153,9 @@ class Arrivals:
         height, width = self.pattern.shape
         self._pattern = FixedPattern((height, width), self._device)
         for first in range(0, len(shots), ROUND):
-            frames = torch.stack([shot.pixels for shot in shots[first : first + ROUND]])
-            cells = reduce_frames(upload(frames, self._device), self._cell)
-            self._admit(shots[first].number, frames, cells)
+            part = shots[first : first + ROUND]
+            frames = torch.stack([shot.pixels for shot in part])
+            self._admit(part[0].number, frames, torch.stack([shot.cells for shot in part]))
 
     def _admit(self, first: int, frames: Tensor, cells: Tensor) -> None:
         probe, pattern = self._finder.probe, self._pattern
@@ -154,8 +167,7 @@ class Arrivals:
         def work(part: slice) -> tuple[Tensor, Tensor]:
             logarithms = probe.logarithm(cells[part])
             bands = probe.band(logarithms)
-            usual = self._finder.usual
-            return bands, measure(probe, cells[part], logarithms, bands, pattern.estimate, usual)
+            return bands, measure(probe, cells[part], logarithms, bands, pattern.estimate)
 
         parts = in_batches(work, len(cells), ROUND, "judge a video's frames")
         bands, measures = (x[0] if len(x) == 1 else torch.cat(x) for x in zip(*parts, strict=True))
@@ -168,10 +180,11 @@ class Arrivals:
             self._unlearnt = 0
             pattern.learn(bands, [row[measures.shape[1] :] for row in rows], noise)
         numbers = range(first, first + len(cells))
-        self._waiting.extend(map(Shot, numbers, frames, bands, qualities))
+        self._waiting.extend(map(Shot, numbers, frames, cells, bands, qualities))
 
     def _take(self, keep: int) -> Iterator[Due]:
+        usual = self._finder.usual
         while len(self._waiting) > keep:
             shot = self._waiting.popleft()
             coming = [other.quality for other in self._waiting]
-            yield Due(shot, self.pattern, coming, self._waiting[0] if coming else None)
+            yield Due(shot, self.pattern, coming, self._waiting[0] if coming else None, usual)

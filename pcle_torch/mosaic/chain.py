@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from pcle_torch.mosaic.arrivals import Due, Shot
 from pcle_torch.mosaic.probe import Probe
-from pcle_torch.mosaic.quality import Judge, Looks, is_seen_again
+from pcle_torch.mosaic.quality import Judge, Looks, is_seen_again, look_like_cards, look_like_noise
 from pcle_torch.mosaic.registration import TURN_MARGIN, Match, Pair, register, search
 from pcle_torch.mosaic.sheared import match_sheared
 from pcle_torch.ops.poses import Pose
@@ -89,15 +90,15 @@ class Chain:
         """Each with its match, however poor, if no frame lies between the two."""
         shots = [self._previous or due[0].shot, *(each.shot for each in due)]
         pairs = [Pair(shots[i].band, each.shot.band, each.pattern) for i, each in enumerate(due)]
-        last = due[-1]
-        if last.following and (last.shot.quality.is_grainy or last.shot.quality.drawn):
-            pairs.append(Pair(last.shot.band, last.following.band, last.pattern))
+        if following := due[-1].following:
+            pairs.append(Pair(due[-1].shot.band, following.band, due[-1].pattern))
         matches = register(pairs, probe.weight, self._steps)
         steps = [abs(each.pose.shift) if each.score > probe.chance else None for each in matches]
-        for row, (shot, pattern, coming, _) in enumerate(due):
-            match, travel = matches[row], steps[row] if self._previous else None
-            onward = steps[row + 1] if row + 1 < len(steps) else None
-            if fault := self._judge.fault(shot.quality, coming, travel, onward):
+        steps[0] = steps[0] if self._previous else None
+        foreign = _foreign(probe, due, steps)
+        for row, (shot, pattern, coming, *_) in enumerate(due):
+            match = matches[row]
+            if fault := self._judge.fault(shot.quality, coming, steps[row], foreign=row in foreign):
                 self._left_out[fault] += 1
             else:
                 adjoins = self._earlier and self._earlier[0] is self._previous
@@ -160,6 +161,24 @@ class _Sieve:
             else:
                 self._overlaps = each.match is not None
                 yield each
+
+
+def _foreign(probe: Probe, due: Sequence[Due], steps: list[float | None]) -> set[int]:
+    """The rows of noise, which matches neither neighbour, and of title cards, which stand still.
+
+    `steps` are the cells that each frame lies from the one before, if the two match.
+    """
+    around = [
+        [step for step in steps[row : row + 2] if step is not None] for row in range(len(due))
+    ]
+    rows = [row for row, own in enumerate(around) if max(own, default=0) < 1]
+    if not rows:
+        return set()
+    planes = ((x.shot.cells, x.usual, x.shot.band, x.pattern) for x in (due[row] for row in rows))
+    cells, usual, bands, patterns = map(torch.stack, zip(*planes, strict=True))
+    looks = [look_like_cards(probe, cells, usual), look_like_noise(probe, bands, patterns)]
+    found = zip(rows, torch.stack(looks, 1).tolist(), strict=True)
+    return {row for row, (card, noise) in found if card or (noise and not around[row])}
 
 
 def _searched(probe: Probe, usable: list[_Usable]) -> list[_Usable]:

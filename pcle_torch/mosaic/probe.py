@@ -72,6 +72,12 @@ class Probe:
         """The means (B,) of (B,h,w) over the field of view."""
         return cells.flatten(1) @ self._shares
 
+    def moments(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The means (B,) of x², xy and y², for two (B,h,w)."""
+        both = torch.stack([x.flatten(1), y.flatten(1)], 1)
+        products = (both * self._shares) @ both.mT
+        return products[:, 0, 0], products[:, 0, 1], products[:, 1, 1]
+
     def logarithm(self, cells: Tensor) -> Tensor:
         """Turn gain, shading and the fibres' transmission in (B,h,w) from factors into terms."""
         level = self.mean(cells).clamp_min(1e-3)[:, None, None]
@@ -140,13 +146,18 @@ def evidence_of(cells: Tensor) -> Tensor:
     return centres.var((1, 2), correction=0) + 1e-9
 
 
-def motion_of(cells: Tensor) -> Tensor:
-    """(3,h,w) sums over (B,h,w) frames: of the changes that last for three steps, as a cut does
-    not; of each frame times a weight that grows with its change; and of those weights."""
-    steps = cells.diff(dim=0).abs_()
-    lasting = torch.minimum(torch.minimum(steps[:-2], steps[1:-1]), steps[2:])
+def motion_of(cells: Tensor, rounds: int, size: int) -> Tensor:
+    """(rounds,3,h,w) sums over rounds of `size` frames. (B,h,w) begins with three earlier ones.
+
+    They are of the changes that last for three steps, as a cut does not; of each frame times a
+    weight that grows with its change; and of those weights. A frame of NaN is a missing one.
+    """
+    missing = 3 + rounds * size - len(cells)
+    cells = F.pad(cells, (0, 0, 0, 0, 0, missing), value=torch.nan) if missing else cells
+    lasting = cells.diff(dim=0).abs_().unfold(0, 3, 1).amin(-1)
     weights = lasting.mean((1, 2), keepdim=True).square_().expand_as(lasting)
-    return torch.stack([lasting, cells[2:-1] * weights, weights]).sum(1)
+    planes = torch.stack([lasting, cells[2:-1] * weights, weights], 1)
+    return planes.view(rounds, size, *planes.shape[1:]).nansum(1)
 
 
 class Sighting(NamedTuple):
@@ -178,10 +189,10 @@ class ProbeFinder:
         self._frames = 0
 
     @property
-    def usual(self) -> Tensor | None:
-        """(h,w): the mean of the reduced frames in which something moved."""
-        motion = self._motion
-        return motion[1] / motion[2] if self._change and isinstance(motion, Tensor) else None
+    def usual(self) -> Tensor:
+        """(h,w): the mean of the reduced frames in which something moved, and NaN until then."""
+        assert isinstance(self._motion, Tensor)
+        return self._motion[1] / self._motion[2]
 
     def add(self, seen: Sighting) -> None:
         self._total = total = self._total + seen.total
@@ -214,7 +225,8 @@ def field_of(frames: Sequence[Tensor]) -> Field:
     """The field of view that a few (H,W) frames on the CPU show."""
     pixels, finder = torch.stack(list(frames)), ProbeFinder(None, remove_fibres=False)
     cells = reduce_frames(pixels, cell_size(pixels.shape[1:]))
-    evidence, motion = evidence_of(cells), motion_of(cells)
+    padded = F.pad(cells, (0, 0, 0, 0, 3, 0), value=torch.nan)
+    evidence, motion = evidence_of(cells), motion_of(padded, 1, len(cells))[0]
     sums = float(evidence.sum()), float(motion[0].sum())
     finder.add(Sighting(add_frames(pixels, evidence), motion, len(pixels), *sums))
     assert finder.found is not None

@@ -35,15 +35,6 @@ class Quality(NamedTuple):
     saturated: bool
     isotropy: float
     """The power of the slope in the direction where it is least, over that where it is most."""
-    coarseness: float
-    """The share of the band-passed power that lies in broad shapes."""
-    drawn: bool
-    """Whether it looks like a title card."""
-
-    @property
-    def is_grainy(self) -> bool:
-        """Whether it looks like noise. So does very fine tissue, but that is seen again."""
-        return self.coarseness < GRAIN
 
     @property
     def grain(self) -> float:
@@ -63,12 +54,8 @@ def measure(
     logarithms: Tensor,
     bands: Tensor,
     pattern: Tensor,
-    usual: Tensor | None,
 ) -> Tensor:
-    """The rows (B,8) that `quality_of` reads, for (B,h,w) frames and the (h,w) fixed pattern.
-
-    `usual` (h,w) is how frames look while the tissue moves.
-    """
+    """The rows (B,6) that `quality_of` reads, for (B,h,w) frames and the (h,w) fixed pattern."""
     tissue = bands - pattern
     # A frame of noise alone lacks the pattern, so taking it away would add structure.
     power = torch.minimum(probe.mean(bands.square()), probe.mean(tissue.square()))
@@ -77,22 +64,29 @@ def measure(
     noise = probe.mean(twist.square_()) * (probe.noise_gain / 4 * (1 if probe.cell == 1 else 3))
     x, y = F.pad(tissue.diff(dim=2), (0, 1)), F.pad(tissue.diff(dim=1), (0, 0, 0, 1))
     isotropy = _isotropy(probe, x, y)
-    xy, xx, yy = probe.mean(x * y), probe.mean(x.square_()), probe.mean(y.square_())
+    xx, xy, yy = probe.moments(x, y)
     least = (xx + yy) / 2 - torch.hypot((xx - yy) / 2, xy)
     full = probe.mean(clipped(cells * probe.inside).float())
     structure = power / (noise + 1e-12)
-    # Noise is grainy either before or after the pattern is taken away.
-    coarseness = probe.coarseness(torch.cat([bands, tissue])).view(2, -1).amin(0)
-    rows = [probe.mean(cells), power.sqrt(), structure, least, full, isotropy, coarseness]
-    drawn = _drawn(probe, cells)
-    if usual is not None:  # a picture that covers the field's surround as well
-        differs = (cells - usual).abs_() > 0.2 * probe.mean(usual[None])
-        drawn += differs.flatten(1).float() @ probe.ring > CARD
-    return torch.stack([*rows, drawn], 1)
+    return torch.stack([probe.mean(cells), power.sqrt(), structure, least, full, isotropy], 1)
+
+
+def look_like_noise(probe: Probe, bands: Tensor, patterns: Tensor) -> Tensor:
+    """(B,) bool: whether (B,h,w) frames are mere grain, with or without their fixed patterns."""
+    return probe.coarseness(torch.cat([bands, bands - patterns])).view(2, -1).amin(0) < GRAIN
+
+
+def look_like_cards(probe: Probe, cells: Tensor, usual: Tensor) -> Tensor:
+    """(B,) bool: whether (B,h,w) frames are lettering on a flat ground, or hide the surround.
+
+    `usual` (B,h,w) is how frames look while the tissue moves, and NaN until it has.
+    """
+    differs = (cells - usual).abs_() > 0.2 * probe.mean(usual)[:, None, None]
+    return _drawn(probe, cells) | (differs.flatten(1).float() @ probe.ring > CARD)
 
 
 def _drawn(probe: Probe, cells: Tensor) -> Tensor:
-    """1 for (B,h,w) frames that are mostly flat, on a ground or with strokes that tissue lacks.
+    """Which (B,h,w) frames are mostly flat, on a ground or with strokes that tissue lacks.
 
     Tissue is flat only where it is black or saturated, and its light then has every strength.
     """
@@ -102,19 +96,19 @@ def _drawn(probe: Probe, cells: Tensor) -> Tensor:
     flat, shade = slope < 0.004 * top, inner / top
     planes = [flat, flat & (shade < 0.02), shade > 0.1, shade > 0.6]
     plain, black, lit, strong = probe.mean(torch.cat(planes).float()).view(4, -1)
-    return ((plain > CARD) & ((black < 0.5 * plain) | (strong > 0.25 * lit))).float()
+    return torch.logical_and(plain > CARD, (black < 0.5 * plain) | (strong > 0.25 * lit))
 
 
 def _isotropy(probe: Probe, x: Tensor, y: Tensor) -> Tensor:
     """From (B,h,w) differences, which are brought to the cells' corners to favour no direction."""
     x, y = x + x.roll(-1, 1), y + y.roll(-1, 2)
-    xy, xx, yy = probe.mean(x * y), probe.mean(x.square_()), probe.mean(y.square_())
+    xx, xy, yy = probe.moments(x, y)
     total, spread = xx + yy + 1e-12, torch.hypot(xx - yy, 2 * xy)
     return (total - spread) / (total + spread)
 
 
 def quality_of(row: Sequence[float]) -> Quality:
-    return Quality(row[0], row[1], row[2], row[3], row[4] > 0.6, row[5], row[6], row[7] > 0)
+    return Quality(row[0], row[1], row[2], row[3], row[4] > 0.6, row[5])
 
 
 def is_empty(quality: Quality) -> bool:
@@ -170,28 +164,17 @@ class Judge:
         self._recent: deque[Quality] = deque(maxlen=NEIGHBOURS)
 
     def fault(
-        self,
-        quality: Quality,
-        coming: Sequence[Quality],
-        travel: float | None,
-        onward: float | None,
+        self, quality: Quality, coming: Sequence[Quality], travel: float | None, *, foreign: bool
     ) -> str | None:
-        """Why to leave a frame out.
+        """Why to leave a frame out. `travel`: cells from the frame before, if the two match.
 
-        `travel` and `onward` are the cells from the frame before and to the next, where they match.
+        A `foreign` frame is noise or a title card.
         """
         if quality.saturated:
             return "saturated"
-        if is_empty(quality):
+        if foreign or is_empty(quality):
             return "blank"
-        steps = [step for step in (travel, onward) if step is not None]
-        if (quality.is_grainy and not steps) or (quality.drawn and max(steps, default=0) < 1):
-            return "blank"
-        ahead = [
-            other
-            for other in coming
-            if shows_tissue(other) and not other.drawn and other.is_grainy <= quality.is_grainy
-        ]
+        ahead = [other for other in coming if shows_tissue(other)]
         dark = is_dark(quality, self._usable) or is_dark(quality, ahead)
         if (dark or quality.structure <= NOISE) if travel is None else (dark and travel < 1):
             return "blank"

@@ -66,9 +66,9 @@ def pieces(region: Cells, most: int) -> list[Cells]:
 
 def box_around(region: Cells) -> Cells:
     """The smallest upright rectangle that holds a region."""
+    lines: list[Cells] = [np.asarray(region.any(axis)) for axis in (1, 0)]
     rows, columns = (
-        np.maximum.accumulate(line) & np.maximum.accumulate(line[::-1])[::-1]
-        for line in (region.any(1), region.any(0))
+        np.maximum.accumulate(line) & np.maximum.accumulate(line[::-1])[::-1] for line in lines
     )
     box: Cells = rows[:, None] & columns
     return box

@@ -74,7 +74,8 @@ def _extremes(region: Cells) -> Cells:
     rows = np.flatnonzero(region.any(1))
     ends = region[rows].argmax(1), region.shape[1] - 1 - region[rows, ::-1].argmax(1)
     points = np.concatenate([np.column_stack([rows, end]) for end in ends])
-    return points[np.unique((points @ [RAYS.imag, RAYS.real]).argmax(0))]
+    found: Cells = points[np.unique((points @ [RAYS.imag, RAYS.real]).argmax(0))]
+    return found
 
 
 def _rims(lit: Cells, circles: Cells, drawn: Cells | None = None) -> tuple[Cells, Cells, Cells]:

@@ -97,4 +97,4 @@ def _mostly(flags: Cells, share: float) -> bool:
 
 
 def _overlap(first: Cells, second: Cells) -> float:
-    return np.count_nonzero(first & second) / max(1, np.count_nonzero(first | second))
+    return int((first & second).sum()) / max(1, int((first | second).sum()))

@@ -114,9 +114,9 @@ class _Picture:
         for light in lights:
             if (disc := search_disc(light, flat)) and disc.seen > CLEAR:
                 body = body_of(light, self._cell)
-                others = shrink(body & ~flat & ~disc.circle.draw(body.shape, inset=-2), 4)
+                outside = shrink(body & ~flat & ~disc.circle.draw(body.shape, inset=-2), 4)
                 body &= disc.circle.draw(body.shape, inset=-2)
-                return self._disc(disc, body, light, SEVERAL if others.any() else None)
+                return self._disc(disc, body, light, SEVERAL if outside.any() else None)
         if black or not lights:  # on black, a rectangle is an outline like any other
             return None
         textured = grow(shrink(~reaching_border(grow(shrink(flat, 1), 2)), 3), 3)

@@ -22,7 +22,7 @@ from pcle_torch.pipeline.corpus.pixel_sizes import Scale, scale_of
 from pcle_torch.pipeline.corpus.reading import Reading
 from pcle_torch.settings import Settings
 
-VERSION = 9
+VERSION = 10
 """Part of every key. Raise it with any change to how mosaics are made."""
 
 LEAST_FRESH = 0.1
