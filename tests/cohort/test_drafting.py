@@ -28,6 +28,9 @@ LAYOUTS = {
     "people": {"benign/Ann/a.png": ("", "benign"), "cancer/Bo/a.png": ("", "cancer")},
     "two readings": {"x1/aa/cc/a.png": ("", ""), "x1/bb/dd/a.png": ("", "")},
     "misfiled": {"P01/P02_a.mpg": ("", ""), "P02/P02_b.mpg": ("P02", "")},
+    "letters": {"patient_A/P3.png": ("patient_A", ""), "patientB2/a.png": ("patientB2", "")},
+    "not patients": {"patients/pT1/a.png": ("", ""), "patients/patient_data1/a.png": ("", "")},
+    "stray word": {"a_healthy.png": ("", ""), "b.png": ("", ""), "c.png": ("", "")},
     "awkward": {"=1,é.png": ("", ""), " -a.png": ("", "")},
 }
 

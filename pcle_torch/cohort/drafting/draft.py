@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pcle_torch.cohort.cases import MAX_ROWS
 from pcle_torch.cohort.cells import spellings, tidy
 from pcle_torch.cohort.drafting.finding import Found, find_recordings
-from pcle_torch.cohort.drafting.names import labels_in, patients_in
+from pcle_torch.cohort.drafting.names import code_of, labels_in, patients_in
 from pcle_torch.cohort.paths import table_in
 from pcle_torch.errors import InputError, listing
 from pcle_torch.io.files import as_cell, naming
@@ -19,7 +19,8 @@ from pcle_torch.io.files import as_cell, naming
 NO_PATIENT = (
     "An evaluation and the SVM need every patient: if one person's recordings stand on both sides "
     "of a split, the results look better than they are. An atlas that only searches needs none. "
-    "Fill in the patient column, or say where it stands, as in --pattern '{example}'."
+    "Fill in the patient column, or draft again and say where it stands, as in "
+    "--pattern '{example}'."
 )
 
 
@@ -125,15 +126,23 @@ def _patient_notes(rows: list[Row], source: str) -> list[str]:
     named, notes = list(dict.fromkeys(row.patient for row in rows if row.patient)), []
     if named:
         notes.append(f"Patients, from {source}: {len(named):,} ({listing(named, ', ', 5)}).")
-    if lacking := [row.path for row in rows if not row.patient]:
-        depth = lacking[0].removeprefix("./").count("/")
-        example = ("<label>/" if depth > 1 else "") + "<patient>/" if depth else "<patient>_<x>"
-        example = "<patient>_<x>" if depth == 1 and rows[0].label else example
+    if len(set(map(code_of, named))) < len(named) and source != "the pattern":
+        notes.append("Some patients share a number. If they are one person, spell them alike.")
+    if lacking := [row for row in rows if not row.patient]:
         notes.append(
             f"The patient of {len(lacking):,} of {len(rows):,} recordings cannot be told, and is "
-            f"left empty: {listing(lacking, ', ', 3)}. {NO_PATIENT.format(example=example)}"
+            f"left empty: {listing([row.path for row in lacking], ', ', 3)}. "
+            + NO_PATIENT.format(example=_example(lacking[0]))
         )
     return notes
+
+
+def _example(row: Row) -> str:
+    """A pattern that takes the first folder that is no class for the patient."""
+    parts = ["<label>" if x == row.label else "<x>" for x in Path(row.path).parts[:-1]]
+    if "<x>" not in parts:
+        return "<patient>_<x>"
+    return "/".join([*parts, ""]).replace("<x>", "<patient>", 1)
 
 
 def _label_note(rows: list[Row], level: str | None) -> str:

@@ -10,8 +10,9 @@ Names = tuple[str, ...]
 """A recording's folders from the top, and last its file's stem, which a folder of frames lacks."""
 
 PATIENT = re.compile(
-    r"(?<![^\W_])(?:(?:patient|paciente|paziente|participant|subject|subj|sub|pat|pt|pid|mrn)"
-    r"[ _.#-]{0,2}|(?P<short>p)[_-]?)\d+",
+    r"(?<![^\W_])(?!(?-i:pT))"  # pT1 is a tumour's stage
+    r"(?:(?:patient|paciente|paziente|participant|subject|subj|sub|pat|pt|pid|mrn)[ _.#-]{0,2}\d+"
+    r"|(?P<short>p)[_-]?\d+|patient(?:[ _-][a-z]|(?-i:(?<=t)[A-Z]))\d*(?![^\W_]))",
     re.IGNORECASE,
 )
 DIAGNOSIS = re.compile(
@@ -41,10 +42,15 @@ def patients_in(paths: Sequence[Names]) -> tuple[list[str], list[int]]:
         # p3.png may be the third picture, and P01/x_p2.mpg that patient's second polyp.
         own = [m[0] for m in matches if not (m["short"] and (named or m[0] == m.string))]
         own = [*sorted(named), *own, *(m[0] for m in matches if named and m[0] in known)]
-        numbers = {int(re.sub(r"\D", "", name)) for name in own}
+        numbers = set(map(code_of, own))
         patients.append(own[0] if len(numbers) == 1 else "")
         torn += [row] * (len(numbers) > 1)
     return patients, torn
+
+
+def code_of(patient: str) -> str:
+    """What P07, p7 and patient_7 share."""
+    return re.sub(r"^(patient[\W_]*|[^\d]*(?=\d))0*", "", patient.casefold())
 
 
 def names_a_class(name: str) -> bool:
@@ -66,16 +72,17 @@ def labels_in(paths: Sequence[Names]) -> tuple[list[str], str | None]:
         for x in worded
         if all(y in ("", tidy(z)) for y, z in zip(found[x], levels[x], strict=True))
     ]
-    found["the files' names"] = [_class_in(path[-1]) for path in paths]
+    # Files' names say all sorts of things, so they count only where most give a diagnosis.
+    own = [_class_in(path[-1]) for path in paths]
+    own = [x if DIAGNOSIS.search(x) and not re.search(r"\d\D", x) else "" for x in own]
+    if 2 * sum(map(bool, own)) >= len(own):
+        found["the files' names"] = own
     medical = [level for level, names in found.items() if any(map(DIAGNOSIS.search, names))]
     varied = [level for level in medical if len({*found[level]} - {""}) > 1]
     if not (medical or len(worded) == 1):
         return [""] * len(paths), None
     level = (varied or medical or worded)[0]
-    labels = found[level]
-    if level not in levels:  # among files' names, the others are more likely no class
-        labels = [name if DIAGNOSIS.search(name) else "" for name in labels]
-    return labels, level
+    return found[level], level
 
 
 def _class_in(name: str) -> str:
