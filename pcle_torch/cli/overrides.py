@@ -15,7 +15,7 @@ from pcle_torch.settings import Settings
 from pcle_torch.settings.rules import leaves
 
 TEXT_KEYS = re.compile(
-    r"output|atlas|cache|deep\.folder|"
+    r"output|atlas|cache|deep\.folder|classifier\.operating_point|"
     r"data\.(cohort|images|ratings|sheet|positive|patient_pattern|columns\..+)"
 )
 """Paths and users' own words. Unquoted, Hydra would refuse their commas, brackets and accents,
@@ -85,6 +85,8 @@ def _text(name: str, value: str, sweep: bool) -> str:
     parts = [value]
     if sweep and name in ("data.cohort", "atlas") and not Path(_unquoted(value)).exists():
         parts = re.sub(r"^choice\((.*)\)$", r"\1", value).split(",")
+    if sweep and name == "classifier.operating_point":
+        parts = value.split(",")
     if not all(parts):
         raise InputError(f"{name}= has no value. Give one, or leave the key out.")
     if name.startswith(_COLUMNS):

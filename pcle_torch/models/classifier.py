@@ -63,6 +63,7 @@ class KernelSVM:
     width_: Tensor  # () the mean training distance
     sharpness_: Tensor  # ()
     shifts_: Tensor  # (classes,)
+    held_out_: Tensor  # (n, classes) on the CPU: probabilities without a row's patient, or NaN
 
     def __init__(
         self, distance: Distance = "chi2", cost: float = 10.0, seed: int = 0, balanced: bool = True
@@ -95,8 +96,10 @@ class KernelSVM:
         self.fit_kernel(features, kernel, width, labels, classes)
         codes = labels.cpu().unique(return_inverse=True)[1]
         held_out = self._held_out(kernel, codes, patients.cpu(), refit)
-        sharpness, shifts = (x.to(features.device) for x in _calibration(held_out, codes))
-        self.sharpness_, self.shifts_ = sharpness, shifts @ self.columns_
+        sharpness, shifts = _calibration(held_out, codes)
+        self.held_out_ = (held_out * sharpness + shifts).softmax(1) @ self.columns_.cpu()
+        self.sharpness_ = sharpness.to(features.device)
+        self.shifts_ = shifts.to(features.device) @ self.columns_
         return self
 
     def kernel(self, features: Tensor) -> tuple[Tensor, Tensor]:

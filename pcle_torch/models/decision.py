@@ -27,5 +27,10 @@ def weighed(shares: Tensor, state: Mapping[str, Tensor]) -> Tensor:
     """(n, C) probabilities as a classifier's state weighs them. The greatest is called."""
     if "stakes" not in state:
         return shares
-    shares = shares * state["stakes"].to(shares)
-    return shares / shares.sum(1, keepdim=True)
+    found = shares * state["stakes"].to(shares)
+    if "threshold" in state:  # the disease wins from that probability on, and else the best other
+        positive, threshold = state["positive"].to(shares.device), state["threshold"].to(shares)
+        share, others = (shares * positive).sum(1, keepdim=True), found.masked_fill(positive, 0)
+        others = others / others.amax(1, keepdim=True).clamp_min(1e-30)
+        found = torch.where(positive, share * (1 - threshold), others * (1 - share) * threshold)
+    return found / found.sum(1, keepdim=True)

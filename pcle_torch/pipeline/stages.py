@@ -50,13 +50,13 @@ def require(what: str, stages: Iterable[str], cohort: Cohort, settings: Settings
 
 def chosen_stages(settings: Settings, cohort: Cohort) -> tuple[str, ...]:
     """The stages named in the settings, or else those that the cohort has data for."""
-    if settings.classifier.pooling == "max":
+    own = settings.classifier
+    if own.pooling == "max" or own.operating_point is not None:
         match_label(settings.data.positive or "", cohort.classes)
         cohort.require_patients("classifier.pooling=max")
         if not {"classifier", "embedding"}.intersection(as_list(settings.stages or STAGES)):
-            raise InputError(
-                "classifier.pooling=max needs the stage `classifier`. Add it to `stages`."
-            )
+            key = "pooling=max" if own.pooling == "max" else "operating_point"
+            raise InputError(f"classifier.{key} needs the stage `classifier`. Add it to `stages`.")
     if settings.stages is None:
         # One class, or a few empty patients, are more likely a slip than a wish for no classifier.
         if cohort.classes and any(case.patient for case in cohort.cases):

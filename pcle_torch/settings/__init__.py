@@ -21,6 +21,7 @@ from pcle_torch.settings.groups import (
     TextonSettings,
     WordSettings,
 )
+from pcle_torch.settings.operating_point import Goal
 from pcle_torch.settings.rules import as_list, leaves, number
 
 
@@ -106,6 +107,13 @@ class Settings:
                 "classifier.pooling=max looks for the most suspicious stretch, so it must know the "
                 "diseased class. Name it, as in data.positive=neoplastic."
             )
+        if self.classifier.operating_point is not None:
+            Goal.read(self.classifier.operating_point)
+            if not self.data.positive:
+                raise InputError(
+                    "classifier.operating_point is a threshold for the diseased class. Name that "
+                    "class, as in data.positive=neoplastic."
+                )
         self._check_own()
 
     def _check_own(self) -> None:

@@ -173,6 +173,8 @@ class ClassifierSettings:
 
     neighbours: int = number(5, 1)
     cost: float = number(10.0, 1e-6)
+    operating_point: Any = None
+    """From which probability `data.positive` is called: `npv=0.9`, `sensitivity=…`, or a number."""
     tune: bool = False
     """Also try a tenth and ten times the cost, on held-out training patients."""
     fine: bool = False

@@ -33,6 +33,7 @@ class MaxPooledSVM:
 
     svm_: KernelSVM
     calibration_: Calibration
+    held_out_: Tensor  # as a `KernelSVM`'s, for each case
 
     def __init__(self, distance: Distance = "chi2", cost: float = 10.0, seed: int = 0) -> None:
         self.distance = distance
@@ -92,6 +93,7 @@ class MaxPooledSVM:
         trials = [calibrate(own, owners, labels, marked) for own in scores]
         best = min(range(len(costs)), key=lambda number: trials[number][1])
         self.svm_ = learn(instances, pool, shared, shared_width, costs[best])
+        self.held_out_ = trials[best][0](scores[best], owners, len(labels))
         self.calibration_ = Calibration(*(value.to(device) for value in trials[best][0]))
         return self
 

@@ -12,11 +12,13 @@ from pcle_torch.models.classifier import KernelSVM
 from pcle_torch.models.decision import class_stakes
 from pcle_torch.models.max_pooling.calibration import Calibration
 from pcle_torch.models.max_pooling.svm import MaxPooledSVM
+from pcle_torch.models.operating_point import choose_point
 from pcle_torch.models.search import Distance
 from pcle_torch.models.tuning import choose_cost
 from pcle_torch.ops.batching import upload
 from pcle_torch.pipeline.codes import fine_codes
 from pcle_torch.pipeline.graph import Run, State, Step, Training
+from pcle_torch.settings.operating_point import Goal
 
 Level = Literal["coarse", "through_fine", "fine"]
 
@@ -51,11 +53,12 @@ class Classifier(Step):
             cost = choose_cost(
                 features, labels, patients, self.distance, cost, settings.seed, refit
             )
-        state = self._learn(training, known, labels, table, cost)
+        svm = self._learn(training, known, labels, table, cost)
+        state = svm.state()
         if self.level != "fine":
-            named = folded(settings.data.positive or "")
-            positive = torch.tensor([folded(name) == named for name in training.classes])
-            state["stakes"] = class_stakes(coarse.cpu(), len(positive), positive).to(table.device)
+            held_out = svm.held_out_ @ table.cpu().double()
+            own = _decision(held_out, coarse.cpu(), training)
+            state |= {name: value.to(training.device) for name, value in own.items()}
         return state if self.level == "coarse" else state | {"coarse": table}
 
     def without_others(self, training: Training, rows: Tensor) -> Run:
@@ -70,12 +73,12 @@ class Classifier(Step):
 
     def _learn(
         self, training: Training, known: Tensor, labels: Tensor, table: Tensor, cost: float
-    ) -> State:
+    ) -> KernelSVM | MaxPooledSVM:
         """From the training cases `known`. `table` gives each of their labels' class, one-hot."""
         features, patients = training.output(self.features)[known], training.patients[known]
         refit = partial(self._refitted, training, known)
         svm = KernelSVM(self.distance, cost, training.settings.seed)
-        return svm.fit(features, labels, len(table), patients, refit).state()
+        return svm.fit(features, labels, len(table), patients, refit)
 
     def _refitted(self, training: Training, known: Tensor, rows: Tensor) -> Tensor | None:
         state = training.refitted(self.features, known[rows.to(known.device)])
@@ -96,7 +99,7 @@ class MaxPooled(Classifier):
 
     def _learn(
         self, training: Training, known: Tensor, labels: Tensor, table: Tensor, cost: float
-    ) -> State:
+    ) -> KernelSVM | MaxPooledSVM:
         settings, classes, cases = training.settings, training.classes, known.tolist()
         column = classes.index(match_label(settings.data.positive or "", classes))
         positive = table[:, column].nonzero()[:, 0].tolist()
@@ -108,10 +111,21 @@ class MaxPooled(Classifier):
             return None if state is None else training.stretches(self.features, cases, state)[0]
 
         svm, patients = MaxPooledSVM(self.distance, cost, settings.seed), training.patients[known]
-        return svm.fit(instances, owners, labels, len(table), patients, positive, refit).state()
+        return svm.fit(instances, owners, labels, len(table), patients, positive, refit)
 
     def _shares(self, state: State, run: Run) -> Tensor:
         stretches, parts = run.stretches(self.features)
         owners = upload(torch.tensor([part.row for part in parts]), run.device)
         svm = MaxPooledSVM(self.distance).load_state(state)
         return svm.predict_proba(stretches.output(self.features), owners, len(run.corpus))
+
+
+def _decision(held_out: Tensor, labels: Tensor, training: Training) -> State:
+    """What `weighed` needs, from the (n, C) probabilities of held-out training patients."""
+    settings, named = training.settings, folded(training.settings.data.positive or "")
+    positive = torch.tensor([folded(name) == named for name in training.classes])
+    state = {"stakes": class_stakes(labels, len(positive), positive)}
+    if settings.classifier.operating_point is None:
+        return state
+    goal, shares = Goal.read(settings.classifier.operating_point), held_out[:, positive][:, 0]
+    return state | {"positive": positive} | choose_point(shares, positive[labels], goal)
