@@ -16,12 +16,11 @@ from scipy.special import expit
 
 from benchmarks.harness import Row, publish
 from pcle_torch.cohort.cohort import Ratings
-from pcle_torch.evaluation.auc_folds import auc_folds
 from pcle_torch.evaluation.concepts import ConceptResults
 from pcle_torch.evaluation.measures import Floats, Ints, auc
 from pcle_torch.evaluation.ratings import RatingResults
 from pcle_torch.evaluation.scoring import Scores, rated_within
-from pcle_torch.evaluation.splits import Fold
+from pcle_torch.evaluation.splits import Fold, auc_folds
 from pcle_torch.evaluation.statistics.figures import Figure, Resampling, auc_figure
 from pcle_torch.evaluation.statistics.intervals import LEVEL
 from pcle_torch.evaluation.statistics.paired import compare, corrected

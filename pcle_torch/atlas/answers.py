@@ -102,7 +102,7 @@ def _verdicts(
     similar = _named(atlas, *_nearest_among(queries, gallery, others, top, method.distance))
     classifier, probabilities = diagnose(atlas, run, others)
     shares = [dict(zip(atlas.classes, row, strict=False)) for row in probabilities.tolist()]
-    stakes = atlas.weighed(probabilities).tolist()
+    stakes, point = atlas.weighed(probabilities).tolist(), atlas.operating_point
     concepts = run.output(method.concepts).cpu() if atlas.concepts else None
     step = atlas.plan.strangeness
     known = atlas.index.outputs[step.appearance.name]
@@ -118,6 +118,7 @@ def _verdicts(
             probabilities=shares[i],
             concepts={} if concepts is None else atlas.strengths(concepts[i]),
             warnings=[],
+            threshold=point.threshold if point else None,
             unfamiliar=unfamiliar[i] and not held[i],
             unfamiliar_checked=flags is not None,
             held_as=[holder.id for holder in held[i]],
@@ -156,8 +157,7 @@ def _warnings(
         found.append(f"The file states no frame rate, so times assume {USUAL_RATE:g} a second.")
     if findings and not is_calibrated(atlas, usual):
         found.append(UNCALIBRATED)
-    if whole.label and whole.probabilities[whole.label] < max(whole.probabilities.values()):
-        found.append(RARE_CLASS.format(label=whole.label))
+    found += _weighing(atlas, whole)
     if whole.unfamiliar:
         found.append(UNFAMILIAR)
     found += holding(held) + contradiction(whole)
@@ -168,6 +168,15 @@ def _warnings(
     if whole.unfamiliar_checked:
         return found
     return [*found, UNCHECKED if all(case.patient for case in atlas.index.cases) else NO_PATIENTS]
+
+
+def _weighing(atlas: Fitted, whole: QueryResult) -> list[str]:
+    """Why the class is not the most probable one, or that the operating point falls short."""
+    shares, point = whole.probabilities, atlas.operating_point
+    outweighed = whole.label is not None and shares[whole.label] < max(shares.values())
+    if point is None:
+        return [RARE_CLASS.format(label=whole.label)] if outweighed else []
+    return [point.rule()] if outweighed or not point.met else []
 
 
 def _holders(atlas: Fitted, run: Run) -> list[list[Case]]:

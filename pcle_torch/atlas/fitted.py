@@ -10,11 +10,13 @@ from pcle_torch.atlas.index import Index
 from pcle_torch.atlas.plan import Plan
 from pcle_torch.cohort.cells import folded
 from pcle_torch.models.decision import weighed
+from pcle_torch.models.operating_point import COUNTS, OperatingPoint
 from pcle_torch.pipeline.corpus.corpus import Corpus
 from pcle_torch.pipeline.graph import State
 from pcle_torch.pipeline.methods import Method
 from pcle_torch.pipeline.steps.own import needs_of
 from pcle_torch.settings import Settings
+from pcle_torch.settings.operating_point import Goal
 from pcle_torch.version import __version__
 
 PathLike = str | os.PathLike[str]
@@ -55,6 +57,18 @@ class Fitted:
         """The diseased class, if `data.positive` named one of the classes in training."""
         named = folded(self.settings.data.positive or "")
         return next((label for label in self.classes if folded(label) == named), None)
+
+    @property
+    def operating_point(self) -> OperatingPoint | None:
+        """The threshold that training chose for `classifier.operating_point`, if that was set."""
+        diagnosis = self.plan.diagnosis
+        state = self.states[diagnosis.classifier.name] if diagnosis else {}
+        if "threshold" not in state or self.positive is None:
+            return None
+        measure, target = Goal.read(self.settings.classifier.operating_point)
+        threshold, met = float(state["threshold"]), bool(state["met"])
+        counts = dict(zip(COUNTS, state["counts"].tolist(), strict=True))
+        return OperatingPoint(self.positive, threshold, measure, target, met, counts)
 
     def weighed(self, shares: Tensor) -> Tensor:
         """(n, C) probabilities as the decision weighs them: the greatest is the class called."""

@@ -62,4 +62,6 @@ def fit_stages(cohort: Cohort, settings: Settings) -> Fitted:
     atlas = Fitted(settings, cohort.classes, concepts, cohort.simulated, run.states, index, corpus)
     for warning in atlas.undefined_concepts() if leads() else ():
         log.warning(warning)
+    if (point := atlas.operating_point) and not point.met and leads():
+        log.warning(point.rule())
     return atlas

@@ -110,6 +110,8 @@ class QueryResult:
     """The ids of the atlas's cases that have this very recording."""
     id: str | None = None
     """The case's, if a table listed it."""
+    threshold: float | None = None
+    """The probability from which the diseased class is called, if an operating point set it."""
 
 
 def holding(cases: list[Case]) -> list[str]:

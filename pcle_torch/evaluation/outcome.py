@@ -14,6 +14,7 @@ from pcle_torch.cohort.cohort import Case, Cohort
 from pcle_torch.cohort.records import tally
 from pcle_torch.evaluation.comparison import compare_methods, compare_poolings
 from pcle_torch.evaluation.concepts import ConceptResults, estimates
+from pcle_torch.evaluation.decisions import decisions, prevalence
 from pcle_torch.evaluation.measures import Floats
 from pcle_torch.evaluation.per_case import per_case_figures
 from pcle_torch.evaluation.ratings import RatingResults
@@ -109,6 +110,8 @@ class Evaluation:
             "reliability": {
                 m: bins for m, own in self._repeats.items() if (bins := reliability(own))
             },
+            "prevalence": prevalence(next(iter(self._repeats.values()))),
+            "decisions": {m: x for m, own in self._repeats.items() if (x := decisions(own))},
             **self._ratings.metrics(),
             **self._concepts.metrics(),
             "tests": self._tests(),
@@ -216,7 +219,8 @@ class Evaluation:
                     probabilities: list[float | None] = []
                     for name in CLASSIFIERS:
                         if name in score:
-                            calls.append(classes[score[name][i].argmax()])
+                            weighed = score.get(f"{name}_weighed", score[name])
+                            calls.append(classes[weighed[i].argmax()])
                             probabilities += score[name][i].round(6).tolist()
                         else:
                             calls.append(None)

@@ -8,7 +8,7 @@ from pcle_torch.cohort.cohort import Cohort, match_label
 from pcle_torch.errors import InputError, listing
 from pcle_torch.evaluation.outcome import Evaluation, Gallery
 from pcle_torch.evaluation.per_case import score_histology
-from pcle_torch.evaluation.scoring import score_held_out, score_retrieval
+from pcle_torch.evaluation.scoring import score_classifier, score_held_out, score_retrieval
 from pcle_torch.evaluation.splits import Fold
 from pcle_torch.evaluation.summary import Truth
 from pcle_torch.evaluation.trust import score_unfamiliar
@@ -17,6 +17,7 @@ from pcle_torch.pipeline.corpus.copies import refuse_copies
 from pcle_torch.pipeline.corpus.doubts import corpus_warnings
 from pcle_torch.pipeline.graph import Run
 from pcle_torch.settings import Settings
+from pcle_torch.settings.operating_point import Goal
 from pcle_torch.settings.rules import as_list
 
 
@@ -29,6 +30,12 @@ def evaluate_atlas(cohort: Cohort, settings: Settings) -> Evaluation:
         raise InputError(
             f"methods: the atlas searches with `{method.name}` and is scored with that alone. "
             "Leave `methods` out, or train an atlas with the other method."
+        )
+    asked, frozen = (x.classifier.operating_point for x in (settings, atlas.settings))
+    if asked is not None and (frozen is None or Goal.read(asked) != Goal.read(frozen)):
+        raise InputError(
+            "classifier.operating_point is chosen in training and frozen in the atlas, so an "
+            "outside cohort cannot choose it. Leave it out, or train the atlas with it."
         )
     if not settings.protocol.different_patients:
         _refuse_shared_patients(atlas, cohort)
@@ -62,7 +69,7 @@ def evaluate_atlas(cohort: Cohort, settings: Settings) -> Evaluation:
     known = atlas.index.outputs[strangeness.appearance.name]
     scores |= score_unfamiliar(strangeness, run, rows, known)
     if diagnosis := atlas.plan.diagnosis:
-        scores["svm"] = run.output(diagnosis.classifier).double().cpu().numpy()
+        scores |= score_classifier("svm", diagnosis.classifier, run, rows)
         if step := diagnosis.histology:
             own = run.output(diagnosis.signature), run.output(step), cohort.cases
             held = atlas.index.outputs[step.name], atlas.index.cases

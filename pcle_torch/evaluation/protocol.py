@@ -9,13 +9,12 @@ from pathlib import Path
 
 from pcle_torch.cohort.cohort import Cohort, match_label
 from pcle_torch.errors import InputError
-from pcle_torch.evaluation.auc_folds import auc_folds
 from pcle_torch.evaluation.outcome import Evaluation, Gallery
 from pcle_torch.evaluation.outside import evaluate_atlas
 from pcle_torch.evaluation.per_case import score_fine, score_histology
 from pcle_torch.evaluation.resume import FinishedFolds
-from pcle_torch.evaluation.scoring import Scores, score_held_out, score_retrieval
-from pcle_torch.evaluation.splits import Fold, idle_keys, make_folds, protocol_name
+from pcle_torch.evaluation.scoring import Scores, score_classifier, score_held_out, score_retrieval
+from pcle_torch.evaluation.splits import Fold, auc_folds, idle_keys, make_folds, protocol_name
 from pcle_torch.evaluation.summary import POOLINGS, Truth
 from pcle_torch.evaluation.trust import score_unfamiliar
 from pcle_torch.pipeline.catalogue import all_methods
@@ -64,10 +63,22 @@ def score(cohort: Cohort, settings: Settings) -> Evaluation:
     evaluation = together(evaluate_atlas if settings.atlas else _cross_validate, cohort, settings)
     if not leads():
         return evaluation
+    evaluation.warnings += _unmet(evaluation)
     for warning in evaluation.warnings:
         log.warning(warning)
     evaluation.warnings += idle
     return evaluation
+
+
+def _unmet(evaluation: Evaluation) -> list[str]:
+    counts = {
+        f"{method} ({missed} of {len(scores)} folds)"
+        for method, scores in evaluation.scores.items()
+        if (missed := sum(not own.get("svm_met", True) for own in scores))
+    }
+    goal = evaluation.settings.classifier.operating_point
+    text = f"The operating point {goal} cannot be met on the training patients by"
+    return [f"{text} {', '.join(sorted(counts))}. The nearest was used."] if counts else []
 
 
 def _cross_validate(cohort: Cohort, settings: Settings) -> Evaluation:
@@ -211,5 +222,5 @@ def _score(method: Method, run: Run, fold: Fold, cohort: Cohort, both: bool) -> 
         if both:
             steps |= {f"svm_{x}": replace(method, pooling=x).classifier for x in POOLINGS}
         for name, step in steps.items():
-            scores[name] = run.output(step)[fold.test].double().cpu().numpy()
+            scores |= score_classifier(name, step, run, fold.test)
     return scores

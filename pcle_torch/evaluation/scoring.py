@@ -10,8 +10,9 @@ from torch import Tensor
 from pcle_torch.cohort.cohort import Ratings
 from pcle_torch.evaluation.measures import Ints, average_precision, chance_average_precision
 from pcle_torch.models.classifier import neighbour_vote
+from pcle_torch.models.decision import weighed
 from pcle_torch.models.search import Distance, nearest, pairwise
-from pcle_torch.pipeline.graph import Run
+from pcle_torch.pipeline.graph import Run, Step
 from pcle_torch.pipeline.methods import Method
 
 Scores = dict[str, NDArray[Any]]
@@ -57,6 +58,14 @@ def score_retrieval(
         "average_precision": np.concatenate(averages),
         "chance_average_precision": chance_average_precision(relevant, len(gallery)),
     }
+
+
+def score_classifier(name: str, step: Step, run: Run, test: Ints) -> Scores:
+    """Its probabilities `name` (n,C), those as its decision weighs them, and its threshold."""
+    shares, state = run.output(step)[test], run.state(step)
+    found = {name: shares, f"{name}_weighed": weighed(shares, state)}
+    found |= {f"{name}_{key}": state[key] for key in ("threshold", "met") if key in state}
+    return {key: value.double().cpu().numpy() for key, value in found.items()}
 
 
 def score_held_out(

@@ -18,6 +18,9 @@ from pcle_torch.settings.groups import ProtocolSettings
 TRAINING_ONLY = ("train", "training")
 """Values of the `fold` column that are never held out."""
 
+AUC_PARTS = 5
+AUC_PATIENTS = 4  # two to hold out, and two to learn from
+
 
 @dataclass(frozen=True)
 class Fold:
@@ -120,3 +123,24 @@ def _given(cohort: Cohort) -> list[Fold]:
             "Give at least two folds, or use protocol=kfold."
         )
     return [fold for fold in folds if fold.name.casefold() not in TRAINING_ONLY]
+
+
+def auc_folds(folds: list[Fold], patients: Ints, labels: Ints, seed: int) -> list[Fold]:
+    """About five folds of several patients and classes; none if most of `folds` have several.
+
+    An AUC pairs only cases that one model scored, and a lone patient has no other to pair with.
+    """
+    count = len(np.unique(patients))
+    alone = sum(len(np.unique(patients[fold.test])) == 1 for fold in folds)
+    if 2 * alone <= len(folds) or count < AUC_PATIENTS:
+        return []
+    sizes = [len(np.unique(patients[labels == c])) for c in np.unique(labels[labels >= 0])]
+    parts = max(2, min(AUC_PARTS, count // 2, *sizes))
+    found: dict[bytes, Fold] = {}
+    for draw in range(-(-AUC_PARTS // parts)):
+        part = stratified_parts(patients, labels, parts, [seed, draw])
+        for number in range(parts):
+            train, test = np.flatnonzero(part != number), np.flatnonzero(part == number)
+            if len(set(labels[train].tolist()) - {-1}) >= min(2, len(sizes)):
+                found.setdefault(test.tobytes(), Fold(0, f"auc_{len(found)}", train, test))
+    return list(found.values())

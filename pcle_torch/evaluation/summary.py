@@ -83,6 +83,10 @@ class Repeats:
         """`joined`, of the cases that have a label."""
         return [repeat[self.known] for repeat in self.joined(name)]
 
+    def weighed(self, name: str) -> list[Floats]:
+        """`labelled` probabilities as the classifier weighs them. The greatest is called."""
+        return self.labelled(f"{name}_weighed" if self.has(f"{name}_weighed") else name)
+
     def curves(self, name: str) -> list[list[Ranking]]:
         """Each class against the rest, by fold. With two classes, one mirrors the other."""
         labels, patients, count = self.truth.labels, self.truth.patients, len(self.truth.classes)
@@ -135,7 +139,7 @@ def classification(
     labels, patients, truth = repeats.labels, repeats.patients, repeats.truth
     own = np.ones(len(labels)) if weights is None else weights[patients]
     share = np.bincount(labels, own, len(truth.classes)) / own.sum()
-    called = np.array([probabilities.argmax(1) for probabilities in repeats.labelled(name)])
+    called = np.array([shares.argmax(1) for shares in repeats.weighed(name)])
 
     def mean(values: Floats, chance: float, code: int = 0) -> Figure:
         reason = ONE_CLASS if share[code] else f"No held-out case is {truth.classes[code]}."
@@ -152,17 +156,26 @@ def classification(
     yield "balanced_accuracy", Figure.of(defined_mean(samples.T), count, 1 / len(samples))
     reason = NO_PAIRS if len(samples) > 1 else ONE_CLASS
     yield "auc", auc_figure(repeats.curves(name), resampling, reason, weights=weights)
+    unnamed = Figure(reason="Name the diseased class with data.positive.")
     for measure, by_class in (("sensitivity", sensitivity), ("specificity", specificity)):
-        unnamed = Figure(reason="Name the diseased class with data.positive.")
         yield measure, by_class[truth.positive] if truth.positive else unnamed
         yield from ((f"{measure}:{label}", figure) for label, figure in by_class.items())
+    for measure, side in (("ppv", True), ("npv", False)):
+        if truth.positive is None:
+            yield measure, unnamed
+            continue
+        c = truth.classes.index(truth.positive)
+        right = np.where((called == c) == side, (labels == c) == side, np.nan)
+        chance = float(share[c] if side else 1 - share[c])
+        reason = f"{'No' if side else 'Every'} held-out case was called {truth.positive}."
+        yield measure, mean_figure(right, patients, resampling, chance, reason, weights=own)
 
 
 def confusion(repeats: Repeats) -> dict[str, list[list[int]]]:
     """For each classifier, counts of true class (rows) by called class, summed over repeats."""
     count, tables = len(repeats.truth.classes), {}
     for classifier in filter(repeats.has, CLASSIFIERS):
-        cells = [repeats.labels * count + p.argmax(1) for p in repeats.labelled(classifier)]
+        cells = [repeats.labels * count + p.argmax(1) for p in repeats.weighed(classifier)]
         counts = np.bincount(np.concatenate(cells), minlength=count**2)
         tables[classifier] = counts.reshape(count, count).tolist()
     return tables

@@ -1,15 +1,49 @@
 """Choosing the probability from which a case is called diseased."""
 
 import math
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from pcle_torch.settings.operating_point import Goal
+from pcle_torch.settings.operating_point import MEASURES, Goal
 
 COUNTS = ("true_positive", "false_positive", "true_negative", "false_negative")
 PARTS = {"sensitivity": (0, 3), "specificity": (2, 1), "ppv": (0, 1), "npv": (2, 3)}
 """Each measure's right and wrong calls, as places in `COUNTS`."""
+
+
+@dataclass(frozen=True)
+class OperatingPoint:
+    """An atlas calls `positive` from the probability `threshold` on."""
+
+    positive: str
+    threshold: float
+    measure: str
+    """What it was chosen for, with `target`. It is `threshold` if the user gave that."""
+    target: float
+    met: bool
+    counts: dict[str, int]
+    """The calls that it makes on training patients who were held out."""
+
+    def rule(self) -> str:
+        text = f"A recording is called {self.positive} from a probability of {self.threshold:.3g}"
+        if self.measure == "threshold":
+            return f"{text}."
+        goal = f"a {MEASURES[self.measure]} of {100 * self.target:g}%"
+        if self.met:
+            return f"{text}, chosen for {goal}."
+        return f"{text}. The goal, {goal}, cannot be met on the training patients."
+
+    def evidence(self) -> str:
+        counts = [self.counts[name] for name in COUNTS]
+        parts = (
+            f"{MEASURES[x]} {counts[a]} of {counts[a] + counts[b]}" for x, (a, b) in PARTS.items()
+        )
+        return (
+            f"On the training cases that chose it, and so may flatter it: {', '.join(parts)}. "
+            "`pcle evaluate` gives fair figures, with intervals."
+        )
 
 
 def choose_point(shares: Tensor, diseased: Tensor, goal: Goal) -> dict[str, Tensor]:
@@ -30,7 +64,7 @@ def choose_point(shares: Tensor, diseased: Tensor, goal: Goal) -> dict[str, Tens
     counts = counts_at(thresholds, shares, diseased)
     right, wrong = counts[:, PARTS[goal.measure]].double().T
     sensitivity, specificity = counts[:, 0] / diseased.sum(), counts[:, 2] / (~diseased).sum()
-    # A predictive value alone is easily met by calling nearly everything, or nearly nothing, benign.
+    # A predictive value alone is easily met by calling nearly all cases, or nearly none, benign.
     both = sensitivity + specificity
     merit = {"sensitivity": specificity, "specificity": sensitivity}.get(goal.measure, both)
     size = {"npv": (~diseased).sum(), "ppv": diseased.sum()}.get(goal.measure, 0)

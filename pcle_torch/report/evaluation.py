@@ -10,6 +10,7 @@ from pcle_torch.pipeline.methods import on_descriptor
 from pcle_torch.pipeline.views.descriptor_store import DescriptorStore
 from pcle_torch.report.andre import concept_exhibits, rating_exhibits
 from pcle_torch.report.comparisons import all_figures, comparisons, poolings
+from pcle_torch.report.decisions import decision_exhibits
 from pcle_torch.report.exhibits import EXHIBITS, Plot, Section, Table, remove_exhibits
 from pcle_torch.report.gallery import RETRIEVERS, Example, examples, explanation, preferred
 from pcle_torch.report.gu import embedding_tables, maps
@@ -49,6 +50,7 @@ def write_report(evaluation: Evaluation, folder: Path) -> Path:
     first_fold = Run.fitting(DescriptorStore(evaluation.corpus), evaluation.cohort, train, name)
     mapped = maps(evaluation, first_fold) if evaluation.settings.protocol.tsne and train else ()
     sections = [
+        Section("Decisions", list(decision_exhibits(metrics))),
         Section("Pooling", list(poolings(metrics))),
         Section("When to trust an answer", list(trust_exhibits(metrics))),
         Section("Embedding", [*embedding_tables(metrics, evaluation.truth.positive), *mapped]),

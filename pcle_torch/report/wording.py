@@ -8,6 +8,8 @@ _WORDS = {
     "knn": "neighbour vote:",
     "svm": "SVM:",
     "auc": "AUC",
+    "ppv": "PPV",
+    "npv": "NPV",
     "brier": "Brier score",
 }
 _NAMES = {

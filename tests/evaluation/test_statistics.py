@@ -6,7 +6,7 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from benchmarks import calibration
-from pcle_torch.evaluation.auc_folds import auc_folds
+from pcle_torch.evaluation.splits import auc_folds
 from pcle_torch.evaluation.statistics.figures import (
     Figure,
     Ranking,

@@ -46,6 +46,8 @@ def _write(evaluation: Evaluation, output: Path) -> list[Row]:
             for measure, figure in headline(figures).items()
         ),
     )
+    if share := evaluation.metrics["prevalence"]:
+        say(f"PPV and NPV hold at this prevalence: {share['cases']:.0%} of the cases.")
     for table in poolings(evaluation.metrics):
         say(f"\n{table.note}")
         show_table(table.header, (list(map(cell, row)) for row in table.rows))

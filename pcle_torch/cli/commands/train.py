@@ -45,6 +45,8 @@ def _write(atlas: Atlas, output: Path) -> list[Row]:
         kind += f", {labelled} of them labelled (`pcle suggest` lists those to label next)"
     say(f"Stages: {', '.join(atlas.settings.stages)}. Searches with {atlas.method.name}.")
     say(f"Atlas of {len(atlas)} {kind}: {path}")
+    if point := atlas.operating_point:
+        say(f"{point.rule()} {point.evidence()}")
     if page := write_words_page(output / "words.html", atlas):
         say(f"Its words: {page}")
     return [{"atlas": str(path)}]
