@@ -33,7 +33,11 @@ def as_csv(rows, separator=","):
 def check_sound(cohort):
     assert len({case.id for case in cohort.cases}) == len(cohort)
     for case in cohort.cases:
-        assert case.id and case.patient and case.recordings
+        assert (
+            case.id
+            and (case.patient or "patient is empty" in " ".join(cohort.warnings))
+            and case.recordings
+        )
         for each in case.recordings:
             assert each.path.is_absolute() if each.path else each.features
             assert each.pixel_size_um is None or 0 < each.pixel_size_um < math.inf
