@@ -53,9 +53,9 @@ def chosen_stages(settings: Settings, cohort: Cohort) -> tuple[str, ...]:
     own = settings.classifier
     if own.pooling == "max" or own.operating_point is not None:
         match_label(settings.data.positive or "", cohort.classes)
-        cohort.require_patients("classifier.pooling=max")
+        key = "pooling=max" if own.pooling == "max" else "operating_point"
+        cohort.require_patients(f"classifier.{key}")
         if not {"classifier", "embedding"}.intersection(as_list(settings.stages or STAGES)):
-            key = "pooling=max" if own.pooling == "max" else "operating_point"
             raise InputError(f"classifier.{key} needs the stage `classifier`. Add it to `stages`.")
     if settings.stages is None:
         # One class, or a few empty patients, are more likely a slip than a wish for no classifier.
