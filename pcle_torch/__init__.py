@@ -11,6 +11,7 @@ from pcle_torch.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from pcle_torch.atlas.atlas import Atlas
+    from pcle_torch.cli.config import experiment
     from pcle_torch.cohort.cohort import Cohort
     from pcle_torch.cohort.drafting.draft import draft_cohort
     from pcle_torch.errors import InputError
@@ -39,6 +40,7 @@ __all__ = [
     "chi2_distance",
     "draft_cohort",
     "evaluate",
+    "experiment",
     "make_mosaics",
 ]
 
@@ -57,6 +59,7 @@ _MODULES = {
     "draft_cohort": "cohort.drafting.draft",
     "make_mosaics": "pipeline.corpus.mosaics",
     "evaluate": "evaluation.protocol",
+    "experiment": "cli.config",
 }
 
 

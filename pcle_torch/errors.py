@@ -10,6 +10,14 @@ class InputError(ValueError):
     """
 
 
+class TooLittleError(InputError):
+    """The training cases are too few for a method. `most` is the largest size that they hold."""
+
+    def __init__(self, cause: str, remedy: str = "", most: int = 0) -> None:
+        super().__init__(f"{cause}. {remedy}" if remedy else cause)
+        self.cause, self.most = cause, most
+
+
 def listing(items: Sequence[str], separator: str = "\n", most: int = 10) -> str:
     """The first few items of a message, and how many more there are."""
     rest = [f"and {len(items) - most} more"] if len(items) > most else []

@@ -13,6 +13,7 @@ from pcle_torch.pipeline.graph import Run
 from pcle_torch.pipeline.intake import steps_under, take_in
 from pcle_torch.pipeline.methods import search_method
 from pcle_torch.pipeline.radii import with_chosen_radii
+from pcle_torch.pipeline.sizes import fewer_dimensions, reduce_words
 from pcle_torch.pipeline.stages import learns_embedding, lone_classes
 from pcle_torch.pipeline.steps.aggregated import Aggregated
 from pcle_torch.pipeline.steps.embedding import HISTOLOGY
@@ -35,6 +36,9 @@ def admit(cohort: Cohort, settings: Settings) -> tuple[Cohort, Run]:
     corpus = descriptors.corpus
     settings.method, settings.stages = resolve(settings, cohort)
     settings.pixel_size_um = corpus.pixel_size_um
+    reduced = reduce_words(descriptors, cohort, Plan.of(settings).signatures, [range(len(cohort))])
+    for reduction in reduced if leads() else ():
+        log.warning("%s", reduction)
     run = Run.fitting(descriptors, cohort, range(len(cohort)))
     assert run.training is not None
     settings.sift = with_chosen_radii(run.training, descriptors).sift
@@ -58,6 +62,12 @@ def fit_stages(cohort: Cohort, settings: Settings) -> Fitted:
     index = Index.of(run, plan.indexed)
     for step in plan.fitted:
         run.state(step)
+    if (
+        plan.diagnosis
+        and (used := run.state(plan.diagnosis.signature).get("reduced_to"))
+        and leads()
+    ):
+        log.warning("%s", fewer_dimensions(settings, plan.diagnosis.name, int(used)))
     concepts = cohort.concepts if plan.concepts else ()
     atlas = Fitted(settings, cohort.classes, concepts, cohort.simulated, run.states, index, corpus)
     for warning in atlas.undefined_concepts() if leads() else ():

@@ -48,11 +48,21 @@ def make_settings(overrides: Sequence[str], config_dir: Path | None = None) -> S
     return Composition("pcle", overrides, config_dir).settings()[0]
 
 
+def experiment(name: str, *overrides: str) -> Settings:
+    """The settings of `experiment=NAME`, with any further KEY=VALUE as on the command line."""
+    return make_settings([f"experiment={name}", *overrides])
+
+
 def as_settings(config: DictConfig) -> Settings:
     settings = OmegaConf.to_object(config)
     assert isinstance(settings, Settings)
     settings.data.columns = {column_name(k): v for k, v in settings.data.columns.items()}
     settings.check()
+    written: Any = OmegaConf.to_container(config)
+    for group, sizes in settings.reducible.items():
+        for name in list(sizes):  # a size that the user sets is theirs, even if it is the preset's
+            if written[group].get(name) != f"${{reducible.{group}.{name}}}":
+                del sizes[name]
     return settings
 
 

@@ -16,6 +16,8 @@ from pcle_torch.evaluation.comparison import compare_methods, compare_poolings
 from pcle_torch.evaluation.concepts import ConceptResults, estimates
 from pcle_torch.evaluation.decisions import decisions, prevalence
 from pcle_torch.evaluation.measures import Floats
+from pcle_torch.evaluation.papers.preset import Adjustments
+from pcle_torch.evaluation.papers.whole_database import whole_metrics
 from pcle_torch.evaluation.per_case import per_case_figures
 from pcle_torch.evaluation.ratings import RatingResults
 from pcle_torch.evaluation.scoring import Scores
@@ -65,6 +67,9 @@ class Evaluation:
     warnings: list[str]
     auc_folds: list[tuple[Fold, dict[str, Scores]]] = field(default_factory=list)
     """Where patients were held out alone: further folds for the AUC, with each method's scores."""
+    adjustments: Adjustments = field(default_factory=Adjustments)
+    whole: dict[str, Scores] | None = None
+    """With `protocol.whole_database`: every rating's scores, for the methods that use none."""
 
     @cached_property
     def figures(self) -> dict[str, dict[str, Figure]]:
@@ -113,6 +118,7 @@ class Evaluation:
             "prevalence": prevalence(next(iter(self._repeats.values()))),
             "decisions": {m: x for m, own in self._repeats.items() if (x := decisions(own))},
             **self._ratings.metrics(),
+            **self._whole_database(),
             **self._concepts.metrics(),
             "tests": self._tests(),
             "poolings": compare_poolings(self._repeats, self._resampling),
@@ -125,6 +131,7 @@ class Evaluation:
                 "auc_folds": len(self.auc_folds),
             },
             "skipped": [asdict(each) for each in self.corpus.skipped],
+            "preset": self.adjustments.metrics(),
             "warnings": self.warnings,
             "settings": asdict(self.settings),
             "version": __version__,
@@ -189,6 +196,11 @@ class Evaluation:
         """The scores' names for the poolings that were compared."""
         names = (f"svm_{pooling}" for pooling in POOLINGS)
         return [name for name in names if any(own.has(name) for own in self._repeats.values())]
+
+    def _whole_database(self) -> dict[str, Any]:
+        if self.whole is None:
+            return {}
+        return {"whole_database": whole_metrics(self.cohort, self.whole, self.settings)}
 
     def _tests(self) -> list[dict[str, Any]]:
         labelled = bool(next(iter(self._repeats.values())).known.any())

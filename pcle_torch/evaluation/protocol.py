@@ -7,10 +7,14 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from pcle_torch.cohort.cohort import Cohort, match_label
-from pcle_torch.errors import InputError
+from pcle_torch.errors import InputError, TooLittleError
 from pcle_torch.evaluation.outcome import Evaluation, Gallery
 from pcle_torch.evaluation.outside import evaluate_atlas
+from pcle_torch.evaluation.papers.preset import SKIPPED, Adjustments
+from pcle_torch.evaluation.papers.whole_database import score_whole
 from pcle_torch.evaluation.per_case import score_fine, score_histology
 from pcle_torch.evaluation.resume import FinishedFolds
 from pcle_torch.evaluation.scoring import Scores, score_classifier, score_held_out, score_retrieval
@@ -25,9 +29,10 @@ from pcle_torch.pipeline.corpus.doubts import corpus_warnings
 from pcle_torch.pipeline.graph import Run
 from pcle_torch.pipeline.intake import take_in
 from pcle_torch.pipeline.launch import together
-from pcle_torch.pipeline.methods import Method, scored_methods
+from pcle_torch.pipeline.methods import Method, paper_methods, scored_methods
 from pcle_torch.pipeline.parts.cutting import stretches
 from pcle_torch.pipeline.radii import with_chosen_radii
+from pcle_torch.pipeline.sizes import reduce_folds, reduce_words
 from pcle_torch.pipeline.stages import chosen_stages, lacking, lone_classes
 from pcle_torch.pipeline.steps.own import resolve_own
 from pcle_torch.pipeline.steps.strangeness import Strangeness
@@ -84,14 +89,20 @@ def _unmet(evaluation: Evaluation) -> list[str]:
 def _cross_validate(cohort: Cohort, settings: Settings) -> Evaluation:
     resolve_own(settings, cohort)
     methods = scored_methods(settings, cohort)
-    _plan(cohort, settings)  # refuses what it can before the recordings are read
+    _plan(
+        cohort, deepcopy(settings), Adjustments()
+    )  # refuses what it can before the recordings are read
     cohort, store = take_in(cohort, settings, [method.signature for method in methods])
     corpus = store.corpus
     refuse_copies(corpus)
-    truth, folds = _plan(cohort, settings)
+    adjusted = Adjustments(skipped={m: x for m, x in paper_methods(settings, cohort).items() if x})
+    truth, folds = _plan(cohort, settings, adjusted)
     protocol, further = protocol_name(cohort, settings.protocol), []
     if protocol != "given" and (cohort.classes[1:] or cohort.concepts):
         further = auc_folds(folds, truth.patients, truth.labels, settings.seed)
+    signatures = [method.signature for method in scored_methods(settings, cohort)]
+    trainings = [fold.train.tolist() for fold in folds + further]
+    adjusted.reduced += reduce_words(store, cohort, signatures, trainings)
     finished = None
     if settings.output:
         whole = Run.fitting(store, cohort, range(len(cohort))).training
@@ -104,6 +115,8 @@ def _cross_validate(cohort: Cohort, settings: Settings) -> Evaluation:
     both = bool(truth.positive) and _has_stretches(corpus)
     work = partial(score_fold, store, cohort, methods, both)
     results = _each_fold(work, folds + further, finished)
+    adjusted.note_folds(results, settings)
+    names = [method.name for method in methods if method.name not in adjusted.skipped]
     return Evaluation(
         cohort=cohort,
         settings=settings,
@@ -113,9 +126,16 @@ def _cross_validate(cohort: Cohort, settings: Settings) -> Evaluation:
         gallery=Gallery(cohort.cases, corpus.mosaics),
         truth=truth,
         folds=folds,
-        warnings=[*cohort.warnings, *lone_classes(cohort), *corpus_warnings(corpus)],
-        scores={m.name: [result[m.name] for result in results[: len(folds)]] for m in methods},
+        warnings=[
+            *cohort.warnings,
+            *lone_classes(cohort),
+            *corpus_warnings(corpus),
+            *adjusted.sentences(),
+        ],
+        scores={name: [result[name] for result in results[: len(folds)]] for name in names},
         auc_folds=list(zip(further, results[len(folds) :], strict=True)),
+        adjustments=adjusted,
+        whole=score_whole(store, cohort, names) if settings.protocol.whole_database else None,
     )
 
 
@@ -149,11 +169,13 @@ def _each_fold(
     return [results[number] for number in range(len(folds))]
 
 
-def _plan(cohort: Cohort, settings: Settings) -> tuple[Truth, list[Fold]]:
+def _plan(cohort: Cohort, settings: Settings, adjusted: Adjustments) -> tuple[Truth, list[Fold]]:
     classify = {"classifier", "embedding"} & set(chosen_stages(settings, cohort))
     positive = settings.data.positive and match_label(settings.data.positive, cohort.classes)
     labels = label_codes(cohort.cases, cohort.classes).numpy()
     truth = Truth(labels, patient_codes(cohort.cases).numpy(), cohort.classes, positive)
+    if protocol_name(cohort, settings.protocol) == "kfold":
+        adjusted.reduced += reduce_folds(settings, cohort)
     folds = make_folds(cohort, settings.protocol, settings.seed)
     if classify:
         _check_classes(cohort, folds, truth)
@@ -165,9 +187,12 @@ def _check_classes(cohort: Cohort, folds: list[Fold], truth: Truth) -> None:
         present = set(truth.labels[fold.train].tolist()) - {-1}
         if len(present) < 2:
             gone = ", ".join(repr(c) for i, c in enumerate(truth.classes) if i not in present)
+            patients = [set(truth.patients[truth.labels == c]) for c in range(len(truth.classes))]
+            left = min(sum(own != {x} for own in patients) for x in set(truth.patients))
+            other = "" if left < 2 else ", or use protocol=lopo"
             raise InputError(
                 f"{cohort.table}: holding out fold {fold.name} leaves no training case of {gone}, "
-                "so there is only one class to learn. Add such patients, or use other folds."
+                f"so there is only one class to learn. Add such patients{other}."
             )
 
 
@@ -181,7 +206,15 @@ def score_fold(
     run = Run.fitting(store, cohort, fold.train.tolist(), fold.folder)
     assert run.training is not None
     own = all_methods(with_chosen_radii(run.training, store))
-    return {method.name: _score(own[method.name], run, fold, cohort, both) for method in methods}
+    scores, optional = {}, paper_methods(run.settings, cohort)
+    for name in (method.name for method in methods):
+        try:
+            scores[name] = _score(own[name], run, fold, cohort, both)
+        except TooLittleError as error:
+            if name not in optional:
+                raise
+            scores[name] = {SKIPPED: np.array(error.cause)}
+    return scores
 
 
 def _score(method: Method, run: Run, fold: Fold, cohort: Cohort, both: bool) -> Scores:

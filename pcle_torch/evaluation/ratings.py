@@ -32,8 +32,8 @@ NEAREST = "nearest"
 NO_TABLE = "It needs ratings.csv, with the columns `a`, `b` and `score`."
 NO_RATINGS = "No rating has both its cases in the held-out fold."
 LOPO = "Leaving one patient out holds out no pair of patients. Use protocol=kfold."
-ONE_LEVEL = "The held-out ratings all have the same score."
-CONSTANT = "The held-out rated pairs are all at the same distance."
+ONE_LEVEL = "The scored ratings all have the same score."
+CONSTANT = "The scored pairs are all at the same distance."
 
 _BLOCK = 2**18  # weights handled at a time, few enough to stay in the cache
 
@@ -122,9 +122,26 @@ class RatingResults:
         tables = {method: self._histograms(method) for method in self._scores}
         return {
             "sparse_recall": {"n": list(range(1, longest + 1)), **main, "apart": apart},
+            "sigma": {method: self._sigmas(method) for method in self._scores},
             "histograms": {method: table[0] for method, table in tables.items()},
             "bhattacharyya": {method: table[1] for method, table in tables.items()},
         }
+
+    def _sigmas(self, method: str) -> dict[str, dict[str, float | None]]:
+        """Each correlation's standard deviation under the resamplings of the patients, and over
+        the n folds. The paper's σ is the latter divided by √(n − 1)."""
+        sigmas, count = {}, self._resampling.draws.shape[1]
+        for i, name in enumerate(CORRELATIONS):
+            values = self._correlations[method][:, i]
+            resampled, folds = defined_median(values[:, 1:count]), values[:, 0]
+            resampled, folds = resampled[np.isfinite(resampled)], folds[np.isfinite(folds)]
+            spread = float(folds.std()) if len(folds) > 1 else None
+            sigmas[name] = {
+                "patients": float(resampled.std(ddof=1)) if len(resampled) > 1 else None,
+                "folds": spread,
+                "paper": None if spread is None else spread / (len(folds) - 1) ** 0.5,
+            }
+        return sigmas
 
     def _distances(self, method: str, fold: int) -> Floats:
         if not len(self._rows[fold]):
@@ -218,7 +235,7 @@ class RatingResults:
             levels = {s: bins[scores == s].clip(max=BINS - 1) for s in SCORES if s in scores}
             folds.append({s: np.bincount(x, minlength=BINS) / len(x) for s, x in levels.items()})
         shares = {str(s): _median_curve([own[s] for own in folds if s in own]) for s in SCORES}
-        absent = [f"No held-out pair has the score {s}." for s in shares if shares[s] is None]
+        absent = [f"No scored pair has the score {s}." for s in shares if shares[s] is None]
         reasons = absent if folds else list(gaps)
         histograms = {
             "shares": with_reason(shares, reasons),

@@ -79,11 +79,8 @@ def score_held_out(
     if concepts:
         scores["concepts"] = run.output(method.concepts)[test].double().cpu().numpy()
         scores["concepts_defined"] = run.state(method.concepts)["defined"].cpu().numpy()
-    if "outcome" in (state := run.state(method.signature)):
-        scores["outcome"] = state["outcome"].cpu().numpy()
-    if "choice" in state:
-        scores["choice"] = state["choice"].cpu().numpy()
-    return scores
+    state, told = run.state(method.signature), ("outcome", "choice", "reduced_to")
+    return scores | {name: state[name].cpu().numpy() for name in told if name in state}
 
 
 def rated_within(ratings: Ratings, rows: Ints) -> Ints:

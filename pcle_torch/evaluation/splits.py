@@ -12,7 +12,7 @@ from pcle_torch.cohort.cohort import Cohort
 from pcle_torch.errors import InputError, listing
 from pcle_torch.evaluation.measures import Ints
 from pcle_torch.pipeline.codes import label_codes, patient_codes
-from pcle_torch.settings import Settings
+from pcle_torch.settings import Settings, is_reducible
 from pcle_torch.settings.groups import ProtocolSettings
 
 TRAINING_ONLY = ("train", "training")
@@ -46,7 +46,10 @@ def idle_keys(cohort: Cohort, settings: Settings) -> list[str]:
     """A warning for each key of `protocol` that is set, but can change nothing."""
     protocol, name = settings.protocol, protocol_name(cohort, settings.protocol)
     if settings.atlas:
-        keys, why = ["name", "folds", "repeats"], "atlas= scores the whole cohort once"
+        keys, why = (
+            ["name", "folds", "repeats", "whole_database"],
+            "atlas= scores the whole cohort once",
+        )
     elif name == "kfold":
         keys, why = [], ""
     else:
@@ -56,6 +59,7 @@ def idle_keys(cohort: Cohort, settings: Settings) -> list[str]:
         f"protocol.{key}={getattr(protocol, key)} is not used, since {why}."
         for key in keys
         if getattr(protocol, key) != getattr(ProtocolSettings(), key)
+        and not is_reducible(settings, f"protocol.{key}")
     ]
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pcle_torch.errors import InputError
+from pcle_torch.errors import TooLittleError
 from pcle_torch.models.mvmme import AUTO_COMPONENTS, Choice, Paired
 from pcle_torch.models.subspaces import Embedding, Projection, Side
 
@@ -17,9 +17,9 @@ class CCAProblem:
 
     def __init__(self, data: Paired) -> None:
         if len(data.owners) < 2:
-            raise InputError(
-                f"CCA needs at least two training cases with histology, not {len(data.owners)}. "
-                "Fill in the `histology` column, or leave the method out."
+            raise TooLittleError(
+                f"CCA needs at least two training cases with histology, not {len(data.owners)}",
+                "Fill in the `histology` column, or leave the method out.",
             )
         self.sides = [Side.of([view[data.owners]], "a view") for view in data.views]
         self.sides.append(Side.of([data.histology], "the histology"))

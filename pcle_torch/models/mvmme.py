@@ -16,7 +16,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pcle_torch.errors import InputError
+from pcle_torch.errors import TooLittleError
 from pcle_torch.models.subspaces import Embedding, Side, smallest_eigenpairs
 from pcle_torch.ops.batching import batch_size, in_batches
 
@@ -81,9 +81,11 @@ def solve(jobs: Sequence[tuple[Problem, Choice]]) -> list[Embedding]:
 
 def check_components(problem: Problem, components: int | None) -> None:
     if components is not None and components > problem.size:
-        raise InputError(
+        raise TooLittleError(
             f"{components} dimensions were asked for, but the training data holds only "
-            f"{problem.size}. Ask for fewer, or for `auto`."
+            f"{problem.size}",
+            "Ask for fewer, or for `auto`.",
+            problem.size,
         )
 
 

@@ -145,10 +145,13 @@ def _classical(settings: Settings) -> dict[str, Method]:
     return {method.name: method for method in methods}
 
 
+def _parts(step: Step) -> tuple[Step, ...]:
+    return step.inputs if isinstance(step, Joined) else (step,)
+
+
 def _learned(plain: Method) -> Iterator[Method]:
     """A method's learned distances: `_weights`, and `_end_to_end` where it has an aggregation."""
-    step, method = plain.signature, partial(Method, stages=("metric",))
-    parts = step.inputs if isinstance(step, Joined) else (step,)
+    parts, method = _parts(plain.signature), partial(Method, stages=("metric",))
     if words := [part for part in parts if isinstance(part, Words)]:
         yield method(f"{plain.name}_weights", WordWeights(words), "chi2")
     else:
@@ -173,6 +176,13 @@ def _andre(main: Method, sift: Method) -> Iterator[Method]:
     yield semantic("semantic_linear_svm", ConceptSVMs(plain, "linear"))
     yield semantic("semantic_rbf_svm", ConceptSVMs(plain, "rbf"))
     yield from _learned(sift)
+    printed = partial(Method, variant=True)
+    matrix = LinearMetric(fisher, printed=True)
+    yield printed("semantic_learned_printed", matrix, "euclidean", both, fisher)
+    for method in (main, sift):
+        if words := [part for part in _parts(method.signature) if isinstance(part, Words)]:
+            weights = WordWeights(words, printed=True)
+            yield printed(f"{method.name}_weights_printed", weights, "chi2", ("metric",))
 
 
 def _gu(settings: Settings, alone: dict[str, Method], first: str) -> Iterator[Method]:

@@ -23,6 +23,7 @@ __all__ = [
     "Method",
     "method_named",
     "on_descriptor",
+    "paper_methods",
     "scored_methods",
     "search_method",
 ]
@@ -35,7 +36,8 @@ GU_METHODS = (
 KEY_FRAME_METHODS = ("dense_sift", "texton", "hog", "mvcca", "mvmme")
 GROUPS = {
     "andre2012": (
-        *("dense_sift", "dense_sift_weights", "semantic", "semantic_learned"),
+        *("dense_sift", "dense_sift_weights", "dense_sift_weights_printed"),
+        *("semantic", "semantic_learned", "semantic_learned_printed"),
         *("semantic_linear_svm", "semantic_rbf_svm", "texton", "hh_sift", "haralick"),
     ),
     "gu2016": (
@@ -113,6 +115,32 @@ def _defaults(settings: Settings) -> tuple[str, str, str]:
     return ("fused",) * 3 if others else (name, f"{name}_weights", f"semantic_{name}")
 
 
+def _obstacle(method: Method | None, settings: Settings, cohort: Cohort) -> str | None:
+    """Why a group's member cannot be scored, if it cannot."""
+    if method is None and not settings.images:
+        return "images in a `path` column are needed"
+    if method is None:
+        return "the chosen descriptor and aggregation have no such method"
+    for name in (*method.stages, *method.columns):
+        if need := lacking(name, cohort, settings):
+            return f"the cohort would need {need}"
+    stages = chosen_stages(settings, cohort)
+    absent = [stage for stage in method.stages if stage not in stages]
+    return f"`stages` leaves out `{absent[0]}`" if absent else None
+
+
+def paper_methods(settings: Settings, cohort: Cohort) -> dict[str, str | None]:
+    """Each method that only its paper's name asks for, with what keeps it from being scored."""
+    named, methods = as_list(settings.methods or settings.method), all_methods(settings)
+    return {
+        name: _obstacle(methods.get(name), settings, cohort)
+        for group, names in GROUPS.items()
+        if group in named
+        for name in on_descriptor(names, settings)
+        if name not in named
+    }
+
+
 def scored_methods(settings: Settings, cohort: Cohort) -> list[Method]:
     """The methods of an evaluation, with MVMME's control wherever there is histology to shuffle."""
     stages, methods = set(chosen_stages(settings, cohort)), all_methods(settings)
@@ -128,13 +156,7 @@ def scored_methods(settings: Settings, cohort: Cohort) -> list[Method]:
     groups["all"] = tuple(name for name, own in methods.items() if not own.variant)
 
     def fed(names: tuple[str, ...]) -> dict[str, Method]:
-        return {
-            name: method
-            for name in names
-            if (method := methods.get(name))
-            and set(method.stages) <= stages
-            and not any(lacking(column, cohort, settings) for column in method.columns)
-        }
+        return {x: methods[x] for x in names if not _obstacle(methods.get(x), settings, cohort)}
 
     found: dict[str, Method] = {}
     for name in as_list(settings.methods or settings.method or default):

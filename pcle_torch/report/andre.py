@@ -1,12 +1,14 @@
 """The tables and figures of André et al. 2012, from an evaluation's metrics."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
 from pcle_torch.evaluation.concepts import ALL_PAIRS
 from pcle_torch.evaluation.correlation import CORRELATIONS
+from pcle_torch.pipeline.steps.learned_distance import OUTCOMES
 from pcle_torch.report.exhibits import Metrics, Plot, Table, line_style, panels
 from pcle_torch.report.wording import title
 
@@ -24,33 +26,97 @@ DETECTORS = {
 }
 AUCS = ("concept_auc", ALL_PAIRS)
 MOST_PANELS = 32
+SIGMAS = {"patients": "σ by patient", "folds": "σ over folds", "paper": "the paper's σ"}
+SIGMA = "σ is a correlation's standard deviation when the patients are resampled."
+RECALL = "The share of such ratings in which one case is among the other's n nearest."
 
 
 def rating_exhibits(metrics: Metrics) -> Iterator[Table | Plot]:
     if "sparse_recall" not in metrics:
         return
-    figures = metrics["methods"]
+    note = "Medians over folds, on pairs of held-out cases. " + SIGMA
+    heading = "Correlation of similarity with the ratings"
+    yield _correlations(Table("correlations", heading, [], [], note), metrics)
     yield Table(
-        "correlations",
-        "Correlation of similarity with the ratings",
-        ["method", *map(title, CORRELATIONS)],
-        [[method, *map(own.get, CORRELATIONS)] for method, own in figures.items()],
-        "Medians over folds, on pairs of held-out cases.",
+        "correlation-sigmas",
+        "Three standard deviations of each correlation",
+        ["method", "correlation", "value", *SIGMAS.values()],
+        [
+            [method, title(name), metrics["methods"][method][name], *map(sigmas.get, SIGMAS)]
+            for method, own in metrics["sigma"].items()
+            for name, sigmas in own.items()
+        ],
+        "The last column divides the spread of the n folds by √(n − 1), as André et al. do. Folds "
+        "overlap, so it shrinks with more repeats and overstates the precision.",
+        folded=True,
     )
     recall = metrics["sparse_recall"] or {}
-    note = "The share of such ratings in which one case is among the other's n nearest."
-    yield from _recall(Plot("sparse-recall", "Sparse recall", note), recall, recall, metrics)
+    yield from _recall(Plot("sparse-recall", "Sparse recall", RECALL), recall, recall, metrics)
     note = "These pairs were drawn from one method's neighbours, which favours that method."
     apart = Plot("sparse-recall-nearest", "Sparse recall on pairs drawn as neighbours", note)
     yield from _recall(apart, recall.get("apart") or {}, recall, metrics)
-    yield from _histograms(metrics)
+    plot = Plot("distance-histograms", "Distances by score", "Medians over folds.")
+    yield from _histograms(plot, metrics)
+    yield from _bhattacharyya("bhattacharyya", metrics)
+
+
+def learning_table(metrics: Metrics) -> Iterator[Table]:
+    """How often each distance was learned, beside what that did to its correlation."""
+    figures = metrics["methods"]
+    rows = [
+        [method, outcome, count, figures[method].get("kendall_tau")]
+        for method, own in metrics.get("learning", {}).items()
+        for outcome, count in own.items()
+        if outcome in OUTCOMES
+    ]
+    note = (
+        "By default a distance is learned only where held-out training patients show a clear gain. "
+        "Methods that end in _printed use the loss of André et al. as printed (γ 10, λ 0, T 1, "
+        "plain accuracy), and learn whether or not that helps. τ is over all of a method's folds."
+    )
+    if rows:
+        header = ["method", "outcome", "folds", title("kendall_tau")]
+        yield Table("learning", "How learning ended", header, rows, note)
+
+
+def whole_exhibits(metrics: Metrics) -> Iterator[Table | Plot]:
+    """The results on all ratings, of the distances that use none."""
+    whole = metrics.get("whole_database", {}) | {"simulated": metrics["simulated"]}
+    if not whole.get("methods"):
+        return
+    note = (
+        f"All {whole['ratings']:,} ratings, for the methods that use none. Nothing is held out: "
+        f"words and concept weights are fitted on all {whole['cases']:,} cases. {SIGMA}"
+    )
+    heading = "Correlation with all ratings"
+    yield _correlations(Table("whole-correlations", heading, [], [], note), whole)
+    plot, recall = Plot("whole-sparse-recall", "Sparse recall", RECALL), whole["sparse_recall"]
+    yield from _recall(plot, recall, recall, whole)
+    yield from _histograms(Plot("whole-distance-histograms", "Distances by score"), whole)
+    yield from _bhattacharyya("whole-bhattacharyya", whole)
+
+
+def _correlations(table: Table, metrics: Metrics) -> Table:
+    """The table with the correlations, and then their σ."""
+    names = list(map(title, CORRELATIONS))
+    rows = [
+        [
+            *(method, *map(own.get, CORRELATIONS)),
+            *(metrics["sigma"][method][name]["patients"] for name in CORRELATIONS),
+        ]
+        for method, own in metrics["methods"].items()
+    ]
+    return replace(table, header=["method", *names, *(f"σ of {x}" for x in names)], rows=rows)
+
+
+def _bhattacharyya(name: str, metrics: Metrics) -> Iterator[Table]:
     if gaps := {m: own for m, own in (metrics.get("bhattacharyya") or {}).items() if own}:
         pairs = [f"{a}/{b}" for a in SCORES for b in SCORES if int(a) < int(b)]
         yield Table(
-            "bhattacharyya",
+            name,
             "Bhattacharyya distances between the scores' histograms",
             ["method", *(pair.replace("/", " and ").replace("-", "−") for pair in pairs)],
-            [[method, *map(own.get, pairs)] for method, own in gaps.items() if method in figures],
+            [[m, *map(own.get, pairs)] for m, own in gaps.items() if m in metrics["methods"]],
             "Larger is better. Undefined where a score is missing, or two histograms do not meet.",
         )
 
@@ -70,12 +136,11 @@ def _recall(plot: Plot, curves: Metrics, recall: Metrics, metrics: Metrics) -> I
     yield plot
 
 
-def _histograms(metrics: Metrics) -> Iterator[Plot]:
+def _histograms(plot: Plot, metrics: Metrics) -> Iterator[Plot]:
     known = metrics.get("histograms") or {}
     found = {m: known[m] for m in metrics["methods"] if (known.get(m) or {}).get("shares")}
     if not found:
         return
-    plot = Plot("distance-histograms", "Distances by score", "Medians over folds.")
     with panels(plot, len(found), metrics["simulated"]) as axes:
         for own, (method, histogram) in zip(axes, found.items(), strict=True):
             for score, (label, colour) in SCORES.items():

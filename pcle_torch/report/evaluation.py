@@ -8,7 +8,12 @@ from pcle_torch.io.files import write_text
 from pcle_torch.pipeline.graph import Run
 from pcle_torch.pipeline.methods import on_descriptor
 from pcle_torch.pipeline.views.descriptor_store import DescriptorStore
-from pcle_torch.report.andre import concept_exhibits, rating_exhibits
+from pcle_torch.report.andre import (
+    concept_exhibits,
+    learning_table,
+    rating_exhibits,
+    whole_exhibits,
+)
 from pcle_torch.report.comparisons import all_figures, comparisons, poolings
 from pcle_torch.report.decisions import decision_exhibits
 from pcle_torch.report.exhibits import EXHIBITS, Plot, Section, Table, remove_exhibits
@@ -56,6 +61,8 @@ def write_report(evaluation: Evaluation, folder: Path) -> Path:
         Section("Embedding", [*embedding_tables(metrics, evaluation.truth.positive), *mapped]),
         Section("Comparisons", list(comparisons(metrics))),
         Section("Perceived similarity", list(rating_exhibits(metrics))),
+        Section("Perceived similarity on the whole database", list(whole_exhibits(metrics))),
+        Section("Learned distances", list(learning_table(metrics))),
         Section("Concepts", list(concept_exhibits(metrics))),
     ]
     chance = {m: c for own in metrics["chance"].values() for m, c in own.items()}

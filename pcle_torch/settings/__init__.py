@@ -24,6 +24,11 @@ from pcle_torch.settings.groups import (
 from pcle_torch.settings.operating_point import Goal
 from pcle_torch.settings.rules import as_list, leaves, number
 
+REDUCIBLE = (
+    *("words.count", "texton.words", "histology.words", "deep.words"),
+    *("embedding.components", "protocol.folds"),
+)
+
 
 @dataclass(slots=True)
 class Settings:
@@ -63,6 +68,8 @@ class Settings:
     """The distance that a trained atlas searches with."""
     methods: Any = None
     """What an evaluation scores: a list, or `all`."""
+    reducible: dict[str, Any] = field(default_factory=dict)
+    """A preset's sizes, nested like the settings. One that stands unchanged may be lowered."""
     atlas: str | None = None
     """A trained atlas to score on the cohort, in place of cross-validation."""
     output: str | None = None
@@ -114,7 +121,16 @@ class Settings:
                     "classifier.operating_point is a threshold for the diseased class. Name that "
                     "class, as in data.positive=neoplastic."
                 )
+        self._check_reducible()
         self._check_own()
+
+    def _check_reducible(self) -> None:
+        for group, sizes in self.reducible.items():
+            for key in [f"{group}.{x}" for x in sizes] if isinstance(sizes, dict) else [group]:
+                if key not in REDUCIBLE:
+                    raise InputError(
+                        f"reducible.{key}: only {', '.join(REDUCIBLE)} can be lowered."
+                    )
 
     def _check_own(self) -> None:
         for name in (*self.features, *self.views):
@@ -129,6 +145,13 @@ class Settings:
         for name, own in self.views.items():
             check_module(f"views.{name}", own)
         check_choices(self.descriptor, self.aggregation)
+
+
+def is_reducible(settings: Settings, key: str) -> bool:
+    """Whether a size is still its preset's, and so may be lowered for a small cohort."""
+    group, _, name = key.partition(".")
+    sizes = settings.reducible.get(group, {})
+    return name in sizes and sizes[name] == getattr(getattr(settings, group), name)
 
 
 def own_code(settings: Settings) -> dict[str, dict[str, Any]]:

@@ -195,5 +195,7 @@ class ProtocolSettings:
     """Resamplings of the patients behind each interval."""
     tsne: bool = False
     """Draw a t-SNE map of each representation in the first fold."""
+    whole_database: bool = False
+    """Also score all ratings, with the distances that use none fitted on all cases."""
     different_patients: bool = False
     """With `atlas`: patient ids that the atlas also uses name other people."""

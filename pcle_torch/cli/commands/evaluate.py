@@ -51,6 +51,8 @@ def _write(evaluation: Evaluation, output: Path) -> list[Row]:
     for table in poolings(evaluation.metrics):
         say(f"\n{table.note}")
         show_table(table.header, (list(map(cell, row)) for row in table.rows))
+    for sentence in evaluation.adjustments.sentences():
+        say(sentence)
     show_skipped(evaluation.corpus)
     say(f"Report: {report}")
     return [{"method": name, **values} for name, values in evaluation.metrics["methods"].items()]

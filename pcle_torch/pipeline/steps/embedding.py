@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 import torch
 from torch import Tensor
 
-from pcle_torch.errors import InputError
+from pcle_torch.errors import InputError, TooLittleError
 from pcle_torch.io.files import fingerprint
 from pcle_torch.models.mvmme import LEAST_HISTOLOGY, Choice, Paired, solve
 from pcle_torch.models.subspaces import Projection, principal_axes
@@ -19,7 +19,7 @@ from pcle_torch.pipeline.graph import Run, State, Step, Training
 from pcle_torch.pipeline.steps.words import Words
 from pcle_torch.pipeline.views.classical import sift_view
 from pcle_torch.pipeline.views.view import View
-from pcle_torch.settings import Settings
+from pcle_torch.settings import Settings, is_reducible
 from pcle_torch.settings.groups import EmbeddingSettings
 
 if TYPE_CHECKING:
@@ -129,15 +129,34 @@ class Embed(Step):
         model = self._model(training)
         if self.kind == "cca" or not len(data.owners):
             model.set_params(pairing=0.0)
-        model.fit_paired(data, training.patients[known])
-        state = {"mean": model.mean_, "weights": model.weights_, "eigenvalues": model.eigenvalues_}
+        state = {}
+        try:
+            model.fit_paired(data, training.patients[known])
+        except TooLittleError as error:
+            model.set_params(n_components=self._fewer(error, training.settings))
+            model.fit_paired(data, training.patients[known])
+            state["reduced_to"] = torch.tensor(model.n_components_)
+        state |= {"mean": model.mean_, "weights": model.weights_, "eigenvalues": model.eigenvalues_}
         if model.histology_mean_ is not None and model.histology_weights_ is not None:
             state["histology_mean"] = model.histology_mean_
             state["histology_weights"] = model.histology_weights_
         return state | {"choice": model.eigenvalues_.new_tensor([model.ridge_, model.pairing_])}
 
+    def _fewer(self, error: TooLittleError, settings: Settings) -> int:
+        """The dimensions that take the place of a preset's. Any others are refused."""
+        if not error.most:
+            raise error
+        if self.settings.components != settings.embedding.components:
+            remedy = "Use the method mvmme in place of those that name a dimension."
+            raise TooLittleError(error.cause, remedy) from None
+        if not is_reducible(settings, "embedding.components"):
+            raise InputError(f"{error.cause}. Set embedding.components=auto.") from None
+        return error.most
+
     def refitted(self, training: Training, rows: Tensor) -> State | None:
         data, components = self._data(training), self.settings.components
+        if "reduced_to" in training.state(self):
+            components = int(training.state(self)["reduced_to"])
         choice = Choice(
             None if components == "auto" else components, *training.state(self)["choice"].tolist()
         )

@@ -5,8 +5,9 @@ import re
 import shutil
 from collections.abc import Callable, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -27,15 +28,19 @@ log = logging.getLogger(__name__)
 M = TypeVar("M", bound=Metric)
 Learned = TypeVar("Learned", bound=Model)
 _TITLES = {"weights": "Word weights", "end_to_end": "End to end", "linear": "Semantic matrix"}
+_TITLES |= {f"{kind}_printed": f"{title}, printed loss" for kind, title in _TITLES.items()}
+PRINTED: dict[str, Any] = {"gamma": 10.0, "penalty": 0.0, "scale": 1.0}
+PRINTED |= {"threshold": "plain", "select": False}
+"""The `metric.*` keys of the loss as André et al. print it."""
 
 
 class WordWeights(Step):
     """The paper's positive word weights. The output is like that of `Joined`."""
 
-    def __init__(self, words: Sequence[Words]) -> None:
-        self.inputs = tuple(words)
+    def __init__(self, words: Sequence[Words], *, printed: bool = False) -> None:
+        self.inputs, self.printed = tuple(words), printed
         self.sizes = [part.count for part in words]
-        self.name = f"weights({','.join(part.name for part in words)})"
+        self.name = f"weights{'_printed' * printed}({','.join(part.name for part in words)})"
 
     def fit(self, training: Training) -> State:
         learner = self._learner(training, log_folder(training, self.name)[0])
@@ -48,7 +53,7 @@ class WordWeights(Step):
 
     def _learner(self, training: Training, folder: Path | None = None) -> Learner[WeightedChi2]:
         histograms = torch.cat([training.output(part) for part in self.inputs], 1)
-        return _learner(WeightedChi2(self.sizes), histograms, training, folder)
+        return _learner(WeightedChi2(self.sizes), histograms, training, folder, self.printed)
 
     def lexicons(self, run: Run) -> list[Lexicon]:
         weights = run.state(self)["weights"].to(run.device).split(self.sizes)
@@ -65,9 +70,9 @@ class WordWeights(Step):
 class LinearMetric(Step):
     """A step's output times a full matrix, for the Euclidean distance."""
 
-    def __init__(self, features: Step) -> None:
-        self.inputs = (features,)
-        self.name = f"linear({features.name})"
+    def __init__(self, features: Step, *, printed: bool = False) -> None:
+        self.inputs, self.printed = (features,), printed
+        self.name = f"linear{'_printed' * printed}({features.name})"
 
     def fit(self, training: Training) -> State:
         learner = self._learner(training, log_folder(training, self.name)[0])
@@ -80,7 +85,7 @@ class LinearMetric(Step):
 
     def _learner(self, training: Training, folder: Path | None = None) -> Learner[SemanticMatrix]:
         features = training.output(self.inputs[0])
-        return _learner(SemanticMatrix(features.shape[1]), features, training, folder)
+        return _learner(SemanticMatrix(features.shape[1]), features, training, folder, self.printed)
 
     def transform(self, state: State, run: Run) -> Tensor:
         features = run.output(self.inputs[0])
@@ -142,13 +147,16 @@ def log_folder(training: Training, name: str) -> tuple[Path | None, str]:
     return folder, title
 
 
-def _learner(metric: M, features: Tensor, training: Training, folder: Path | None) -> Learner[M]:
+def _learner(
+    metric: M, features: Tensor, training: Training, folder: Path | None, printed: bool
+) -> Learner[M]:
     def build(count: int) -> M:
         return deepcopy(metric).side_by_side(count)
 
     settings = training.settings
     feed = FeatureFeed(features, settings.metric.pairs)
-    return Learner(build, feed, settings.metric, settings.seed, folder)
+    loss = replace(settings.metric, **PRINTED) if printed else settings.metric
+    return Learner(build, feed, loss, settings.seed, folder)
 
 
 def record(step: Step, choice: Selection) -> State:

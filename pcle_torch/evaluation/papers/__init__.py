@@ -1,0 +1,1 @@
+"""What the papers' experiments add to a cross-validation."""
