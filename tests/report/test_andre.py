@@ -27,13 +27,18 @@ def test_the_experiment_writes_the_papers_tables_and_figures(pcle, tmp_path):
     assert status == 0, error
 
     methods = json.loads((tmp_path / "metrics.json").read_text())["methods"]
-    assert len(methods) == 9 and "dense_sift_end_to_end" not in methods
+    assert len(methods) == 11 and "dense_sift_end_to_end" not in methods
     with (tmp_path / "tables" / "correlations.csv").open(encoding="utf-8") as file:
         rows = {row["method"]: row for row in csv.DictReader(file)}
     assert float(rows["dense_sift"]["Kendall τ-b"]) == methods["dense_sift"]["kendall_tau"] > 0.4
+    assert float(rows["dense_sift_weights_printed"]["σ of Kendall τ-b"]) > 0
+    with (tmp_path / "tables" / "whole-correlations.csv").open(encoding="utf-8") as file:
+        whole = {row["method"] for row in csv.DictReader(file)}
+    assert whole == {name for name in methods if "weights" not in name and "learned" not in name}
     assert f"'{AWKWARD},1.0" in (tmp_path / "tables" / "concept-auc.csv").read_text()
     figures = {file.stem: ElementTree.parse(file) for file in tmp_path.glob("figures/*.svg")}
     expected = {"sparse-recall", "distance-histograms", "concept-roc", "queries", "star-plots"}
+    expected |= {"whole-distance-histograms", "whole-sparse-recall"}
     assert expected <= set(figures)
     assert AWKWARD.replace("_", " ") in "".join(figures["concept-roc"].getroot().itertext())
     assert "{<b>" not in (tmp_path / "report.html").read_text()
