@@ -36,7 +36,7 @@ def write_cohort(folder, changed, pictures):
                 "fine_labels": "abc"[2 if other else number // 2 % 2],
                 "concept:smooth": int(label == "coarse"),
                 "histology": f"slide{number}.png",
-                "fold": "first" if number < HELD_OUT else "second",
+                "fold": "first" if number < HELD_OUT else "train",
             }
         )
         for more in range(1, pictures):  # further stretches, of healthy tissue
