@@ -89,9 +89,7 @@ def _unmet(evaluation: Evaluation) -> list[str]:
 def _cross_validate(cohort: Cohort, settings: Settings) -> Evaluation:
     resolve_own(settings, cohort)
     methods = scored_methods(settings, cohort)
-    _plan(
-        cohort, deepcopy(settings), Adjustments()
-    )  # refuses what it can before the recordings are read
+    _plan(cohort, deepcopy(settings), Adjustments())  # refuses early, before anything is read
     cohort, store = take_in(cohort, settings, [method.signature for method in methods])
     corpus = store.corpus
     refuse_copies(corpus)
