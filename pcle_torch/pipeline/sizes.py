@@ -45,7 +45,7 @@ def reduce_folds(settings: Settings, cohort: Cohort) -> list[Reduction]:
 
 def fewer_dimensions(settings: Settings, method: str, used: int) -> Reduction:
     """What to say of an embedding that was left with `used` dimensions in its smallest fit."""
-    reason = "its smallest training set holds no more"
+    reason = "the smallest training set holds no more"
     return Reduction("embedding.components", settings.embedding.components, used, reason, method)
 
 

@@ -62,7 +62,8 @@ def test_a_preset_fits_itself_to_a_small_cohort_and_says_how(tiny, monkeypatch, 
 
 
 def test_a_size_that_the_user_sets_is_never_lowered():
-    assert is_reducible(settings := experiment("gu2016"), "words.count")
+    settings = experiment("gu2016")
+    assert is_reducible(settings, "words.count")
     settings.words.count = 499
     assert not is_reducible(settings, "words.count")
     settings = experiment("gu2016", "words.count=500")

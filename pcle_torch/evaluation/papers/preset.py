@@ -1,7 +1,7 @@
 """What a preset had to reduce or skip on a cohort."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from pcle_torch.evaluation.scoring import Scores
@@ -23,16 +23,22 @@ class Adjustments:
         for method in results[0]:
             scores = [result[method] for result in results]
             if reasons := [str(own[SKIPPED]) for own in scores if SKIPPED in own]:
-                self.skipped[method] = f"in {len(reasons)} of {len(scores)} folds, {reasons[0]}"
+                self.skipped[method] = f"in {len(reasons)} of {len(scores)} fits, {reasons[0]}"
             elif sizes := [int(own["reduced_to"]) for own in scores if "reduced_to" in own]:
                 self.reduced.append(fewer_dimensions(settings, method, min(sizes)))
 
     def sentences(self) -> list[str]:
-        methods: dict[str, list[str]] = {}
+        """Methods that fared alike share one."""
+        reduced: dict[Reduction, list[str]] = {}
+        skipped: dict[str, list[str]] = {}
+        for each in self.reduced:
+            reduced.setdefault(replace(each, method=None), []).append(each.method or "")
         for method, reason in self.skipped.items():
-            methods.setdefault(reason, []).append(method)
-        skips = [f"Skipped {', '.join(names)}: {reason}." for reason, names in methods.items()]
-        return [*map(str, self.reduced), *skips]
+            skipped.setdefault(reason, []).append(method)
+        return [
+            *(str(replace(each, method=", ".join(names))) for each, names in reduced.items()),
+            *(f"Skipped {', '.join(names)}: {reason}." for reason, names in skipped.items()),
+        ]
 
     def metrics(self) -> dict[str, Any]:
         skipped = [{"method": method, "reason": why} for method, why in self.skipped.items()]
