@@ -86,7 +86,8 @@ def whole_exhibits(metrics: Metrics) -> Iterator[Table | Plot]:
         return
     note = (
         f"All {whole['ratings']:,} ratings, for the methods that use none. Nothing is held out: "
-        f"words and concept weights are fitted on all {whole['cases']:,} cases. {SIGMA}"
+        f"words and concept weights are fitted on all {whole['cases']:,} cases. That flatters "
+        f"the semantic methods, which have seen these cases' annotations. {SIGMA}"
     )
     heading = "Correlation with all ratings"
     yield _correlations(Table("whole-correlations", heading, [], [], note), whole)
