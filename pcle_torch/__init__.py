@@ -11,6 +11,10 @@ from pcle_torch.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from pcle_torch.atlas.atlas import Atlas
+    from pcle_torch.atlas.edits.adding import add
+    from pcle_torch.atlas.edits.relabelling import relabel
+    from pcle_torch.atlas.edits.removing import remove
+    from pcle_torch.atlas.edits.sharing import share
     from pcle_torch.cli.config import experiment
     from pcle_torch.cohort.cohort import Cohort
     from pcle_torch.cohort.drafting.draft import draft_cohort
@@ -37,11 +41,15 @@ __all__ = [
     "MetricLearning",
     "Settings",
     "Vocabulary",
+    "add",
     "chi2_distance",
     "draft_cohort",
     "evaluate",
     "experiment",
     "make_mosaics",
+    "relabel",
+    "remove",
+    "share",
 ]
 
 _MODULES = {
@@ -55,6 +63,10 @@ _MODULES = {
     "MetricLearning": "training.learning",
     "Settings": "settings",
     "Vocabulary": "models.estimators.vocabulary",
+    "add": "atlas.edits.adding",
+    "relabel": "atlas.edits.relabelling",
+    "remove": "atlas.edits.removing",
+    "share": "atlas.edits.sharing",
     "chi2_distance": "models.chi2",
     "draft_cohort": "cohort.drafting.draft",
     "make_mosaics": "pipeline.corpus.mosaics",

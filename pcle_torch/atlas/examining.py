@@ -94,27 +94,33 @@ def examine_mosaics(
     loaders = [partial(Mosaic, *mosaic) for mosaic in mosaics]
     tracks, size = tracks or [None] * len(mosaics), atlas.settings.pixel_size_um
     source = HeldSource(loaders, tracks, uuid.uuid4().hex, size)
-    return _examine_held(atlas, Case("", "", ()), [source])
+    return _examine_held(atlas, [Case("", "", ())], [[source]])
 
 
 def examine_case(atlas: Fitted, row: int) -> Run:
     """A run over one indexed case."""
-    index, sources = atlas.index, []
-    holding = index.holdings[row]
-    for number, names in enumerate(holding.by_recording()):
+    return examine_cases(atlas, [row])
+
+
+def examine_cases(atlas: Fitted, rows: Sequence[int]) -> Run:
+    """A run over indexed cases, which starts from the outputs in the index."""
+    index, size = atlas.index.subset(rows), atlas.settings.pixel_size_um
+
+    def source(names: list[str], digest: str) -> Source:
         loaders, tracks = [index.loaders[x] for x in names], [index.tracks[x]() for x in names]
-        digest = holding.digests[number]
-        sources.append(HeldSource(loaders, tracks, digest, atlas.settings.pixel_size_um))
-    run = _examine_held(atlas, index.cases[row], sources)
-    run.assume({name: rows[row : row + 1] for name, rows in index.outputs.items()})
+        return HeldSource(loaders, tracks, digest, size)
+
+    sources = [list(map(source, own.by_recording(), own.digests)) for own in index.holdings]
+    run = _examine_held(atlas, index.cases, sources)
+    run.assume(index.outputs)
     return run
 
 
-def _examine_held(atlas: Fitted, case: Case, sources: Sequence[Source]) -> Run:
-    settings = replace(atlas.settings, data=DataSettings())
+def _examine_held(atlas: Fitted, cases: Sequence[Case], sources: list[list[Source]]) -> Run:
+    settings = replace(atlas.settings, data=DataSettings(positive=atlas.settings.data.positive))
     needs = needs_of([atlas.method.signature])
     corpus = Corpus((), settings, fixed=True, cache=MemoryCache(), needs=needs)
-    return Run(DescriptorStore(corpus.holding(case, list(sources))), atlas.states)
+    return Run(DescriptorStore(corpus.holding(cases, sources)), atlas.states)
 
 
 def examine_cohort(atlas: Fitted, cohort: Cohort, local: Settings) -> tuple[Cohort, Run]:
@@ -136,6 +142,8 @@ def held_copies(atlas: Fitted, run: Run) -> dict[int, Case]:
     for row, own in enumerate(run.output(method.signature).split(1)):
         if run.corpus.pieces[row]:
             nearest = int(pairwise(own, held, method.distance).argmin())
+            if not index.holdings[nearest].mosaics and own[0].allclose(held[nearest], 1e-4, 1e-6):
+                found[row] = index.cases[nearest]  # shared without images: its signature must do
             theirs = set(map(pixels_digest, index.mosaics(nearest)))
             if not theirs.isdisjoint(map(pixels_digest, run.corpus.mosaics(row))):
                 found[row] = index.cases[nearest]

@@ -45,7 +45,8 @@ class Fitted:
     @cached_property
     def plan(self) -> Plan:
         plan = Plan.of(self.settings)
-        return replace(plan, spreads=plan.strangeness.name in self.states)
+        plan = replace(plan, spreads=plan.strangeness.name in self.states)
+        return replace(plan, refittable=all(x.name in self.index.outputs for x in plan.indexed))
 
     @property
     def method(self) -> Method:

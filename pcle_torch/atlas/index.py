@@ -1,7 +1,7 @@
 """The indexed cases of an atlas: who they are, and each step's output for them."""
 
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -118,6 +118,19 @@ class Index:
         loaders, previews = other.loaders | self.loaders, other.previews | self.previews
         videos, tracks = other.videos | self.videos, other.tracks | self.tracks
         return Index(cases, holdings, outputs, loaders, previews, videos, tracks)
+
+    def subset(self, rows: Sequence[int]) -> "Index":
+        """These cases in this order, with their files alone."""
+        holdings = [self.holdings[row] for row in rows]
+        return Index(
+            [self.cases[row] for row in rows],
+            holdings,
+            {name: output[list(rows)] for name, output in self.outputs.items()},
+            {name: self.loaders[name] for own in holdings for name in own.mosaics},
+            {name: self.previews[name] for own in holdings for name in own.histology},
+            {name: self.videos[name] for own in holdings for name in own.videos},
+            {name: self.tracks[name] for own in holdings for name in own.mosaics},
+        )
 
     def mosaics(self, row: int) -> Iterator[Mosaic]:
         return (self.loaders[name]() for name in self.holdings[row].mosaics)

@@ -34,6 +34,8 @@ class Plan:
     concepts: Step | None
     spreads: bool = True
     """Whether the flag uses the descriptors' spread, which atlas formats 1 and 2 lack."""
+    refittable: bool = True
+    """Whether the index keeps the SVM's features, even where they are not the signature."""
 
     @classmethod
     def of(cls, settings: Settings) -> "Plan":
@@ -75,7 +77,9 @@ class Plan:
     def indexed(self) -> list[Step]:
         """The steps whose output is kept for each case."""
         steps = self.search.signature, self.concepts, self.histology, self.strangeness.appearance
-        return [step for step in steps if step]
+        features = self.diagnosis.classifier.features if self.diagnosis else None
+        kept = (*steps, features) if self.refittable else steps
+        return list({step.name: step for step in kept if step}.values())
 
     @property
     def fitted(self) -> list[Step]:

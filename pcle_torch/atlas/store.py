@@ -132,6 +132,19 @@ def _draft(folder: Path) -> Iterator[Path]:
 def commit(folder: Path, manifest: Mapping[str, Any], names: set[str]) -> None:
     """Swap the manifest in, then remove the atlas's own files that are not among `names`."""
     write_json(folder / MANIFEST, {"format": FORMAT, **manifest}, durable=True)
+    _keep_only(folder, names)
+
+
+def tidy(folder: Path) -> None:
+    """Under the lock, remove the files that a killed writer left and the manifest does not name."""
+    manifest = read_manifest(folder)
+    names = {manifest["state"], manifest["index"]}
+    for case in manifest["cases"]:
+        names.update(*(case["holding"][kind] for kind in ("mosaics", "histology", "videos")))
+    _keep_only(folder, names)
+
+
+def _keep_only(folder: Path, names: set[str]) -> None:
     for path in [*folder.iterdir(), *folder.glob("*/*")]:
         if (match := _OWN_FILE.fullmatch(path.name)) and match[1] not in names:
             path.unlink(missing_ok=True)

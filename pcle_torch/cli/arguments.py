@@ -133,6 +133,27 @@ def make_parser() -> argparse.ArgumentParser:
     add.add_argument("cohort", type=Path, metavar="COHORT")
     add.add_argument("overrides", nargs="*", metavar="data.KEY=VALUE")
 
+    relabel = command("relabel", "correct the labels and concepts of an atlas's cases")
+    remove = command("remove", "erase a patient or a case from an atlas, its ratings and its runs")
+    share = command("share", "write a copy of an atlas with pseudonyms and no identifiers")
+    for edit in (relabel, remove, share):
+        _atlas_arguments(edit)
+        edit.set_defaults(module="edits")
+    relabel.add_argument("table", type=Path, metavar="TABLE", help="with the columns id and label")
+    relabel.add_argument("overrides", nargs="*", metavar="data.KEY=VALUE")
+    remove.add_argument("overrides", nargs="*", metavar="cache=DIR")
+    for flag in ("--patient", "--case"):
+        remove.add_argument(flag, action="append", default=[], metavar="ID", help="may be repeated")
+    remove.add_argument("--ratings", type=Path, metavar="FILE", help="a store that lies elsewhere")
+    share.add_argument("folder", type=Path, metavar="DIR")
+    share.add_argument("--no-images", action="store_true", help="leave out all pixels")
+    for named in (query, export):
+        named.add_argument("--pseudonyms", action="store_true", help="name cases as `share` does")
+    for keyed in (query, export, remove, share):
+        keyed.add_argument(
+            "--key", type=Path, metavar="FILE", help="default: pseudonyms.csv beside the atlas"
+        )
+
     mosaic = command("mosaic", "stitch recordings into mosaics")
     mosaic.add_argument("file", metavar="FILE", help="one or more recordings, or a cases table")
     mosaic.add_argument("overrides", nargs="*", metavar="mosaic.KEY=VALUE")

@@ -20,7 +20,7 @@ def main(argv: list[str] | None = None) -> int:
     quiet = arguments.command in ("train", "evaluate") and not leads()
     try:
         with reporting(quiet=quiet):
-            _load(arguments.command).run(arguments)
+            _load(vars(arguments).get("module", arguments.command)).run(arguments)
     except BrokenPipeError:  # the reader of our output, such as `head`, has had enough
         return 0
     except (InputError, OSError) as error:

@@ -11,9 +11,14 @@ from pcle_torch.errors import InputError
 
 def open_atlas(arguments: Namespace) -> Atlas:
     make_importable(arguments.config_dir)
-    return Atlas.load(
+    atlas = Atlas.load(
         arguments.atlas, arguments.device, model=arguments.model, allow=arguments.allow
     )
+    if vars(arguments).get("pseudonyms") or vars(arguments).get("key"):
+        from pcle_torch.atlas.edits.sharing import key_of, pseudonymised
+
+        return pseudonymised(atlas, key_of(arguments.atlas, arguments.key))
+    return atlas
 
 
 def make_importable(config_dir: Path | None) -> None:

@@ -13,7 +13,7 @@ HEADER = Rating._fields
 _MARKED = re.compile(r"'+\s*[=+\-@]")
 
 
-def exported(ratings: Iterable[Rating]) -> list[list[object]]:
+def exported(ratings: Iterable[Sequence[object]]) -> list[list[object]]:
     """Rows for `write_csv`. Text that only looks marked gets a mark too, so each can be undone."""
     return [
         [f"'{x}" if isinstance(x, str) and _MARKED.match(x) else x for x in rating]

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -106,6 +106,34 @@ class Database:
             WHERE score IS NOT NULL ORDER BY round, slot"""
         with self.transaction() as db:
             return [Rating(*row) for row in db.execute(query)]
+
+    def forget(self, names: Collection[str], recordings: Collection[str]) -> bool:
+        """Erase the cases with these ids or words of a digest, and their ratings and rounds.
+
+        The file is then rebuilt, since its free pages keep old rows. False if there were none.
+        """
+        with self.transaction(write=True) as db:
+            db.execute("PRAGMA secure_delete = ON")
+            gone = [
+                (number,)
+                for number, name, digest in db.execute("SELECT id, name, digest FROM cases")
+                if name in names or any(word in recordings for word in digest.split())
+            ]
+            for rows in (
+                "pairs WHERE candidate = ?",
+                "pairs WHERE round IN (SELECT id FROM rounds WHERE reference = ?)",
+                "rounds WHERE reference = ?",
+                "cases WHERE id = ?",
+            ):
+                db.executemany(f"DELETE FROM {rows}", gone)
+        try:
+            with self._lock, closing(self._connect(True)) as db:
+                db.execute("VACUUM")
+        except sqlite3.Error as error:
+            raise InputError(
+                f"{self.path}: it cannot be rebuilt ({error}). Check the disk, and try again."
+            ) from error
+        return bool(gone)
 
     def _connect(self, write: bool) -> sqlite3.Connection:
         if not self.path.exists():

@@ -87,7 +87,7 @@ class WholeRecording:
         self._spool.end()
         sources: list[Source] = [self._source.result()]
         corpus = Corpus((), self._settings, fixed=True, cache=self._cache)
-        corpus = corpus.holding(Case(self._feed.name, "", (self._recording,)), sources)
+        corpus = corpus.holding([Case(self._feed.name, "", (self._recording,))], [sources])
         corpus.pieces = [corpus.pieces_of(sources)]
         (result,) = self._atlas.answer(Run(DescriptorStore(corpus), self._atlas.states), top)
         return result, _sheet(corpus.pieces[0])

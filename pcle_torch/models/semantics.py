@@ -74,5 +74,18 @@ def concept_margins(signatures: Tensor, state: dict[str, Tensor], kernel: Kernel
     return _kernel(rows, state["support"], kernel) @ state["weights"] + state["offsets"]
 
 
+def concept_svms_on(state: dict[str, Tensor], rows: list[int], kernel: Kernel) -> dict[str, Tensor]:
+    """The SVMs with only these of their training rows, which keep their margins."""
+    support = state["support"][rows]
+    if not rows:
+        return state | {"support": support, "weights": state["weights"][rows]}
+    margins = _kernel(support, state["support"], kernel) @ state["weights"] + state["offsets"]
+    shift, offsets = support.mean(0), margins.mean(0)
+    support = support - shift  # rows that summed to 0 would give the missing ones away
+    inverse = torch.linalg.pinv(_kernel(support, support, kernel), rtol=1e-10, hermitian=True)
+    fitted = {"weights": inverse @ (margins - offsets), "offsets": offsets, "support": support}
+    return state | fitted | {"origin": state["origin"] + shift * state["scale"]}
+
+
 def _kernel(a: Tensor, b: Tensor, kernel: Kernel) -> Tensor:
     return a @ b.T if kernel == "linear" else torch.cdist(a, b).square_().div_(-2).exp_()

@@ -206,19 +206,29 @@ class Run:
 class Training:
     """All that a step may see while it is fitted. Row numbers count the training cases."""
 
-    def __init__(self, run: Run, cohort: Cohort, rows: Sequence[int], name: str = "all") -> None:
+    def __init__(
+        self,
+        run: Run,
+        cohort: Cohort,
+        rows: Sequence[int],
+        name: str = "all",
+        *,
+        classes: tuple[str, ...] | None = None,
+        relearns: bool = True,
+    ) -> None:
+        """`classes` may have more than the cohort's. Unless it `relearns`, nothing is `refitted`."""
         self._run, self._whole, self._rows = run, cohort, list(rows)
         self.name = name
         """Of the folder for this training's logs."""
         self.settings, self.device = run.settings, run.device
         self.cohort = cohort.subset(self._rows)
-        self.classes, self.rated = cohort.classes, len(cohort.ratings) > 0
+        self.classes, self.rated = classes or cohort.classes, len(cohort.ratings) > 0
         self.labels = label_codes(self.cohort.cases, self.classes).to(self.device)
         self.patients = patient_codes(self.cohort.cases).to(self.device)
         if cohort.lacks_patients:  # such a case could be anyone's, so nobody can be held out
             self.patients = torch.zeros_like(self.patients)
         self._refits: dict[tuple[str, frozenset[int]], State | None] = {}
-        self._is_inner = False
+        self._relearns = relearns
 
     def among(self, run: Run, rows: list[int]) -> "Training":
         """The same training patients, for a run over only these rows of the cohort."""
@@ -230,7 +240,7 @@ class Training:
     def refitted(self, step: Step, rows: Tensor) -> State | None:
         """`Step.refitted`, once for each set of rows, and not again within a `narrowed` run."""
         if (key := (step.name, frozenset(rows.tolist()))) not in self._refits:
-            self._refits[key] = None if self._is_inner else step.refitted(self, rows)
+            self._refits[key] = step.refitted(self, rows) if self._relearns else None
         return self._refits[key]
 
     def narrowed(self, rows: Tensor, learner: Step) -> Run:
@@ -242,8 +252,8 @@ class Training:
         states = {name: own for name, own in outer.states.items() if name != learner.name}
         run, changed = Run(outer.store, states | again), {learner.name, *again}
         run.assume({name: own for name, own in outer._outputs.items() if name not in changed})
-        run.training = Training(run, self._whole, [self._rows[i] for i in rows.tolist()], self.name)
-        run.training._is_inner = True
+        own = [self._rows[i] for i in rows.tolist()]
+        run.training = Training(run, self._whole, own, self.name, relearns=False)
         return run
 
     def row_in_run(self, row: int) -> int:

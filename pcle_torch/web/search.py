@@ -152,7 +152,7 @@ def _answer(
         subject.videos(base),
         card,
         match,
-        [_slide(case) for case in result.histology],
+        [_slide(edition, case) for case in result.histology],
         chosen=mosaic,
     )
 
@@ -166,9 +166,10 @@ def shown(edition: Edition, result: QueryResult) -> dict[str, object]:
     }
 
 
-def _slide(case: Neighbour) -> tuple[str, Card]:
+def _slide(edition: Edition, case: Neighbour) -> tuple[str, Card]:
     key = case_key(case.id)
-    image = f"/cases/{key}/histology.jpg"
+    has_picture = edition.atlas.index.holdings[edition.rows[key]].histology
+    image = f"/cases/{key}/histology.jpg" if has_picture else None
     return f"/view/{key}", Card(case.id, image, case.patient, case.label, case.distance)
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from pcle_torch.atlas import store
 from pcle_torch.atlas.atlas import Atlas
 from pcle_torch.atlas.examining import examine_cohort, held_copies
+from pcle_torch.atlas.fitted import PathLike
 from pcle_torch.atlas.index import Index
 from pcle_torch.atlas.manifest import write_atlas
 from pcle_torch.cohort.cohort import Case, Cohort
@@ -18,6 +19,11 @@ from pcle_torch.pipeline.corpus.corpus import Corpus
 from pcle_torch.settings import Settings
 
 log = logging.getLogger(__name__)
+
+
+def add(atlas: PathLike, cohort: Cohort, settings: Settings | None = None) -> Atlas:
+    """Index a cohort's cases in a stored atlas, all or none, and return the grown atlas."""
+    return add_cases(Path(atlas), cohort, settings or Settings())[0]
 
 
 def add_cases(path: Path, cohort: Cohort, settings: Settings) -> tuple[Atlas, Corpus]:

@@ -116,11 +116,13 @@ class Corpus:
             for i in range(len(s.summary.shapes))
         ]
 
-    def holding(self, case: Case, sources: list[Source]) -> "Corpus":
-        """A corpus like this one, of one case whose mosaics are as they will be described."""
+    def holding(self, cases: Sequence[Case], sources: list[list[Source]]) -> "Corpus":
+        """A corpus like this one, of cases whose mosaics are as they will be described."""
         other = copy(self)
-        other.cases, other.sources, other.features = (case,), [sources], [{}]
-        other.pieces = [[Piece(s, i, 1.0) for s in sources for i in range(len(s.summary.shapes))]]
+        other.cases, other.sources, other.features = tuple(cases), sources, [{} for _ in cases]
+        other.pieces = [
+            [Piece(s, i, 1.0) for s in own for i in range(len(s.summary.shapes))] for own in sources
+        ]
         return other
 
     def in_form(self, form: Form) -> tuple["Corpus", list[int]]:

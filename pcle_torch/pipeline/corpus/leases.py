@@ -10,6 +10,7 @@ from filelock import FileLock, Timeout
 
 # Only files named like this are ever removed: the user may have pointed `cache` at any folder.
 _ENTRY = re.compile(r"[0-9a-f]{32}\.(json|safetensors)")
+_DRAFT = re.compile(r"\.[0-9a-f]{32}\.part")
 _LEASE = re.compile(r"[0-9a-f]{32}\.keys")
 LEASES = ".in_use"
 
@@ -58,6 +59,14 @@ def prune(folder: Path, limit_bytes: float) -> None:
         if excess > 0 and path.stem not in spared:
             path.unlink(missing_ok=True)
             excess -= size
+
+
+def empty(folder: Path) -> bool:
+    """Remove every entry and draft; a run that needs one computes it again. False if it had none."""
+    own = [x for x in folder.glob("*") if _ENTRY.fullmatch(x.name) or _DRAFT.fullmatch(x.name)]
+    for path in own:
+        path.unlink(missing_ok=True)
+    return bool(own)
 
 
 def _in_use(folder: Path) -> set[str]:

@@ -120,7 +120,8 @@ class Embedder:
 
     def _slide(self, case: Neighbour) -> tuple[None, Card]:
         index = self._atlas.index
-        image = jpeg_url(index.previews[index.holdings[self._rows[case.id]].histology[0]]())
+        names = index.holdings[self._rows[case.id]].histology
+        image = jpeg_url(index.previews[names[0]]()) if names else None
         return None, Card(case.id, image, case.patient, case.label, case.distance)
 
     def _video(self, source: Source, recording: int) -> Video:

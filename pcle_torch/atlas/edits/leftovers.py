@@ -1,0 +1,240 @@
+"""What the product's runs keep of a case outside the atlas: copies, tables, pages and logs.
+
+Only files that are plainly the product's own are changed. Any other is searched, and named.
+"""
+
+import csv
+import json
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from pcle_torch.atlas import store
+from pcle_torch.atlas.edits.outcome import Edit
+from pcle_torch.cohort.rated_tissue import tissue_digest, unmarked
+from pcle_torch.errors import InputError
+from pcle_torch.io.files import replacing, write_json, write_text
+from pcle_torch.pipeline.corpus.cache import cache_folder
+
+NOTES, EARLIER, RUNS = ".runs", "earlier", Path("outputs", "runs")
+REMOVED = "[removed]"
+MOST_SEARCHED = 1 << 28  # bytes of one file
+_TABLES = {"recordings": "distinct_frames", "folds": "repeat", "predictions": "method"}
+"""By the start of a table's name, a column that tells the product's from a user's."""
+_TEXT = (".csv", ".tsv", ".txt", ".json", ".html", ".log", ".yaml", ".svg", ".out", ".err")
+
+
+@dataclass
+class Traces:
+    """What the removed cases are known by, and where. It is stored as JSON until all is erased."""
+
+    atlas: str
+    ids: list[str]
+    patients: list[str]
+    """Those who have no case left."""
+    recordings: list[str]
+    """As `tissue_digest` names them."""
+    cases: list[list[str]]
+    """Each id with its patient, here and in the atlas's copies."""
+    paths: list[str] = field(default_factory=list)
+    stores: list[str] = field(default_factory=list)
+    caches: list[str] = field(default_factory=list)
+    key: str = ""
+    pseudonyms: list[list[str]] = field(default_factory=list)
+    told: dict[str, list[str]] = field(default_factory=dict)
+    """The parts of the `Edit` that were known beforehand."""
+
+    @property
+    def all_ids(self) -> set[str]:
+        return {case for case, _ in self.cases}
+
+    @property
+    def words(self) -> set[str]:
+        return {*self.all_ids, *self.patients, *self.paths, *(Path(x).name for x in self.paths)}
+
+
+def places(atlas: Path) -> list[Path]:
+    """The folder around an atlas, its earlier results and, under `outputs`, all other runs."""
+    home = atlas.parent
+    tops = [home / EARLIER]
+    for parent in home.parents:
+        own = home.relative_to(parent).parts[0] in (RUNS.name, "train", "evaluate")
+        if parent.name == RUNS.parent.name and own:
+            tops += [parent / name for name in (RUNS.name, "train", "evaluate")]
+    marks = (NOTES, ".hydra", "recordings.csv", f"atlas/{store.MANIFEST}")
+    inner = (x for top in tops for x in (top, *top.glob("**/")) if x.name != "atlas")
+    found = [x for x in inner if any((x / mark).exists() for mark in marks)]
+    return list(dict.fromkeys(x for x in (home, *found) if NOTES not in x.parts))
+
+
+def copies(atlas: Path) -> list[Path]:
+    """The other atlases that runs have put in those places."""
+    found = (place / "atlas" for place in places(atlas)[1:])
+    return [folder for folder in found if (folder / store.MANIFEST).is_file()]
+
+
+def held_in(atlas: Path, traces: Traces) -> list[list[str]]:
+    """An atlas's cases, with their patients, that have a removed recording or its whole patient.
+
+    An id alone proves nothing, since another cohort may use it for someone else.
+    """
+    with suppress(InputError), store.reading(atlas):  # `mentions` names one that does not open
+        cases, own = store.read_manifest(atlas)["cases"], []
+        for case in cases:
+            words = tissue_digest(case["holding"]["digests"], case["holding"]["spans"]).split()
+            own += [case] if set(words).intersection(traces.recordings) else []
+        patients = {case["patient"] for case in own}.intersection(traces.patients)
+        return [[x["id"], x["patient"]] for x in cases if x in own or x["patient"] in patients]
+    return []
+
+
+def caches(atlas: Path, setting: str) -> list[str]:
+    """The entries of the cache that is named, and of those in the runs' snapshots."""
+    from omegaconf import OmegaConf
+    from omegaconf.errors import OmegaConfBaseException
+
+    found = [cache_folder(setting)]
+    for place in places(atlas):
+        found.append(place / "cache")
+        for file in [
+            *place.glob(".hydra/config.yaml"),
+            *place.glob(f"{NOTES}/*/.hydra/config.yaml"),
+        ]:
+            with suppress(OSError, OmegaConfBaseException):
+                start = OmegaConf.load(file.with_name("hydra.yaml")).hydra.runtime.cwd
+                if named := OmegaConf.load(file).cache:
+                    found.append(start / cache_folder(str(named)))
+    return sorted({str(folder.resolve() / "entries") for folder in found})
+
+
+def recording_paths(atlas: Path, traces: Traces) -> list[str]:
+    """The cases' own source files, as far as the runs have listed them."""
+    own, others = set[str](), set[str]()
+    for place in (place for place in places(atlas) if any(_roles(atlas, place, traces))):
+        for _, header, rows in _tables(place):
+            for row in (dict(zip(header, cells, strict=False)) for cells in rows):
+                if row.get("path"):
+                    (own if _is_theirs(row, traces) else others).add(row["path"])
+    return sorted(own - others)
+
+
+def erase_results(atlas: Path, traces: Traces, edit: Edit) -> None:
+    """A folder's tables go last, since they tell a second attempt what it has to erase."""
+    for place in places(atlas):
+        _remove_drafts(place)
+        held, evaluated = _roles(atlas, place, traces)
+        if not (held or evaluated):
+            continue
+        words, pictured = _pattern(traces.words), [place / "words.html"] if held else []
+        if evaluated:
+            pictured += [place / "report.html", *place.glob("finished_folds/*.npz")]
+            _redact_metrics(place / "metrics.json", words, edit)
+            edit.left.append(f"the measures in {place}, which count them among the others")
+        for file in filter(Path.is_file, pictured):
+            file.unlink()
+            edit.erased.append(file)
+        for folder in (place, *place.glob(f"{NOTES}/*")):
+            for file in filter(Path.is_file, (folder / "train.log", folder / "evaluate.log")):
+                if words.search(text := file.read_text("utf-8", "replace")):
+                    write_text(file, words.sub(REMOVED, text))
+                    edit.erased.append(file)
+        if any(place.glob("metric/**/*.ckpt")):
+            edit.left.append(f"the checkpoints in {place / 'metric'}, which learned from them")
+        for file, header, rows in list(_changes(place, traces)):
+            with replacing(file) as scratch, scratch.open("w", newline="", encoding="utf-8") as out:
+                csv.writer(out).writerows([header, *rows])
+            edit.erased.append(file)
+
+
+def mentions(atlas: Path, removals: Sequence[Traces]) -> list[str]:
+    """The cases' source files, and the other files in those places that still name them."""
+    sources = [path for traces in removals for path in traces.paths if Path(path).exists()]
+    found = [f"your own file {path}" for path in sources]
+    # A short number occurs in any file.
+    words = {x for traces in removals for x in traces.words if not re.fullmatch(r"[\d.]{,4}|.", x)}
+    pattern, inner = _pattern(words), ("*", ".hydra/*", f"{NOTES}/*/.hydra/*", "*/*")
+    files = {file for place in places(atlas) for glob in inner for file in place.glob(glob)}
+    for file in sorted(file for file in files if file.suffix in _TEXT and words):
+        with suppress(OSError):
+            small = file.is_file() and file.stat().st_size < MOST_SEARCHED
+            if small and pattern.search(file.read_text("utf-8", "replace")):
+                found.append(f"{file}, which names them")
+    return found
+
+
+def _pattern(words: set[str]) -> re.Pattern[str]:
+    """Finds any of the words, but not within a longer name or number."""
+    choices = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
+    return re.compile(rf"(?<!\w)(?<!\w[.:-])(?:{choices})(?![.:-]?\w)")
+
+
+def _tables(place: Path) -> Iterator[tuple[Path, list[str], list[list[str]]]]:
+    for start, column in _TABLES.items():
+        for file in [*place.glob(f"{start}*.csv"), *place.glob(f"{NOTES}/*/{start}.csv")]:
+            try:
+                with file.open(newline="", encoding="utf-8") as lines:
+                    header, *rows = csv.reader(lines)
+            except (OSError, ValueError, csv.Error):
+                continue
+            scored = start == "recordings" or (place / "metrics.json").is_file()
+            if header[:1] == ["id"] and column in header and scored:
+                yield file, header, rows
+
+
+def _roles(atlas: Path, place: Path, traces: Traces) -> tuple[bool, bool]:
+    """Whether a folder's atlas held the cases, and whether its evaluation used them."""
+    held = place == atlas.parent or bool(held_in(place / "atlas", traces))
+    return held, any(file.name.startswith("predictions") for file, *_ in _changes(place, traces))
+
+
+def _changes(place: Path, traces: Traces) -> Iterator[tuple[Path, list[str], list[list[str]]]]:
+    for file, header, rows in _tables(place):
+        if (kept := _kept(header, rows, traces)) != rows:
+            yield file, header, kept
+
+
+def _is_theirs(row: dict[str, str], traces: Traces) -> bool:
+    case = unmarked(row.get("id", ""))
+    if "patient" not in row:
+        return case in traces.all_ids
+    return [case, unmarked(row["patient"])] in traces.cases
+
+
+def _kept(header: list[str], rows: list[list[str]], traces: Traces) -> list[list[str]]:
+    """The other cases' rows, with the removed ones struck from their neighbours."""
+    kept = [list(x) for x in rows if not _is_theirs(dict(zip(header, x, strict=False)), traces)]
+    ids = traces.all_ids - {unmarked(row[0]) for row in kept if row}  # those name other people
+    for row in (row for row in kept if "neighbours" in header[: len(row)]):
+        names = row[column := header.index("neighbours")].split("|")
+        row[column] = "|".join(REMOVED if unmarked(x) in ids else x for x in names)
+    return kept
+
+
+def _redact_metrics(file: Path, words: re.Pattern[str], edit: Edit) -> None:
+    def redacted(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: redacted(own) for key, own in value.items()}
+        if isinstance(value, list):
+            return [redacted(own) for own in value]
+        return words.sub(REMOVED, value) if isinstance(value, str) else value
+
+    with suppress(ValueError, FileNotFoundError):
+        old = json.loads(file.read_bytes())
+        new = old | {key: redacted(old[key]) for key in ("warnings", "skipped") if key in old}
+        if new != old:
+            write_json(file, new)
+            edit.erased.append(file)
+
+
+def _remove_drafts(place: Path) -> None:
+    """The copies that a killed run was making of earlier results."""
+    if drafts := list(place.glob(f"{NOTES}/*.part")):
+        with FileLock(place / NOTES / ".lock"):
+            for draft in drafts:
+                shutil.rmtree(draft, ignore_errors=True)

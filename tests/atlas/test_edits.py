@@ -1,0 +1,347 @@
+"""Relabelling, removing and sharing. Identifiers are planted, and every byte is searched."""
+
+import csv
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from fastapi.testclient import TestClient
+from PIL import Image
+
+import pcle_torch
+from pcle_torch import Atlas, Cohort, InputError
+from pcle_torch.cli.main import main
+from pcle_torch.cohort.rated_tissue import tissue_digest
+from pcle_torch.io.files import content_digest
+from pcle_torch.models.semantics import concept_margins, concept_svms_on, fit_concept_svms
+from pcle_torch.rating.store import RatingStore, ShownCase
+from pcle_torch.web.app import create_app
+from pcle_torch.web.guard import Access
+from pcle_torch.web.site import Site
+from tests.cohorts import QUICK, quick_settings, texture, texture_cohort, write_rows
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+GONE = ["Zq1-0", "Zq1-1"]
+PLANTED = ["Zq", "WARD", "Wardname", "Drwho", "cohort-of-Smith"]
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    """Removing empties the cache, which other tests share."""
+    monkeypatch.setenv("PCLE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    """A cohort, two trainings and an evaluation under `outputs`, and ratings."""
+
+    def more(number, row):
+        row |= {"Wardname": f"WARD{number}", "concept:dark": number // 2 % 2}
+
+    home = tmp_path_factory.mktemp("study")
+    cohort = texture_cohort(home / "cohort-of-Smith", more, patients=6, prefix="Zq")
+    words = [f"data.cohort={cohort}", "data.keep=[Wardname]", *QUICK]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(home)
+        assert main(["train", *words, "seed=1"]) == main(["train", *words]) == 0
+        assert main(["evaluate", *words, "protocol.folds=2", "methods=[dense_sift]"]) == 0
+    store = RatingStore(home / "outputs/train/ratings.sqlite")
+    rater = store.add_rater("Drwho")
+    for ids in (["Zq1-0", "Zq2-0"], ["Zq0-0", "Zq1-1", "Zq3-0"]):
+        digests = (
+            tissue_digest([content_digest(cohort / f"{x}.png")], [(None, None)]) for x in ids
+        )
+        drawn = store.begin_round(rater, list(map(ShownCase, ids, digests)))
+        for slot in drawn.scores:
+            store.rate(rater, drawn.key, slot, 2)
+    return home
+
+
+@pytest.fixture
+def trained(study):
+    shutil.copytree(study / "outputs", "outputs")
+    return Path("outputs/train")
+
+
+def containing(folder, *needles):
+    """The files with one of these texts or bytes, in their name or their content."""
+    wanted = [x.encode() if isinstance(x, str) else x for x in needles]
+    files = (file for file in Path(folder).rglob("*") if file.is_file())
+    return [
+        f for f in files if any(x in bytes(f.relative_to(folder)) + f.read_bytes() for x in wanted)
+    ]
+
+
+def own_bytes(folder, ids):
+    """These cases' rows in the index, and the names of their recordings and pictures."""
+    index = Atlas.load(folder, "cpu").index
+    own = index.subset([row for row, case in enumerate(index.cases) if case.id in ids])
+    rows = [row for output in own.outputs.values() for row in output if row.isfinite().all()]
+    rows = [row.numpy().tobytes() for row in rows if len(row.unique()) > 2]
+    return [*rows, *own.names, *(digest for digest, *_ in own.recordings())]
+
+
+def query(folder, sigma=1.0):
+    return Atlas.load(folder, "cpu").query(texture(sigma, 99))
+
+
+def test_a_patient_is_erased_from_all_that_the_product_wrote(study, trained, pcle):
+    needles = ["Zq1", *own_bytes(trained, GONE)]
+    Atlas.fit(Cohort.read(study / "cohort-of-Smith"), quick_settings())  # fills the cache
+    picture = Atlas.load(trained, "cpu").index.holdings[2].mosaics[0]
+    os.link(trained / "atlas/mosaics" / f"{picture}.png", "backup.png")
+    (trained / "recordings-mine.csv").write_text("id,path\nZq1-0,a.png\n")
+    assert len(containing("outputs", *needles)) > 20 and any(Path("cache/entries").iterdir())
+    assert pcle("share", trained, "shared")[0] == 0
+
+    status, out, _ = pcle("remove", trained, "--patient", "Zq1")
+    assert status == 0
+    assert containing("outputs", *needles) == [trained / "recordings-mine.csv"]
+    assert not any(Path("cache/entries").iterdir()) and not [*Path("outputs").rglob("words.html")]
+    assert [x[:2] for x in RatingStore(trained / "ratings.sqlite").ratings()] == [
+        ("Zq0-0", "Zq3-0")
+    ]
+    assert "Zq0-0" in (trained / "recordings.csv").read_text()
+    for said in (
+        "recordings-mine.csv, which names",
+        "hard link",
+        "the visual words",
+        "--case case-",
+    ):
+        assert said in out
+    assert f"your own file {study}/cohort-of-Smith/Zq1-0.png" in out
+    assert (study / "cohort-of-Smith/Zq1-0.png").is_file()
+    assert [len(Atlas.load(x.parent, "cpu")) for x in Path("outputs").rglob("atlas.json")] == [
+        10
+    ] * 3
+    assert (query(trained).label, query(trained, 4.0).label) == ("fine", "coarse")
+    assert query(trained).classifier == "svm"
+
+
+def test_another_cohort_with_the_same_ids_is_left_alone(trained, tmp_path):
+    other = texture_cohort(tmp_path / "other", patients=2, seed=5, prefix="Zq")
+    assert main(["train", f"data.cohort={other}", "output=outputs/runs/other", *QUICK]) == 0
+    before = {x: x.read_bytes() for x in Path("outputs/runs/other").rglob("*") if x.is_file()}
+    edit = pcle_torch.remove(trained, case="Zq1-0")
+    assert before == {x: x.read_bytes() for x in before}
+    assert any("other/atlas/atlas.json" in line for line in edit.left)
+    assert edit.cases == ["Zq1-0"] and len(Atlas.load(trained, "cpu")) == 11
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--patient", "Zq1", "--patient", "zq2"], "no patient 'zq2'. The nearest are 'Zq2'"),
+        ([], "Name a patient or a case"),
+        (["--case", "Zq1-0", "--ratings", "absent.sqlite"], "absent.sqlite: no such file"),
+        ([f"--patient=Zq{number}" for number in range(6)], "left with no case"),
+    ],
+)
+def test_a_refused_removal_changes_nothing(trained, pcle, words, message):
+    before = containing("outputs", "Zq1")
+    status, _, error = pcle("remove", trained, *words)
+    assert (status, message in error) == (2, True)
+    assert containing("outputs", "Zq1") == before
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_old_atlases_are_edited_and_shared(number, pcle):
+    home = shutil.copytree(FIXTURES / f"format-{number}", Path("old"))
+    old = Atlas.load(home, "cpu")
+    case, step = old.index.cases[0], old.plan.diagnosis.classifier
+    rows = old.examine_mosaics(list(old.index.mosaics(0))).output(step.features)
+    assert pcle("share", home, "bare", "--no-images")[0] == 0
+    assert pcle("query", "bare", home / "query.png", "--html", "page.html")[0] == 0
+    assert not containing("bare", *(x.id for x in old.index.cases))
+    client = TestClient(create_app(Site(Path("bare"), lambda: Atlas.load("bare", "cpu")), Access()))
+    client.base_url = "http://127.0.0.1"
+    for key in Site(Path("bare"), lambda: Atlas.load("bare", "cpu")).current().rows:
+        page = client.get(f"/view/{key}")
+        assert (page.status_code, "histology.jpg" in page.text) == (200, False)
+
+    needles = [case.id, *own_bytes(home, [case.id])]
+    assert "the SVM" in pcle_torch.remove(home, patient=case.patient).refitted
+    assert [file.name for file in containing(home, *needles) if "expected" not in file.name] in (
+        [],
+        ["ratings.csv"],
+    )
+    new = Atlas.load(home, "cpu")
+    assert torch.cdist(rows, new.states[step.name]["support"]).min() > 1e-3
+    expected = json.loads((home / "expected.json").read_bytes())[0]
+    assert new.query(home / "query.png", pixel_size_um=0.85).label == expected["label"]
+
+    first = new.index.cases[0]
+    other = next(label for label in new.classes if label != first.label)
+    write_rows(Path("fix.csv"), [{"id": first.id, "label": other}])
+    assert "the embedding" in pcle_torch.relabel(home, "fix.csv").stale
+    assert Atlas.load(home, "cpu").index.cases[0].label == other
+
+
+@pytest.mark.parametrize(
+    "changes", [{"method": "semantic_rbf_svm"}, {"stages": ["embedding"]}, {"pooling": "max"}]
+)
+def test_no_fitted_row_is_left(study, changes):
+    settings = quick_settings(method=changes.get("method"), stages=changes.get("stages"))
+    settings.classifier.pooling, settings.data.positive = changes.get("pooling", "mean"), "coarse"
+    settings.texton.words = 8
+    atlas = Atlas.fit(Cohort.read(study / "cohort-of-Smith"), settings)
+    name = atlas.plan.diagnosis.classifier.name
+    frozen = {"threshold": torch.tensor(0.4), "positive": torch.tensor([True, False])}
+    atlas.states[name] |= frozen
+    atlas.save("atlas")
+    features = atlas.index.outputs[atlas.plan.diagnosis.classifier.features.name]
+    row = int(torch.cdist(atlas.states[name]["support"][:1], features).argmin())
+    gone = [case.id for case in atlas.index.cases if case.patient == f"Zq{row // 2}"]
+    needles = own_bytes("atlas", gone)
+    for step, state in atlas.states.items():
+        needles += [state["support"][row].numpy().tobytes()] if step.startswith("rbf") else []
+    assert "the operating point" in pcle_torch.remove("atlas", case=gone).stale
+    assert not containing("atlas", *needles)
+    new = Atlas.load("atlas", "cpu")
+    assert new.states[name]["threshold"] == 0.4
+    appearances = new.index.outputs[new.plan.strangeness.appearance.name].double()
+    assert new.states[new.plan.strangeness.name]["mean"].allclose(appearances.mean(0))
+    assert (query("atlas").label, query("atlas", 4.0).label) == ("fine", "coarse")
+
+    pcle_torch.share("atlas", "bare", images=False)
+    edit = pcle_torch.remove("bare", case=Atlas.load("bare", "cpu").index.cases[0].id)
+    assert any("SVM was deleted" in x for x in edit.warnings) == ("pooling" in changes)
+    assert query("bare").label == "fine"
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_concept_svms_keep_the_margins_of_the_other_cases(kernel):
+    rows = torch.rand(12, 20, generator=torch.Generator().manual_seed(0))
+    state = fit_concept_svms(rows, (rows[:, :2] > 0.5).long(), kernel, 10.0)
+    fewer = concept_svms_on(state, list(range(1, 12)), kernel)
+    old, new = (concept_margins(rows[1:], own, kernel) for own in (state, fewer))
+    assert new.allclose(old, atol=1e-6)
+    assert fewer["origin"].allclose(rows[1:].double().mean(0))
+
+
+def test_an_added_case_goes_without_refitting(stored_atlas, tmp_path):
+    shutil.copytree(stored_atlas, "atlas")
+    more = Cohort.read(texture_cohort(tmp_path / "more", patients=1, seed=3, prefix="new"))
+    assert len(pcle_torch.add("atlas", more, quick_settings())) == 18
+    edit = pcle_torch.remove("atlas", patient="new0")
+    assert (edit.stale, edit.refitted) == ([], [])
+    assert Path("atlas/atlas.json").read_bytes() == (stored_atlas / "atlas.json").read_bytes()
+
+
+def test_with_one_class_left_the_svm_goes(trained):
+    edit = pcle_torch.remove(trained, patient=["Zq1", "Zq3", "Zq5"])
+    assert "fewer than two classes" in edit.warnings[-1]
+    assert query(trained).classifier == "neighbour_vote"
+
+
+def test_relabelling_teaches_the_svm(study, trained, pcle):
+    rows = list(csv.DictReader((study / "cohort-of-Smith/cases.csv").read_text().splitlines()))
+    swap = {"fine": "Coarse ", "coarse": "FINE"}
+    rows = [row | {"label": swap[row["label"]]} for row in rows]
+    rows[0] |= {"label": "unknown", "concept:dark": "1"}
+    rows[1] |= {"label": "", "concept:dark": "NA"}
+    write_rows(Path("fix.csv"), rows)
+    status, out, _ = pcle("relabel", trained, "fix.csv")
+    assert (status, "Refitted: the SVM" in out, "the concept scores" in out) == (0, True, True)
+    cases = Atlas.load(trained, "cpu").index.cases
+    assert [(x.label, x.concepts) for x in cases[:3]] == [
+        *((None, {"dark": True}), ("fine", {}), ("fine", {"dark": True}))
+    ]
+    assert query(trained, 4.0).label == "fine"
+    assert "changes nothing" in pcle("relabel", trained, "fix.csv")[1]
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("id;label\nZq0-0;coarse\nZq9;fine", "row 3: the atlas has no case 'Zq9'"),
+        ("id,label\nZq0-0,coarse\nZq0-1,corse", "row 3: label 'corse' is not among"),
+        ("id,label\nZq0-0,coarse\nZq0-0,fine", "another label in row 2"),
+        ("id,patient,label\nZq0-0,Zq1,coarse", "is of patient 'Zq0'"),
+        ("id,diagnosis\nZq0-0,coarse", "no column label"),
+        (
+            "id,label\n" + "".join(f"Zq{n}-{i},fine\n" for n in (1, 3, 5) for i in (0, 1)),
+            "two classes",
+        ),
+    ],
+)
+def test_a_refused_relabelling_changes_nothing(trained, table, message):
+    before = (trained / "atlas/atlas.json").read_bytes()
+    Path("fix.csv").write_text(table)
+    with pytest.raises(InputError, match=message):
+        pcle_torch.relabel(trained, "fix.csv")
+    assert (trained / "atlas/atlas.json").read_bytes() == before
+
+
+def test_an_atlas_that_only_searches_takes_new_classes(textures):
+    Atlas.fit(Cohort.read(textures), quick_settings(stages=["words"])).save("atlas")
+    write_rows(
+        Path("fix.csv"),
+        [{"id": f"p{n}-{i}", "label": "thin"} for n in range(0, 8, 2) for i in (0, 1)],
+    )
+    pcle_torch.relabel("atlas", "fix.csv")
+    assert (Atlas.load("atlas", "cpu").classes, query("atlas").label) == (
+        ("coarse", "thin"),
+        "thin",
+    )
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-images"]])
+def test_a_shared_atlas_names_nobody_and_answers_alike(study, trained, pcle, flags):
+    manifest = json.loads((trained / "atlas/atlas.json").read_bytes())
+    manifest["settings"]["data"] |= {"sheet": "WARD", "patient_pattern": "Zq<patient>"}
+    manifest["settings"]["deep"]["model"] = "/home/Drwho/weights"
+    (trained / "atlas/atlas.json").write_text(json.dumps(manifest))
+    atlas = Atlas.load(trained, "cpu")
+    needles = [*PLANTED, *atlas.index.names, *(digest for digest, *_ in atlas.index.recordings())]
+    assert pcle("share", trained, "shared", *flags)[0] == 0
+    assert not containing("shared", *needles)
+    assert {x.suffix for x in Path("shared").rglob("*.*")} == {".json", ".safetensors"} | (
+        set() if flags else {".png"}
+    )
+    with (trained / "pseudonyms.csv").open() as file:
+        key = {
+            row["id"]: (row["id_pseudonym"], row["patient_pseudonym"])
+            for row in csv.DictReader(file)
+        }
+    ids = [case.id for case in Atlas.load("shared", "cpu").index.cases]
+    assert ids == sorted(name for name, _ in key.values())
+    assert len({patient for _, patient in key.values()}) == 6
+    old, new = query(trained), query("shared")
+    assert [key[x.id] for x in old.neighbours] == [(x.id, x.patient) for x in new.neighbours]
+    assert new.probabilities == pytest.approx(old.probabilities, abs=1e-6)
+    assert new.concepts == old.concepts
+
+    Image.fromarray(texture(1, 99)).save("new.png")
+    assert pcle("query", "shared", "new.png", "--html", "told/shared.html")[0] == 0
+    assert pcle("export", trained, "told/export", "--pseudonyms")[0] == 0
+    files = ["--html", "told/page.html", "--csv", "told/rows.csv"]
+    status, out, _ = pcle("query", trained, "new.png", "--pseudonyms", *files)
+    assert (status, "Zq" in out, new.neighbours[0].id in out) == (0, False, True)
+    assert not containing("told", "Zq0-", "Zq1-", "Zq2-", *PLANTED[1:])
+    assert ids[0] in Path("told/export/cases.csv").read_text()
+    again = [
+        f"data.cohort={study / 'cohort-of-Smith'}",
+        "atlas=shared",
+        "output=test",
+        "device=cpu",
+    ]
+    assert "already holds these files" in pcle("evaluate", *again)[2]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["outputs"], "Name a new folder"),
+        (["outputs/train/atlas/in"], "inside the atlas"),
+        (["new", "--key", "new/key.csv"], "would be shared too"),
+        (["new", "--key", "outputs/train/recordings.csv"], "is not a key"),
+    ],
+)
+def test_sharing_overwrites_nothing(trained, pcle, words, message):
+    status, _, error = pcle("share", trained, *words)
+    assert (status, message in error, Path("new").exists()) == (2, True, False)
