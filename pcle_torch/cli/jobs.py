@@ -234,6 +234,8 @@ def _anchor(settings: Settings) -> None:
     deep = settings.deep
     if settings.cache:
         settings.cache = str(cache_folder(settings.cache).absolute())
+    if settings.pseudonyms:
+        settings.pseudonyms = str(Path(settings.pseudonyms).expanduser().absolute())
     if settings.atlas:
         settings.atlas = str(Path(settings.atlas).expanduser().absolute())
     if deep.folder or Path(deep.model).is_dir():

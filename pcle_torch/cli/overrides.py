@@ -15,7 +15,7 @@ from pcle_torch.settings import Settings
 from pcle_torch.settings.rules import leaves
 
 TEXT_KEYS = re.compile(
-    r"output|atlas|cache|deep\.folder|classifier\.operating_point|"
+    r"output|atlas|cache|pseudonyms|deep\.folder|classifier\.operating_point|"
     r"data\.(cohort|images|ratings|sheet|positive|patient_pattern|columns\..+)"
 )
 """Paths and users' own words. Unquoted, Hydra would refuse their commas, brackets and accents,
@@ -24,6 +24,7 @@ PATH_KEYS = (
     "output",
     "atlas",
     "cache",
+    "pseudonyms",
     "deep.folder",
     "data.cohort",
     "data.images",

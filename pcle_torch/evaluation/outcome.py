@@ -152,7 +152,10 @@ class Evaluation:
             header += [f"estimate:{name}" for name in self.cohort.concepts]
         header += ["unfamiliar", "neighbours"]
         self.write_table(folder / "predictions.csv", header, self._predictions())
-        self.write_table(folder / "recordings.csv", ACCOUNT_HEADER, account(self.corpus))
+        rows = account(self.corpus)
+        if self.settings.pseudonyms:
+            rows = ([case, None, *rest] for case, _, *rest in rows)
+        self.write_table(folder / "recordings.csv", ACCOUNT_HEADER, rows)
         write_json(folder / "metrics.json", self.metrics)
 
     def write_table(self, path: Path, header: list[str], rows: Iterator[list[Any]]) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pcle_torch.atlas.edits.pseudonyms import Key
 from pcle_torch.cohort.cohort import Cohort, match_label
 from pcle_torch.errors import InputError, TooLittleError
 from pcle_torch.evaluation.outcome import Evaluation, Gallery
@@ -18,6 +19,7 @@ from pcle_torch.evaluation.papers.whole_database import score_whole
 from pcle_torch.evaluation.per_case import score_fine, score_histology
 from pcle_torch.evaluation.resume import FinishedFolds
 from pcle_torch.evaluation.scoring import Scores, score_classifier, score_held_out, score_retrieval
+from pcle_torch.evaluation.sharing.pseudonyms import with_pseudonyms
 from pcle_torch.evaluation.splits import Fold, auc_folds, idle_keys, make_folds, protocol_name
 from pcle_torch.evaluation.summary import POOLINGS, Truth
 from pcle_torch.evaluation.trust import score_unfamiliar
@@ -62,6 +64,9 @@ def score(cohort: Cohort, settings: Settings) -> Evaluation:
     settings = deepcopy(settings)
     settings.check()
     cohort.require_patients("an evaluation")
+    key = Key(Path(settings.pseudonyms).expanduser()) if settings.pseudonyms else None
+    if key:
+        key.rows()  # a wrong file is refused before the long work
     idle = idle_keys(cohort, settings)
     for warning in idle if leads() else ():  # before the long work
         log.warning(warning)
@@ -72,7 +77,7 @@ def score(cohort: Cohort, settings: Settings) -> Evaluation:
     for warning in evaluation.warnings:
         log.warning(warning)
     evaluation.warnings += idle
-    return evaluation
+    return with_pseudonyms(evaluation, key) if key else evaluation
 
 
 def _unmet(evaluation: Evaluation) -> list[str]:

@@ -161,7 +161,8 @@ class Run:
         rows = every if rows is None else list(rows)
         if (key := (step.name, tuple(rows))) in self._stretches:
             return self._stretches[key]
-        if self.is_of_parts or self.corpus.needs.features:  # features have no place or time
+        # Features have no place or time, nor have the cases of an atlas without images.
+        if self.is_of_parts or self.corpus.needs.features or not any(self.corpus.pieces):
             cut = [[Part(row, (), whole=True)] for row in rows]
         else:
             area = float(self.state(FIELD).get("area", 0))
@@ -216,7 +217,7 @@ class Training:
         classes: tuple[str, ...] | None = None,
         relearns: bool = True,
     ) -> None:
-        """`classes` may have more than the cohort's. Unless it `relearns`, nothing is `refitted`."""
+        """`classes` may exceed the cohort's. Unless it `relearns`, no step is `refitted`."""
         self._run, self._whole, self._rows = run, cohort, list(rows)
         self.name = name
         """Of the folder for this training's logs."""

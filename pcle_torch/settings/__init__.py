@@ -73,6 +73,8 @@ class Settings:
     atlas: str | None = None
     """A trained atlas to score on the cohort, in place of cross-validation."""
     output: str | None = None
+    pseudonyms: str | None = None
+    """A key, as `pcle share` writes it. An evaluation's results then use its names."""
     videos: bool = True
     """An atlas keeps a masked copy of each video, for the web app to play."""
     pixel_size_um: float | None = number(None, 1e-3, 1e3)
@@ -165,6 +167,7 @@ LOCAL: tuple[str, ...] = (
     "atlas",
     "allow",
     "output",
+    "pseudonyms",
     "device",
     "devices",
     "cache",

@@ -24,8 +24,8 @@ from pcle_torch.web.site import Site
 from tests.cohorts import QUICK, quick_settings, texture, texture_cohort, write_rows
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-GONE = ["Zq1-0", "Zq1-1"]
-PLANTED = ["Zq", "WARD", "Wardname", "Drwho", "cohort-of-Smith"]
+GONE = ["Jones1-0", "Jones1-1"]
+PLANTED = ["Jones", "WARD", "Wardname", "Drwho", "cohort-of-Smith"]
 
 
 @pytest.fixture(autouse=True)
@@ -43,15 +43,15 @@ def study(tmp_path_factory):
         row |= {"Wardname": f"WARD{number}", "concept:dark": number // 2 % 2}
 
     home = tmp_path_factory.mktemp("study")
-    cohort = texture_cohort(home / "cohort-of-Smith", more, patients=6, prefix="Zq")
+    cohort = texture_cohort(home / "cohort-of-Smith", more, patients=6, prefix="Jones")
     words = [f"data.cohort={cohort}", "data.keep=[Wardname]", *QUICK]
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(home)
         assert main(["train", *words, "seed=1"]) == main(["train", *words]) == 0
-        assert main(["evaluate", *words, "protocol.folds=2", "methods=[dense_sift]"]) == 0
+        assert main(["evaluate", *words, "protocol=lopo", "methods=[dense_sift]"]) == 0
     store = RatingStore(home / "outputs/train/ratings.sqlite")
     rater = store.add_rater("Drwho")
-    for ids in (["Zq1-0", "Zq2-0"], ["Zq0-0", "Zq1-1", "Zq3-0"]):
+    for ids in (["Jones1-0", "Jones2-0"], ["Jones0-0", "Jones1-1", "Jones3-0"]):
         digests = (
             tissue_digest([content_digest(cohort / f"{x}.png")], [(None, None)]) for x in ids
         )
@@ -90,22 +90,22 @@ def query(folder, sigma=1.0):
 
 
 def test_a_patient_is_erased_from_all_that_the_product_wrote(study, trained, pcle):
-    needles = ["Zq1", *own_bytes(trained, GONE)]
+    needles = ["Jones1", *own_bytes(trained, GONE)]
     Atlas.fit(Cohort.read(study / "cohort-of-Smith"), quick_settings())  # fills the cache
     picture = Atlas.load(trained, "cpu").index.holdings[2].mosaics[0]
     os.link(trained / "atlas/mosaics" / f"{picture}.png", "backup.png")
-    (trained / "recordings-mine.csv").write_text("id,path\nZq1-0,a.png\n")
+    (trained / "recordings-mine.csv").write_text("id,path\nJones1-0,a.png\n")
     assert len(containing("outputs", *needles)) > 20 and any(Path("cache/entries").iterdir())
     assert pcle("share", trained, "shared")[0] == 0
 
-    status, out, _ = pcle("remove", trained, "--patient", "Zq1")
+    status, out, _ = pcle("remove", trained, "--patient", "Jones1")
     assert status == 0
     assert containing("outputs", *needles) == [trained / "recordings-mine.csv"]
     assert not any(Path("cache/entries").iterdir()) and not [*Path("outputs").rglob("words.html")]
     assert [x[:2] for x in RatingStore(trained / "ratings.sqlite").ratings()] == [
-        ("Zq0-0", "Zq3-0")
+        ("Jones0-0", "Jones3-0")
     ]
-    assert "Zq0-0" in (trained / "recordings.csv").read_text()
+    assert "Jones0-0" in (trained / "recordings.csv").read_text()
     for said in (
         "recordings-mine.csv, which names",
         "hard link",
@@ -113,8 +113,8 @@ def test_a_patient_is_erased_from_all_that_the_product_wrote(study, trained, pcl
         "--case case-",
     ):
         assert said in out
-    assert f"your own file {study}/cohort-of-Smith/Zq1-0.png" in out
-    assert (study / "cohort-of-Smith/Zq1-0.png").is_file()
+    assert f"your own file {study}/cohort-of-Smith/Jones1-0.png" in out
+    assert (study / "cohort-of-Smith/Jones1-0.png").is_file()
     assert [len(Atlas.load(x.parent, "cpu")) for x in Path("outputs").rglob("atlas.json")] == [
         10
     ] * 3
@@ -123,29 +123,32 @@ def test_a_patient_is_erased_from_all_that_the_product_wrote(study, trained, pcl
 
 
 def test_another_cohort_with_the_same_ids_is_left_alone(trained, tmp_path):
-    other = texture_cohort(tmp_path / "other", patients=2, seed=5, prefix="Zq")
+    other = texture_cohort(tmp_path / "other", patients=2, seed=5, prefix="Jones")
     assert main(["train", f"data.cohort={other}", "output=outputs/runs/other", *QUICK]) == 0
     before = {x: x.read_bytes() for x in Path("outputs/runs/other").rglob("*") if x.is_file()}
-    edit = pcle_torch.remove(trained, case="Zq1-0")
+    edit = pcle_torch.remove(trained, case="Jones1-0")
     assert before == {x: x.read_bytes() for x in before}
     assert any("other/atlas/atlas.json" in line for line in edit.left)
-    assert edit.cases == ["Zq1-0"] and len(Atlas.load(trained, "cpu")) == 11
+    assert edit.cases == ["Jones1-0"] and len(Atlas.load(trained, "cpu")) == 11
 
 
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["--patient", "Zq1", "--patient", "zq2"], "no patient 'zq2'. The nearest are 'Zq2'"),
+        (
+            ["--patient", "Jones1", "--patient", "jones2"],
+            "no patient 'jones2'. The nearest are 'Jones2'",
+        ),
         ([], "Name a patient or a case"),
-        (["--case", "Zq1-0", "--ratings", "absent.sqlite"], "absent.sqlite: no such file"),
-        ([f"--patient=Zq{number}" for number in range(6)], "left with no case"),
+        (["--case", "Jones1-0", "--ratings", "absent.sqlite"], "absent.sqlite: no such file"),
+        ([f"--patient=Jones{number}" for number in range(6)], "left with no case"),
     ],
 )
 def test_a_refused_removal_changes_nothing(trained, pcle, words, message):
-    before = containing("outputs", "Zq1")
+    before = containing("outputs", "Jones1")
     status, _, error = pcle("remove", trained, *words)
     assert (status, message in error) == (2, True)
-    assert containing("outputs", "Zq1") == before
+    assert containing("outputs", "Jones1") == before
 
 
 @pytest.mark.parametrize("number", [1, 2])
@@ -157,8 +160,10 @@ def test_old_atlases_are_edited_and_shared(number, pcle):
     assert pcle("share", home, "bare", "--no-images")[0] == 0
     assert pcle("query", "bare", home / "query.png", "--html", "page.html")[0] == 0
     assert not containing("bare", *(x.id for x in old.index.cases))
-    client = TestClient(create_app(Site(Path("bare"), lambda: Atlas.load("bare", "cpu")), Access()))
-    client.base_url = "http://127.0.0.1"
+    client = TestClient(
+        create_app(Site(Path("bare"), lambda: Atlas.load("bare", "cpu")), Access(), 5),
+        "http://localhost:8000",
+    )
     for key in Site(Path("bare"), lambda: Atlas.load("bare", "cpu")).current().rows:
         page = client.get(f"/view/{key}")
         assert (page.status_code, "histology.jpg" in page.text) == (200, False)
@@ -195,7 +200,7 @@ def test_no_fitted_row_is_left(study, changes):
     atlas.save("atlas")
     features = atlas.index.outputs[atlas.plan.diagnosis.classifier.features.name]
     row = int(torch.cdist(atlas.states[name]["support"][:1], features).argmin())
-    gone = [case.id for case in atlas.index.cases if case.patient == f"Zq{row // 2}"]
+    gone = [case.id for case in atlas.index.cases if case.patient == f"Jones{row // 2}"]
     needles = own_bytes("atlas", gone)
     for step, state in atlas.states.items():
         needles += [state["support"][row].numpy().tobytes()] if step.startswith("rbf") else []
@@ -233,7 +238,7 @@ def test_an_added_case_goes_without_refitting(stored_atlas, tmp_path):
 
 
 def test_with_one_class_left_the_svm_goes(trained):
-    edit = pcle_torch.remove(trained, patient=["Zq1", "Zq3", "Zq5"])
+    edit = pcle_torch.remove(trained, patient=["Jones1", "Jones3", "Jones5"])
     assert "fewer than two classes" in edit.warnings[-1]
     assert query(trained).classifier == "neighbour_vote"
 
@@ -258,13 +263,13 @@ def test_relabelling_teaches_the_svm(study, trained, pcle):
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        ("id;label\nZq0-0;coarse\nZq9;fine", "row 3: the atlas has no case 'Zq9'"),
-        ("id,label\nZq0-0,coarse\nZq0-1,corse", "row 3: label 'corse' is not among"),
-        ("id,label\nZq0-0,coarse\nZq0-0,fine", "another label in row 2"),
-        ("id,patient,label\nZq0-0,Zq1,coarse", "is of patient 'Zq0'"),
-        ("id,diagnosis\nZq0-0,coarse", "no column label"),
+        ("id;label\nJones0-0;coarse\nJones9;fine", "row 3: the atlas has no case 'Jones9'"),
+        ("id,label\nJones0-0,coarse\nJones0-1,corse", "row 3: label 'corse' is not among"),
+        ("id,label\nJones0-0,coarse\nJones0-0,fine", "another label in row 2"),
+        ("id,patient,label\nJones0-0,Jones1,coarse", "is of patient 'Jones0'"),
+        ("id,diagnosis\nJones0-0,coarse", "no column label"),
         (
-            "id,label\n" + "".join(f"Zq{n}-{i},fine\n" for n in (1, 3, 5) for i in (0, 1)),
+            "id,label\n" + "".join(f"Jones{n}-{i},fine\n" for n in (1, 3, 5) for i in (0, 1)),
             "two classes",
         ),
     ],
@@ -293,7 +298,7 @@ def test_an_atlas_that_only_searches_takes_new_classes(textures):
 @pytest.mark.parametrize("flags", [[], ["--no-images"]])
 def test_a_shared_atlas_names_nobody_and_answers_alike(study, trained, pcle, flags):
     manifest = json.loads((trained / "atlas/atlas.json").read_bytes())
-    manifest["settings"]["data"] |= {"sheet": "WARD", "patient_pattern": "Zq<patient>"}
+    manifest["settings"]["data"] |= {"sheet": "WARD", "patient_pattern": "Jones<patient>"}
     manifest["settings"]["deep"]["model"] = "/home/Drwho/weights"
     (trained / "atlas/atlas.json").write_text(json.dumps(manifest))
     atlas = Atlas.load(trained, "cpu")
@@ -321,8 +326,8 @@ def test_a_shared_atlas_names_nobody_and_answers_alike(study, trained, pcle, fla
     assert pcle("export", trained, "told/export", "--pseudonyms")[0] == 0
     files = ["--html", "told/page.html", "--csv", "told/rows.csv"]
     status, out, _ = pcle("query", trained, "new.png", "--pseudonyms", *files)
-    assert (status, "Zq" in out, new.neighbours[0].id in out) == (0, False, True)
-    assert not containing("told", "Zq0-", "Zq1-", "Zq2-", *PLANTED[1:])
+    assert (status, "Jones" in out, new.neighbours[0].id in out) == (0, False, True)
+    assert not containing("told", "Jones0-", "Jones1-", "Jones2-", *PLANTED[1:])
     assert ids[0] in Path("told/export/cases.csv").read_text()
     again = [
         f"data.cohort={study / 'cohort-of-Smith'}",
@@ -345,3 +350,14 @@ def test_a_shared_atlas_names_nobody_and_answers_alike(study, trained, pcle, fla
 def test_sharing_overwrites_nothing(trained, pcle, words, message):
     status, _, error = pcle("share", trained, *words)
     assert (status, message in error, Path("new").exists()) == (2, True, False)
+
+
+def test_an_evaluation_can_use_the_pseudonyms(study, trained, pcle):
+    assert pcle("share", trained, "shared")[0] == 0
+    words = [f"data.cohort={study / 'cohort-of-Smith'}", "protocol=lopo", "methods=[dense_sift]"]
+    key = f"pseudonyms={trained / 'pseudonyms.csv'}"
+    assert pcle("evaluate", *words, key, "output=told", *QUICK)[0] == 0
+    assert {x.suffix for x in containing("told", *PLANTED)} <= {".log", ".yaml"}
+    assert Atlas.load("shared", "cpu").index.cases[0].id in Path("told/folds.csv").read_text()
+    plain, told = (Path(x, "metrics.json").read_bytes() for x in ("outputs/evaluate", "told"))
+    assert json.loads(plain)["methods"] == json.loads(told)["methods"]

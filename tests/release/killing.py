@@ -12,6 +12,7 @@ CHANGES = ("os.rename", "os.remove", "os.rmdir", "os.mkdir")
 # A fork of a process that has imported everything starts in milliseconds.
 PRELOAD = ["av", "sklearn.svm", "torch.fx.experimental.symbolic_shapes"]
 PRELOAD += [f"pcle_torch.cli.{name}" for name in ("main", "commands.train", "commands.add")]
+PRELOAD += ["pcle_torch.cli.commands.edits"]
 
 
 def run(words, folder, kill_at=None):

@@ -11,6 +11,7 @@ import pytest
 from pcle_torch import Atlas, Cohort
 from pcle_torch.atlas import store
 from pcle_torch.io.files import write_text
+from pcle_torch.rating.store import RatingStore, ShownCase
 from tests.cohorts import QUICK, quick_settings, texture_cohort
 from tests.release.killing import run
 
@@ -77,6 +78,35 @@ def test_a_killed_command_breaks_nothing(cohorts, tmp_path, task, kills):
         run(words, place)
         assert contents(atlas) == new, changes[moment]
         assert files(place) == wanted, changes[moment]
+
+
+@pytest.mark.parametrize("task", ["remove", "relabel"])
+def test_a_killed_edit_is_whole_or_none_and_a_second_one_ends_it(cohorts, tmp_path, task):
+    place, table = tmp_path / "place", tmp_path / "fix.csv"
+    atlas, store_file = place / "atlas", place / "ratings.sqlite"
+    table.write_text("id,label\np0-0,coarse\n")
+    given = ["--case", "p0-0", f"cache={tmp_path / 'cache'}"] if task == "remove" else [table]
+    words = [task, atlas, *given, "--device=cpu"]
+
+    def start():
+        shutil.rmtree(place, ignore_errors=True)
+        shutil.copytree(cohorts / "atlas", atlas)
+        ratings = RatingStore(store_file)
+        ratings.begin_round(ratings.add_rater("A"), [ShownCase(x, x) for x in ("p0-0", "p1-0")])
+        return contents(atlas)
+
+    old = start()
+    changes = run(words, place)
+    new, wanted = contents(atlas), files(place)
+    swap = changes.index(("os.rename", str(atlas / store.MANIFEST)))
+    for moment in (swap, swap + 1):
+        start()
+        run(words, place, kill_at=moment)
+        assert contents(atlas) == (old if moment <= swap else new), changes[moment]
+        assert b"p0-0" in store_file.read_bytes() or moment > swap
+        run(words, place)
+        assert (contents(atlas), files(place)) == (new, wanted), changes[moment]
+        assert (b"p0-0" in store_file.read_bytes()) == (task == "relabel")
 
 
 def test_writing_removes_only_abandoned_scratch_files(tmp_path):

@@ -1,4 +1,4 @@
-"""What the product's runs keep of a case outside the atlas: copies, tables, pages and logs.
+"""What the product's runs keep of a case outside the atlas: tables, pages and logs.
 
 Only files that are plainly the product's own are changed. Any other is searched, and named.
 """
@@ -9,108 +9,23 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from filelock import FileLock
 
-from pcle_torch.atlas import store
 from pcle_torch.atlas.edits.outcome import Edit
-from pcle_torch.cohort.rated_tissue import tissue_digest, unmarked
-from pcle_torch.errors import InputError
+from pcle_torch.atlas.edits.traces import NOTES, Traces, held_in, places
+from pcle_torch.cohort.rated_tissue import unmarked
 from pcle_torch.io.files import replacing, write_json, write_text
-from pcle_torch.pipeline.corpus.cache import cache_folder
 
-NOTES, EARLIER, RUNS = ".runs", "earlier", Path("outputs", "runs")
 REMOVED = "[removed]"
 MOST_SEARCHED = 1 << 28  # bytes of one file
 _TABLES = {"recordings": "distinct_frames", "folds": "repeat", "predictions": "method"}
 """By the start of a table's name, a column that tells the product's from a user's."""
+_NAMING = ("warnings", "skipped", "id", "patient")
 _TEXT = (".csv", ".tsv", ".txt", ".json", ".html", ".log", ".yaml", ".svg", ".out", ".err")
-
-
-@dataclass
-class Traces:
-    """What the removed cases are known by, and where. It is stored as JSON until all is erased."""
-
-    atlas: str
-    ids: list[str]
-    patients: list[str]
-    """Those who have no case left."""
-    recordings: list[str]
-    """As `tissue_digest` names them."""
-    cases: list[list[str]]
-    """Each id with its patient, here and in the atlas's copies."""
-    paths: list[str] = field(default_factory=list)
-    stores: list[str] = field(default_factory=list)
-    caches: list[str] = field(default_factory=list)
-    key: str = ""
-    pseudonyms: list[list[str]] = field(default_factory=list)
-    told: dict[str, list[str]] = field(default_factory=dict)
-    """The parts of the `Edit` that were known beforehand."""
-
-    @property
-    def all_ids(self) -> set[str]:
-        return {case for case, _ in self.cases}
-
-    @property
-    def words(self) -> set[str]:
-        return {*self.all_ids, *self.patients, *self.paths, *(Path(x).name for x in self.paths)}
-
-
-def places(atlas: Path) -> list[Path]:
-    """The folder around an atlas, its earlier results and, under `outputs`, all other runs."""
-    home = atlas.parent
-    tops = [home / EARLIER]
-    for parent in home.parents:
-        own = home.relative_to(parent).parts[0] in (RUNS.name, "train", "evaluate")
-        if parent.name == RUNS.parent.name and own:
-            tops += [parent / name for name in (RUNS.name, "train", "evaluate")]
-    marks = (NOTES, ".hydra", "recordings.csv", f"atlas/{store.MANIFEST}")
-    inner = (x for top in tops for x in (top, *top.glob("**/")) if x.name != "atlas")
-    found = [x for x in inner if any((x / mark).exists() for mark in marks)]
-    return list(dict.fromkeys(x for x in (home, *found) if NOTES not in x.parts))
-
-
-def copies(atlas: Path) -> list[Path]:
-    """The other atlases that runs have put in those places."""
-    found = (place / "atlas" for place in places(atlas)[1:])
-    return [folder for folder in found if (folder / store.MANIFEST).is_file()]
-
-
-def held_in(atlas: Path, traces: Traces) -> list[list[str]]:
-    """An atlas's cases, with their patients, that have a removed recording or its whole patient.
-
-    An id alone proves nothing, since another cohort may use it for someone else.
-    """
-    with suppress(InputError), store.reading(atlas):  # `mentions` names one that does not open
-        cases, own = store.read_manifest(atlas)["cases"], []
-        for case in cases:
-            words = tissue_digest(case["holding"]["digests"], case["holding"]["spans"]).split()
-            own += [case] if set(words).intersection(traces.recordings) else []
-        patients = {case["patient"] for case in own}.intersection(traces.patients)
-        return [[x["id"], x["patient"]] for x in cases if x in own or x["patient"] in patients]
-    return []
-
-
-def caches(atlas: Path, setting: str) -> list[str]:
-    """The entries of the cache that is named, and of those in the runs' snapshots."""
-    from omegaconf import OmegaConf
-    from omegaconf.errors import OmegaConfBaseException
-
-    found = [cache_folder(setting)]
-    for place in places(atlas):
-        found.append(place / "cache")
-        for file in [
-            *place.glob(".hydra/config.yaml"),
-            *place.glob(f"{NOTES}/*/.hydra/config.yaml"),
-        ]:
-            with suppress(OSError, OmegaConfBaseException):
-                start = OmegaConf.load(file.with_name("hydra.yaml")).hydra.runtime.cwd
-                if named := OmegaConf.load(file).cache:
-                    found.append(start / cache_folder(str(named)))
-    return sorted({str(folder.resolve() / "entries") for folder in found})
 
 
 def recording_paths(atlas: Path, traces: Traces) -> list[str]:
@@ -134,6 +49,7 @@ def erase_results(atlas: Path, traces: Traces, edit: Edit) -> None:
         words, pictured = _pattern(traces.words), [place / "words.html"] if held else []
         if evaluated:
             pictured += [place / "report.html", *place.glob("finished_folds/*.npz")]
+            pictured += _exhibits(place, words)
             _redact_metrics(place / "metrics.json", words, edit)
             edit.left.append(f"the measures in {place}, which count them among the others")
         for file in filter(Path.is_file, pictured):
@@ -144,6 +60,10 @@ def erase_results(atlas: Path, traces: Traces, edit: Edit) -> None:
                 if words.search(text := file.read_text("utf-8", "replace")):
                     write_text(file, words.sub(REMOVED, text))
                     edit.erased.append(file)
+        for patient in traces.patients if evaluated and _is_by_patient(place) else ():
+            for folder in place.glob(f"metric/*/fold_{quote(patient, safe='')}"):
+                shutil.rmtree(folder)
+                edit.erased.append(folder)
         if any(place.glob("metric/**/*.ckpt")):
             edit.left.append(f"the checkpoints in {place / 'metric'}, which learned from them")
         for file, header, rows in list(_changes(place, traces)):
@@ -189,7 +109,9 @@ def _tables(place: Path) -> Iterator[tuple[Path, list[str], list[list[str]]]]:
 
 def _roles(atlas: Path, place: Path, traces: Traces) -> tuple[bool, bool]:
     """Whether a folder's atlas held the cases, and whether its evaluation used them."""
-    held = place == atlas.parent or bool(held_in(place / "atlas", traces))
+    held = (
+        atlas.name == "atlas" if place == atlas.parent else bool(held_in(place / "atlas", traces))
+    )
     return held, any(file.name.startswith("predictions") for file, *_ in _changes(place, traces))
 
 
@@ -216,17 +138,39 @@ def _kept(header: list[str], rows: list[list[str]], traces: Traces) -> list[list
     return kept
 
 
+def _is_by_patient(place: Path) -> bool:
+    """Whether each fold left one patient out, and so is named after them."""
+    with suppress(OSError, ValueError, LookupError):
+        return bool(json.loads((place / "metrics.json").read_bytes())["protocol"]["name"] == "lopo")
+    return False
+
+
+def _exhibits(place: Path, words: re.Pattern[str]) -> Iterator[Path]:
+    """The report's own figures that show cases, and its tables with a row for one of these."""
+    listing = place / ".exhibits"
+    own = listing.read_text("utf-8").split() if listing.is_file() else []
+    for file in [*place.glob("figures/*.svg"), *place.glob("tables/*.csv")]:
+        if file.relative_to(place).as_posix() in own:
+            text = file.read_text("utf-8", "replace")
+            by_case = text.startswith(("case,", "id,")) and words.search(text)
+            if by_case or file.name in ("queries.svg", "star-plots.svg"):
+                yield file
+
+
 def _redact_metrics(file: Path, words: re.Pattern[str], edit: Edit) -> None:
-    def redacted(value: Any) -> Any:
+    def redacted(value: Any, named: bool = False) -> Any:
+        """Only where names stand: a class or a setting may be spelled like an id."""
         if isinstance(value, dict):
-            return {key: redacted(own) for key, own in value.items()}
+            return {key: redacted(own, named or key in _NAMING) for key, own in value.items()}
         if isinstance(value, list):
-            return [redacted(own) for own in value]
-        return words.sub(REMOVED, value) if isinstance(value, str) else value
+            return [redacted(own, named) for own in value if not is_theirs(own)]
+        return words.sub(REMOVED, value) if named and isinstance(value, str) else value
+
+    def is_theirs(entry: Any) -> bool:
+        return isinstance(entry, dict) and bool(words.fullmatch(str(entry.get("id", ""))))
 
     with suppress(ValueError, FileNotFoundError):
-        old = json.loads(file.read_bytes())
-        new = old | {key: redacted(old[key]) for key in ("warnings", "skipped") if key in old}
+        new = redacted(old := json.loads(file.read_bytes()))
         if new != old:
             write_json(file, new)
             edit.erased.append(file)

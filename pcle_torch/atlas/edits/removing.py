@@ -15,11 +15,11 @@ from pathlib import Path
 from pcle_torch.atlas import store
 from pcle_torch.atlas.atlas import Atlas
 from pcle_torch.atlas.edits import leftovers
-from pcle_torch.atlas.edits.leftovers import Traces
 from pcle_torch.atlas.edits.outcome import Edit, learned_parts
 from pcle_torch.atlas.edits.pseudonyms import Key
 from pcle_torch.atlas.edits.refitting import trained_count, without
 from pcle_torch.atlas.edits.sharing import key_of
+from pcle_torch.atlas.edits.traces import Traces, caches, copies, held_in
 from pcle_torch.atlas.fitted import PathLike
 from pcle_torch.atlas.manifest import write_atlas
 from pcle_torch.cohort.cells import tidy
@@ -67,7 +67,7 @@ def remove(
         edit = Edit()
         if rows := _rows(folder, old, patients, ids):
             traces = _traces(folder, old, rows, ratings, key)
-            traces.caches = leftovers.caches(folder, local.cache) if local.cache else []
+            traces.caches = caches(folder, local.cache) if local.cache else []
             if min(rows) < trained_count(old):
                 edit.stale = learned_parts(old)
             new = without(old, rows, edit)
@@ -129,9 +129,9 @@ def _traces(
         [tissue_digest([digest], [span]) for digest, _, span in gone.recordings()],
         [[case.id, case.patient] for case in gone.cases],
     )
-    places = [folder, *leftovers.copies(folder)]
+    places = [folder, *copies(folder)]
     for copy in places[1:]:  # an earlier atlas may have more of the patient, or other ids
-        traces.cases += [own for own in leftovers.held_in(copy, traces) if own not in traces.cases]
+        traces.cases += [own for own in held_in(copy, traces) if own not in traces.cases]
     stores = [*(place.parent / FILE_NAME for place in places), *filter(None, [ratings])]
     traces.stores = sorted({str(Path(file).resolve()) for file in stores if Path(file).is_file()})
     for file in traces.stores:
@@ -148,7 +148,7 @@ def _traces(
 
 def _held_elsewhere(folder: Path, names: set[str], new: Atlas) -> list[str]:
     """Their pictures that other cases use too, or that have hard links in unknown places."""
-    places = [folder, *leftovers.copies(folder)]
+    places = [folder, *copies(folder)]
     files = [x for place in places for x in place.glob("*/*") if x.name.split(".")[0] in names]
     known = Counter(file.stat().st_ino for file in files)
     found = []
@@ -168,7 +168,7 @@ def _erase(folder: Path, traces: Traces, load: Opener, edit: Edit) -> None:
         if file.is_file() and Database(file).forget(traces.all_ids, traces.recordings):
             edit.erased.append(file)
     leftovers.erase_results(folder, traces, edit)
-    for copy in leftovers.copies(folder):
+    for copy in copies(folder):
         try:
             _erase_from_copy(copy, traces, load, edit)
         except (InputError, OSError) as error:
@@ -183,7 +183,7 @@ def _erase(folder: Path, traces: Traces, load: Opener, edit: Edit) -> None:
 
 def _erase_from_copy(copy: Path, traces: Traces, load: Opener, edit: Edit) -> None:
     with store.writing(copy):
-        if ids := [case for case, _ in leftovers.held_in(copy, traces)]:
+        if ids := [case for case, _ in held_in(copy, traces)]:
             old = load(copy)
             write_atlas(without(old, _rows(copy, old, [], ids), Edit()), copy)
             edit.erased.append(copy)

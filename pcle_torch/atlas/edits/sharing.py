@@ -12,6 +12,7 @@ from pcle_torch.atlas import store
 from pcle_torch.atlas.atlas import Atlas
 from pcle_torch.atlas.edits.pseudonyms import FILE_NAME, Key
 from pcle_torch.atlas.edits.refitting import trained_count
+from pcle_torch.atlas.examining import examine_cases
 from pcle_torch.atlas.fitted import PathLike
 from pcle_torch.atlas.index import Holding, Index
 from pcle_torch.errors import InputError
@@ -42,9 +43,12 @@ def share(
     if file.is_relative_to(target):
         raise InputError(f"The key {file} would be shared too. Keep it outside {folder}.")
     whole = Atlas.load(source, local.device, model=local.deep.folder, allow=local.allow)
+    if not images:
+        whole = _with_svm_features(whole)
     named = pseudonymised(whole, Key(file))
     index = _unlinked(named.index, images)
-    replace(named, settings=_impersonal(whole.settings, images), index=index).save(target)
+    kept = replace(impersonal(whole.settings), videos=whole.settings.videos and images)
+    replace(named, settings=kept, index=index).save(target)
     return file
 
 
@@ -76,6 +80,16 @@ def pseudonymised(atlas: Atlas, key: Key) -> Atlas:
     return replace(atlas, states=states, index=replace(atlas.index, cases=cases).subset(rows))
 
 
+def _with_svm_features(atlas: Atlas) -> Atlas:
+    """An atlas of format 1 or 2 may have them only in its images."""
+    plan, index = atlas.plan, atlas.index
+    if plan.refittable or not plan.diagnosis or not atlas.searches_mosaics:
+        return atlas
+    step = plan.diagnosis.classifier.features
+    outputs = index.outputs | {step.name: examine_cases(atlas, range(len(atlas))).output(step)}
+    return replace(atlas, index=replace(index, outputs=outputs))
+
+
 def _unlinked(index: Index, images: bool) -> Index:
     """With random names for digests and files, which would otherwise point to the recordings."""
     names: dict[str, str] = defaultdict(lambda: secrets.token_hex(16))
@@ -103,7 +117,7 @@ def _unlinked(index: Index, images: bool) -> Index:
     )
 
 
-def _impersonal(settings: Settings, images: bool) -> Settings:
+def impersonal(settings: Settings) -> Settings:
     """Without how the table was read and split, and without the folder of the deep model."""
     model = settings.deep.model
     on_hub = re.fullmatch(r"torchvision:\w+|\w[\w.-]*/[\w.-]+", model) and not Path(model).exists()
@@ -114,5 +128,4 @@ def _impersonal(settings: Settings, images: bool) -> Settings:
         data=DataSettings(positive=settings.data.positive),
         protocol=ProtocolSettings(),
         deep=replace(settings.deep, model=model),
-        videos=settings.videos and images,
     )

@@ -27,6 +27,8 @@ def run(arguments: Namespace) -> None:
 def _fit(cohort: Cohort, settings: Settings) -> Atlas:
     if settings.atlas:
         raise InputError("atlas= is a key of `pcle evaluate`. Training writes to output=DIR.")
+    if settings.pseudonyms:
+        raise InputError("pseudonyms= is a key of `pcle evaluate`. For an atlas, use `pcle share`.")
     target = Path(str(settings.output), "atlas")
     check_target(target)
     foresee_loss(target, cohort)

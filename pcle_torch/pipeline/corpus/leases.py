@@ -62,7 +62,7 @@ def prune(folder: Path, limit_bytes: float) -> None:
 
 
 def empty(folder: Path) -> bool:
-    """Remove every entry and draft; a run that needs one computes it again. False if it had none."""
+    """Remove every entry and draft, if any. A run that needs one computes it again."""
     own = [x for x in folder.glob("*") if _ENTRY.fullmatch(x.name) or _DRAFT.fullmatch(x.name)]
     for path in own:
         path.unlink(missing_ok=True)
