@@ -99,10 +99,10 @@ def examine_mosaics(
 
 def examine_case(atlas: Fitted, row: int) -> Run:
     """A run over one indexed case."""
-    return examine_cases(atlas, [row])
+    return examine_indexed(atlas, [row])
 
 
-def examine_cases(atlas: Fitted, rows: Sequence[int]) -> Run:
+def examine_indexed(atlas: Fitted, rows: Sequence[int]) -> Run:
     """A run over indexed cases, which starts from the outputs in the index."""
     index, size = atlas.index.subset(rows), atlas.settings.pixel_size_um
 

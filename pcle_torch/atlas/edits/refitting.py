@@ -9,7 +9,7 @@ import torch
 
 from pcle_torch.atlas.atlas import Atlas
 from pcle_torch.atlas.edits.outcome import Edit, learned_from_labels
-from pcle_torch.atlas.examining import examine_cases
+from pcle_torch.atlas.examining import examine_indexed
 from pcle_torch.cohort.cohort import Cohort, Ratings
 from pcle_torch.models.classifier import STATE
 from pcle_torch.models.novelty import Novelty
@@ -83,7 +83,7 @@ def with_new_svm(atlas: Atlas, edit: Edit) -> Atlas:
         )
         return _without_svm(atlas)
     step, rows = atlas.plan.diagnosis.classifier, range(trained_count(atlas))
-    run = examine_cases(atlas, rows)
+    run = examine_indexed(atlas, rows)
     cohort = Cohort(run.corpus.cases, Ratings(), atlas.concepts, Path())
     training = Training(run, cohort, rows, classes=atlas.classes, relearns=False)
     with torch.no_grad():

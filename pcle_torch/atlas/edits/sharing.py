@@ -12,7 +12,7 @@ from pcle_torch.atlas import store
 from pcle_torch.atlas.atlas import Atlas
 from pcle_torch.atlas.edits.pseudonyms import FILE_NAME, Key
 from pcle_torch.atlas.edits.refitting import trained_count
-from pcle_torch.atlas.examining import examine_cases
+from pcle_torch.atlas.examining import examine_indexed
 from pcle_torch.atlas.fitted import PathLike
 from pcle_torch.atlas.index import Holding, Index
 from pcle_torch.errors import InputError
@@ -86,7 +86,7 @@ def _with_svm_features(atlas: Atlas) -> Atlas:
     if plan.refittable or not plan.diagnosis or not atlas.searches_mosaics:
         return atlas
     step = plan.diagnosis.classifier.features
-    outputs = index.outputs | {step.name: examine_cases(atlas, range(len(atlas))).output(step)}
+    outputs = index.outputs | {step.name: examine_indexed(atlas, range(len(atlas))).output(step)}
     return replace(atlas, index=replace(index, outputs=outputs))
 
 
