@@ -192,11 +192,9 @@ def test_old_atlases_are_edited_and_shared(number, pcle):
 def test_no_fitted_row_is_left(study, changes):
     settings = quick_settings(method=changes.get("method"), stages=changes.get("stages"))
     settings.classifier.pooling, settings.data.positive = changes.get("pooling", "mean"), "coarse"
-    settings.texton.words = 8
+    settings.texton.words, settings.classifier.operating_point = 8, "npv=0.9"
     atlas = Atlas.fit(Cohort.read(study / "cohort-of-Smith"), settings)
     name = atlas.plan.diagnosis.classifier.name
-    frozen = {"threshold": torch.tensor(0.4), "positive": torch.tensor([True, False])}
-    atlas.states[name] |= frozen
     atlas.save("atlas")
     features = atlas.index.outputs[atlas.plan.diagnosis.classifier.features.name]
     row = int(torch.cdist(atlas.states[name]["support"][:1], features).argmin())
@@ -207,7 +205,8 @@ def test_no_fitted_row_is_left(study, changes):
     assert "the operating point" in pcle_torch.remove("atlas", case=gone).stale
     assert not containing("atlas", *needles)
     new = Atlas.load("atlas", "cpu")
-    assert new.states[name]["threshold"] == 0.4
+    for key in ("threshold", "counts", "met", "positive"):
+        assert new.states[name][key].equal(atlas.states[name][key])
     appearances = new.index.outputs[new.plan.strangeness.appearance.name].double()
     assert new.states[new.plan.strangeness.name]["mean"].allclose(appearances.mean(0))
     assert (query("atlas").label, query("atlas", 4.0).label) == ("fine", "coarse")

@@ -86,6 +86,8 @@ def with_new_svm(atlas: Atlas, edit: Edit) -> Atlas:
     run = examine_indexed(atlas, rows)
     cohort = Cohort(run.corpus.cases, Ratings(), atlas.concepts, Path())
     training = Training(run, cohort, rows, classes=atlas.classes, relearns=False)
+    unpointed = replace(run.settings.classifier, operating_point=None)
+    training.settings = replace(run.settings, classifier=unpointed)
     with torch.no_grad():
         new = step.fit(training)
     names = {*STATE, *step.CALIBRATION, "stakes", "coarse"}
