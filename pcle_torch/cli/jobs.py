@@ -25,6 +25,7 @@ from pcle_torch.cli.logs import recording, reporting, restoring, verbose_loggers
 from pcle_torch.cli.opening import make_importable
 from pcle_torch.cli.overrides import TEXT_KEYS
 from pcle_torch.cli.terminal import say
+from pcle_torch.cohort.cells import folded
 from pcle_torch.cohort.cohort import Cohort
 from pcle_torch.cohort.records import census
 from pcle_torch.errors import InputError, TeamError
@@ -50,6 +51,8 @@ class Work:
     kind: results.Kind
     compute: Callable[[Cohort, Settings], Any]
     write: Callable[[Any, Path], list[Row]]
+    columns: Callable[[Settings], list[str]] = lambda _: []
+    """Those that the job needs kept, beside `data.keep`."""
 
 
 @dataclass
@@ -216,6 +219,8 @@ class _Task:
             if moved:
                 _anchor(settings)
             data = settings.data
+            kept = set(map(folded, data.keep))
+            data.keep += [x for x in self.work.columns(settings) if folded(x) not in kept]
             cohort = Cohort.read(data.cohort or default_cohort(settings, self.root), data)
         output.mkdir(parents=True, exist_ok=True)
         log.info("%s", census(cohort.cases, cohort.simulated))

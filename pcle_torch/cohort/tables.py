@@ -192,7 +192,8 @@ class _Names:
                 findings.refuse(row, cause, choices)
         for name in self.schema.keep:
             if name not in kept:
-                findings.refuse(row, f"there is no column {quoted(name)} for data.keep", choices)
+                cause = f"there is no column {quoted(name)} for data.keep or protocol.by"
+                findings.refuse(row, cause, choices)
         if lacking := self.lacking(list(ours)):
             cause = f"there is no column {listed(self.mapped.get(name, name) for name in lacking)}"
             keys = " ".join(f"+data.columns.{name}=HEADER" for name in lacking)

@@ -3,8 +3,8 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,19 @@ import numpy as np
 
 from pcle_torch.cohort.cohort import Case, Cohort
 from pcle_torch.cohort.records import tally
+from pcle_torch.evaluation.breakdown.levels import (
+    Level,
+    level_header,
+    level_metrics,
+    level_rows,
+    make_levels,
+)
+from pcle_torch.evaluation.breakdown.predictions import AUC_PREDICTIONS, Predictions
+from pcle_torch.evaluation.breakdown.subgroups import narrowed, scores_within, subgroups
 from pcle_torch.evaluation.comparison import compare_methods, compare_poolings
-from pcle_torch.evaluation.concepts import ConceptResults, estimates
+from pcle_torch.evaluation.concepts import ConceptResults
 from pcle_torch.evaluation.decisions import decisions, prevalence
-from pcle_torch.evaluation.measures import Floats
+from pcle_torch.evaluation.measures import Floats, Ints
 from pcle_torch.evaluation.papers.preset import Adjustments
 from pcle_torch.evaluation.papers.whole_database import whole_metrics
 from pcle_torch.evaluation.per_case import per_case_figures
@@ -24,12 +33,11 @@ from pcle_torch.evaluation.scoring import Scores
 from pcle_torch.evaluation.splits import Fold
 from pcle_torch.evaluation.statistics.figures import Figure, Resampling
 from pcle_torch.evaluation.summary import (
-    CLASSIFIERS,
-    POOLINGS,
     Repeats,
     Truth,
     class_figures,
     confusion,
+    figure_tables,
     held_out_rows,
 )
 from pcle_torch.evaluation.trust import reliability, trust_figures
@@ -92,25 +100,12 @@ class Evaluation:
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
-        def table(part: str, *, all_measures: bool = False) -> dict[str, dict[str, Any]]:
-            return {
-                method: {
-                    measure: getattr(figure, part)
-                    for measure, figure in figures.items()
-                    if all_measures or getattr(figure, part) is not None
-                }
-                for method, figures in self.figures.items()
-            }
-
         cases = self.cohort.cases
         return {
             "simulated": self.simulated,
-            "methods": table("value", all_measures=True),
-            "intervals": table("interval"),
-            "chance": table("chance"),
-            "undefined": table("reason"),
-            "left_out": table("left_out"),
+            **figure_tables(self.figures),
             "classes": list(self.truth.classes),
+            "positive": self.truth.positive,
             "confusion": {method: confusion(own) for method, own in self._repeats.items()},
             "reliability": {
                 m: bins for m, own in self._repeats.items() if (bins := reliability(own))
@@ -120,6 +115,8 @@ class Evaluation:
             **self._ratings.metrics(),
             **self._whole_database(),
             **self._concepts.metrics(),
+            "levels": self._level_metrics(),
+            "subgroups": self._subgroups(),
             "tests": self._tests(),
             "poolings": compare_poolings(self._repeats, self._resampling),
             **self._learning(),
@@ -145,13 +142,16 @@ class Evaluation:
             ["id", "patient", "repeat", "fold"],
             ([cases[i].id, cases[i].patient, f.repeat, f.name] for f in self.folds for i in f.test),
         )
-        header = ["id", "patient", "label", "method", "repeat", "fold", *CLASSIFIERS]
-        header += [f"{name}:{label}" for name in CLASSIFIERS for label in self.truth.classes]
-        header += [f"{name}:{self.truth.positive}" for name in self._poolings]
-        if self._concepts.methods:
-            header += [f"estimate:{name}" for name in self.cohort.concepts]
-        header += ["unfamiliar", "neighbours"]
-        self.write_table(folder / "predictions.csv", header, self._predictions())
+        predictions = Predictions(
+            self.cohort, self.gallery.cases, self.truth, self._scored, self.settings.data.keep
+        )
+        self.write_table(folder / "predictions.csv", *predictions.table())
+        (folder / AUC_PREDICTIONS).unlink(missing_ok=True)
+        if self.auc_folds:
+            further = replace(predictions, scored=self._ranked)
+            self.write_table(folder / AUC_PREDICTIONS, *further.table())
+        rows = level_rows(self._levels, self._scored, paths=not self.settings.pseudonyms)
+        self.write_table(folder / "levels.csv", level_header(self.truth), rows)
         rows = account(self.corpus)
         if self.settings.pseudonyms:
             rows = ([case, None, *rest] for case, _, *rest in rows)
@@ -172,12 +172,16 @@ class Evaluation:
         }
 
     @cached_property
+    def _scored(self) -> dict[str, list[tuple[Fold, Scores]]]:
+        """By method, the folds and their scores."""
+        return {m: list(zip(self.folds, own, strict=True)) for m, own in self.scores.items()}
+
+    @cached_property
     def _ranked(self) -> dict[str, list[tuple[Fold, Scores]]]:
         """By method, the folds of the AUC and their scores."""
         return {
-            method: [(fold, scores[method]) for fold, scores in self.auc_folds]
-            or list(zip(self.folds, own, strict=True))
-            for method, own in self.scores.items()
+            method: [(fold, scores[method]) for fold, scores in self.auc_folds] or own
+            for method, own in self._scored.items()
         }
 
     @cached_property
@@ -195,10 +199,41 @@ class Evaluation:
         return ConceptResults(self.cohort, self.folds, self.scores, self._resampling, self._ranked)
 
     @cached_property
-    def _poolings(self) -> list[str]:
-        """The scores' names for the poolings that were compared."""
-        names = (f"svm_{pooling}" for pooling in POOLINGS)
-        return [name for name in names if any(own.has(name) for own in self._repeats.values())]
+    def _levels(self) -> dict[str, Level]:
+        return make_levels(self.cohort.cases, self.truth, self.folds)
+
+    def _level_metrics(self) -> dict[str, Any]:
+        return level_metrics(self._levels, self._scored, self._ranked, self._resampling)
+
+    def _subgroups(self) -> dict[str, dict[str, Any]]:
+        """By column and value. A group that is never held out has no entry."""
+        found: dict[str, dict[str, Any]] = {}
+        for column, groups in subgroups(self.cohort, self.settings.protocol).items():
+            found[column] = {}
+            for value, rows in groups.items():
+                if len(rows := np.intersect1d(rows, held_out_rows(self.folds))):
+                    part = self._within(rows)
+                    found[column][value] = {
+                        "cohort": tally([self.cohort.cases[row] for row in rows]),
+                        **figure_tables(part.figures),
+                        "levels": part._level_metrics(),
+                    }
+        return found
+
+    def _within(self, rows: Ints) -> "Evaluation":
+        """The same fitted models, as if only these cases had been held out."""
+        cut = partial(scores_within, rows=rows, ratings=self.cohort.ratings)
+        kept = [n for n, fold in enumerate(self.folds) if np.isin(fold.test, rows).any()]
+        return replace(
+            self,
+            folds=[narrowed(self.folds[n], rows) for n in kept],
+            scores={m: [cut(x[n], self.folds[n]) for n in kept] for m, x in self.scores.items()},
+            auc_folds=[
+                (narrowed(fold, rows), {method: cut(own, fold) for method, own in scores.items()})
+                for fold, scores in self.auc_folds
+                if np.isin(fold.test, rows).any()
+            ],
+        )
 
     def _whole_database(self) -> dict[str, Any]:
         if self.whole is None:
@@ -220,33 +255,3 @@ class Evaluation:
             counts[method].update(f"Ridge {a:g}, pairing weight {b:g}." for a, b in choices)
         learned = {method: dict(own.most_common()) for method, own in counts.items() if own}
         return {"learning": learned} if learned else {}
-
-    def _predictions(self) -> Iterator[list[Any]]:
-        classes = self.truth.classes
-        for method, scores in self.scores.items():
-            for fold, score in zip(self.folds, scores, strict=True):
-                concepts = (
-                    estimates(score) if "concepts" in score else np.empty((len(fold.test), 0))
-                )
-                for i, row in enumerate(fold.test):
-                    case = self.cohort.cases[row]
-                    calls: list[str | None] = []
-                    probabilities: list[float | None] = []
-                    for name in CLASSIFIERS:
-                        if name in score:
-                            weighed = score.get(f"{name}_weighed", score[name])
-                            calls.append(classes[weighed[i].argmax()])
-                            probabilities += score[name][i].round(6).tolist()
-                        else:
-                            calls.append(None)
-                            probabilities += [None] * len(classes)
-                    for name in self._poolings:
-                        column = classes.index(self.truth.positive or "")
-                        probabilities.append(
-                            round(score[name][i, column].item(), 6) if name in score else None
-                        )
-                    found = "|".join(self.gallery.cases[j].id for j in score["neighbours"][i])
-                    start = [case.id, case.patient, case.label, method, fold.repeat, fold.name]
-                    values = [None if np.isnan(x) else x for x in concepts[i].round(6).tolist()]
-                    flag = None if np.isnan(own := score["unfamiliar"][i]) else int(own)
-                    yield [*start, *calls, *probabilities, *values, flag, found]

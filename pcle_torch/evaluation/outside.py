@@ -6,6 +6,7 @@ from pcle_torch.atlas.atlas import Atlas
 from pcle_torch.atlas.examining import examine_cohort, held_copies
 from pcle_torch.cohort.cohort import Cohort, match_label
 from pcle_torch.errors import InputError, listing
+from pcle_torch.evaluation.breakdown.recordings import Judge, score_recordings
 from pcle_torch.evaluation.outcome import Evaluation, Gallery
 from pcle_torch.evaluation.per_case import score_histology
 from pcle_torch.evaluation.scoring import score_classifier, score_held_out, score_retrieval
@@ -52,11 +53,13 @@ def evaluate_atlas(cohort: Cohort, settings: Settings) -> Evaluation:
     )
     refuse_copies(run.corpus)
     _refuse_held_files(atlas, run)
+    gallery = atlas.index.outputs[method.signature.name]
+    theirs = label_codes(atlas.index.cases, atlas.classes).to(run.device)
     scores = score_retrieval(
         run.output(method.signature),
         labels.to(run.device),
-        atlas.index.outputs[method.signature.name],
-        label_codes(atlas.index.cases, atlas.classes).to(run.device),
+        gallery,
+        theirs,
         distance=method.distance,
         classes=len(atlas.classes),
         k=settings.classifier.neighbours,
@@ -74,6 +77,8 @@ def evaluate_atlas(cohort: Cohort, settings: Settings) -> Evaluation:
             own = run.output(diagnosis.signature), run.output(step), cohort.cases
             held = atlas.index.outputs[step.name], atlas.index.cases
             scores |= score_histology(*own, *held, settings.classifier.neighbours)
+    judges = {method.name: Judge(method, gallery, diagnosis.classifier if diagnosis else None)}
+    scores |= score_recordings(run, rows, judges, theirs, len(atlas.classes))[method.name]
     return Evaluation(
         cohort=cohort,
         settings=settings,

@@ -12,6 +12,8 @@ import numpy as np
 from pcle_torch.atlas.edits.pseudonyms import Key
 from pcle_torch.cohort.cohort import Cohort, match_label
 from pcle_torch.errors import InputError, TooLittleError
+from pcle_torch.evaluation.breakdown.recordings import Judge, score_recordings
+from pcle_torch.evaluation.breakdown.subgroups import subgroups
 from pcle_torch.evaluation.outcome import Evaluation, Gallery
 from pcle_torch.evaluation.outside import evaluate_atlas
 from pcle_torch.evaluation.papers.preset import SKIPPED, Adjustments
@@ -67,6 +69,7 @@ def score(cohort: Cohort, settings: Settings) -> Evaluation:
     key = Key(Path(settings.pseudonyms).expanduser()) if settings.pseudonyms else None
     if key:
         key.rows()  # a wrong file is refused before the long work
+    subgroups(cohort, settings.protocol)  # refuses a bad column
     idle = idle_keys(cohort, settings)
     for warning in idle if leads() else ():  # before the long work
         log.warning(warning)
@@ -101,7 +104,7 @@ def _cross_validate(cohort: Cohort, settings: Settings) -> Evaluation:
     adjusted = Adjustments(skipped={m: x for m, x in paper_methods(settings, cohort).items() if x})
     truth, folds = _plan(cohort, settings, adjusted)
     protocol, further = protocol_name(cohort, settings.protocol), []
-    if protocol != "given" and (cohort.classes[1:] or cohort.concepts):
+    if protocol in ("kfold", "lopo") and (cohort.classes[1:] or cohort.concepts):
         further = auc_folds(folds, truth.patients, truth.labels, settings.seed)
     signatures = [method.signature for method in scored_methods(settings, cohort)]
     trainings = [fold.train.tolist() for fold in folds + further]
@@ -209,7 +212,7 @@ def score_fold(
     run = Run.fitting(store, cohort, fold.train.tolist(), fold.folder)
     assert run.training is not None
     own = all_methods(with_chosen_radii(run.training, store))
-    scores, optional = {}, paper_methods(run.settings, cohort)
+    scores, judges, optional = {}, {}, paper_methods(run.settings, cohort)
     for name in (method.name for method in methods):
         try:
             scores[name] = _score(own[name], run, fold, cohort, both)
@@ -217,7 +220,13 @@ def score_fold(
             if name not in optional:
                 raise
             scores[name] = {SKIPPED: np.array(error.cause)}
-    return scores
+        else:
+            classifier = own[name].classifier if "svm" in scores[name] else None
+            judges[name] = Judge(own[name], run.output(own[name].signature), classifier)
+    labels = label_codes(cohort.cases, cohort.classes)
+    labels[fold.test] = -1  # so that only training cases vote
+    alone = score_recordings(run, fold.test, judges, labels.to(run.device), len(cohort.classes))
+    return {name: found | alone.get(name, {}) for name, found in scores.items()}
 
 
 def _score(method: Method, run: Run, fold: Fold, cohort: Cohort, both: bool) -> Scores:

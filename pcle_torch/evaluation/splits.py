@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from sklearn.model_selection import StratifiedGroupKFold
 
 from pcle_torch.cohort.cohort import Cohort
+from pcle_torch.cohort.groups import EMPTY, group_names
 from pcle_torch.errors import InputError, listing
 from pcle_torch.evaluation.measures import Ints
 from pcle_torch.pipeline.codes import label_codes, patient_codes
@@ -73,6 +74,8 @@ def make_folds(cohort: Cohort, protocol: ProtocolSettings, seed: int) -> list[Fo
         )
     if name == "lopo":
         return _held_out_in_turn(np.array([case.patient for case in cohort.cases]))
+    if name == "loso":
+        return _by_site(cohort, protocol.columns[0])
     if name == "given":
         return _given(cohort)
     if count < protocol.folds:
@@ -112,6 +115,24 @@ def _held_out_in_turn(parts: NDArray[np.generic], repeat: int = 0) -> list[Fold]
         Fold(repeat, str(part), np.flatnonzero(parts != part), np.flatnonzero(parts == part))
         for part in np.unique(parts)
     ]
+
+
+def _by_site(cohort: Cohort, column: str) -> list[Fold]:
+    sites = group_names(cohort, column)
+    start = f"{cohort.table}: protocol=loso holds out each value of {column!r}, but"
+    found: dict[str, set[str]] = {}
+    for case, site in zip(cohort.cases, sites, strict=True):
+        found.setdefault(case.patient, set()).update(site.split(" | "))
+    if blank := [case.id for case, x in zip(cohort.cases, sites, strict=True) if x == EMPTY]:
+        raise InputError(f"{start} it is empty for {listing(blank, ', ', 3)}. Fill it in.")
+    if both := [f"{name} ({', '.join(sorted(x))})" for name, x in found.items() if len(x) > 1]:
+        raise InputError(
+            f"{start} these patients have several, and would be on both sides of a split: "
+            f"{listing(both, ', ', 3)}. Give all of a patient's cases one value."
+        )
+    if len(set(sites)) < 2:
+        raise InputError(f"{start} there is only {sites[0]!r}. Use protocol=kfold.")
+    return _held_out_in_turn(np.array(sites))
 
 
 def _given(cohort: Cohort) -> list[Fold]:

@@ -1,6 +1,6 @@
 """From the folds' raw scores to figures, each with its interval and its chance level."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +29,23 @@ def with_reason(entries: dict[str, Any], reasons: Iterable[str]) -> dict[str, An
     if reason := " ".join(dict.fromkeys(reasons)):
         entries.setdefault("reason", reason)
     return entries
+
+
+def figure_tables(figures: Mapping[str, Mapping[str, Figure]]) -> dict[str, Any]:
+    """The parts of metrics.json that go by method and measure. Only `methods` has every measure."""
+    parts = {"methods": "value", "intervals": "interval", "chance": "chance"}
+    parts |= {"undefined": "reason", "left_out": "left_out"}
+    return {
+        key: {
+            method: {
+                measure: getattr(figure, part)
+                for measure, figure in own.items()
+                if key == "methods" or getattr(figure, part) is not None
+            }
+            for method, own in figures.items()
+        }
+        for key, part in parts.items()
+    }
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from pcle_torch.report.exhibits import EXHIBITS, Plot, Section, Table, remove_ex
 from pcle_torch.report.gallery import RETRIEVERS, Example, examples, explanation, preferred
 from pcle_torch.report.gu import embedding_tables, maps
 from pcle_torch.report.pages import render, write_page
+from pcle_torch.report.study.breakdown import level_exhibits, subgroup_exhibits
 from pcle_torch.report.trust import trust_exhibits
 from pcle_torch.report.wording import by_patient
 from pcle_torch.settings.choices import other_aggregation
@@ -28,6 +29,7 @@ from pcle_torch.settings.rules import leaves
 PROTOCOLS = {
     "kfold": "Cross-validation with folds by patient, stratified by class.",
     "lopo": "Leave one patient out.",
+    "loso": "Leave one site out: each fold holds out one value of the first column of protocol.by.",
     "given": "The cohort's own folds.",
     "outside": "A trained atlas on an outside cohort. Nothing was fitted.",
 }
@@ -56,6 +58,8 @@ def write_report(evaluation: Evaluation, folder: Path) -> Path:
     mapped = maps(evaluation, first_fold) if evaluation.settings.protocol.tsne and train else ()
     sections = [
         Section("Decisions", list(decision_exhibits(metrics))),
+        Section("By recording, lesion and patient", list(level_exhibits(metrics))),
+        Section("Subgroups", list(subgroup_exhibits(metrics))),
         Section("Pooling", list(poolings(metrics))),
         Section("When to trust an answer", list(trust_exhibits(metrics))),
         Section("Embedding", [*embedding_tables(metrics, evaluation.truth.positive), *mapped]),

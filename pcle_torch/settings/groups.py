@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from pcle_torch.settings.rules import choice, number, number_or_auto
+from pcle_torch.settings.rules import as_list, choice, number, number_or_auto
 
 
 @dataclass(slots=True)
@@ -187,7 +187,7 @@ class ClassifierSettings:
 class ProtocolSettings:
     """How an evaluation splits the patients."""
 
-    name: str = choice("auto", "kfold", "lopo", "given")
+    name: str = choice("auto", "kfold", "lopo", "loso", "given")
     """`auto` takes the cohort's `fold` column where there is one, else `kfold`."""
     folds: int = number(5, 2)
     repeats: int = number(1, 1, 1000)
@@ -199,3 +199,11 @@ class ProtocolSettings:
     """Also score all ratings, with the distances that use none fitted on all cases."""
     different_patients: bool = False
     """With `atlas`: patient ids that the atlas also uses name other people."""
+    by: Any = None
+    """Kept columns to break the figures down by. `loso` holds out each value of the first."""
+
+    @property
+    def columns(self) -> list[str]:
+        """Those of `by`; under `loso`, `site` by default."""
+        named = self.by or (["site"] if self.name == "loso" else [])
+        return [str(name) for name in as_list(named)]

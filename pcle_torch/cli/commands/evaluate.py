@@ -7,22 +7,25 @@ from pcle_torch.cli.jobs import Row, Work, run_jobs, show_skipped
 from pcle_torch.cli.results import Kind
 from pcle_torch.cli.terminal import say, show_table
 from pcle_torch.cohort.records import census
+from pcle_torch.evaluation.breakdown.predictions import AUC_PREDICTIONS
 from pcle_torch.evaluation.outcome import Evaluation
 from pcle_torch.evaluation.protocol import score
 from pcle_torch.report.comparisons import poolings
 from pcle_torch.report.evaluation import write_report
 from pcle_torch.report.exhibits import EXHIBITS
+from pcle_torch.report.study.breakdown import level_table, subgroup_tables
 from pcle_torch.report.wording import cell, headline, number, span
 
 RESULTS = Kind(
     "evaluate",
     ("metrics.json", "predictions.csv", "folds.csv"),
     ("recordings.csv", "report.html", "tables", "figures", EXHIBITS),
+    ("levels.csv", AUC_PREDICTIONS),
 )
 
 
 def run(arguments: Namespace) -> None:
-    run_jobs(arguments, Work(RESULTS, score, _write))
+    run_jobs(arguments, Work(RESULTS, score, _write, lambda job: job.protocol.columns))
 
 
 def _write(evaluation: Evaluation, output: Path) -> list[Row]:
@@ -48,7 +51,8 @@ def _write(evaluation: Evaluation, output: Path) -> list[Row]:
     )
     if share := evaluation.metrics["prevalence"]:
         say(f"PPV and NPV hold at this prevalence: {share['cases']:.0%} of the cases.")
-    for table in poolings(evaluation.metrics):
+    metrics = evaluation.metrics
+    for table in (*level_table(metrics), *subgroup_tables(metrics), *poolings(metrics)):
         say(f"\n{table.note}")
         show_table(table.header, (list(map(cell, row)) for row in table.rows))
     for sentence in evaluation.adjustments.sentences():

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pcle_torch.atlas.edits.pseudonyms import Key
 from pcle_torch.atlas.edits.sharing import impersonal
+from pcle_torch.cohort.cells import folded
 from pcle_torch.evaluation.outcome import Evaluation
 from pcle_torch.evaluation.splits import Fold
 from pcle_torch.pipeline.corpus.gathering import Skipped
@@ -16,7 +17,13 @@ def with_pseudonyms(evaluation: Evaluation, key: Key) -> Evaluation:
     """Names change only after scoring, since the folds depend on their order."""
     old, held, corpus = evaluation.cohort.cases, evaluation.gallery.cases, copy(evaluation.corpus)
     named = key.renamed([*old, *held])
-    cases = tuple(replace(x, id=y.id, patient=y.patient) for x, y in zip(old, named, strict=False))
+    by = set(map(folded, evaluation.settings.protocol.columns))  # other columns may name people
+    cases = tuple(
+        replace(
+            x, id=y.id, patient=y.patient, extra={k: x.extra[k] for k in x.extra if folded(k) in by}
+        )
+        for x, y in zip(old, named, strict=False)
+    )
     patients = {x.patient: y.patient for x, y in zip(old, cases, strict=True)}
 
     def renamed(fold: Fold) -> Fold:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import torch
 
 from pcle_torch.cohort.cohort import Case, Recording
-from pcle_torch.io.files import fingerprint
+from pcle_torch.cohort.features import FeatureFile
+from pcle_torch.io.files import content_digest, fingerprint
 from pcle_torch.mosaic.image import Mosaic, region_of_interest, rescale
 from pcle_torch.mosaic.track import Track
 from pcle_torch.ops.devices import resolve_device
@@ -158,6 +159,35 @@ class Corpus:
         part.sources = [self.sources[row] for row in rows]
         part.features = [self.features[row] for row in rows]
         part.pieces = [self.pieces[row] for row in rows]
+        return part
+
+    def usable_recordings(self, row: int) -> list[int]:
+        """The numbers of a case's recordings that bring what is needed."""
+        read = [source.recording for source in self.sources[row]]
+        return [
+            number
+            for number, each in enumerate(self.cases[row].recordings)
+            if (each in read if self.needs.images else each.features.keys() & self.needs.features)
+        ]
+
+    def of_recordings(self, places: Sequence[tuple[int, int]]) -> "Corpus":
+        """Recordings, by their case's row and their number in it, as cases of their own.
+
+        One whose row names no features has those of its case.
+        """
+        part = self.subset([row for row, _ in places])
+        own = [self.cases[row].recordings[number] for row, number in places]
+        part.cases = tuple(
+            replace(x, recordings=(r,)) for x, r in zip(part.cases, own, strict=True)
+        )
+        for row, each in enumerate(own):
+            part.sources[row] = [x for x in part.sources[row] if x.recording == each]
+            part.pieces[row] = [x for x in part.pieces[row] if x.source.recording == each]
+            part.features[row] = part.features[row] | {
+                name: [FeatureFile(path, content_digest(path))]
+                for name, path in each.features.items()
+                if name in self.needs.features
+            }
         return part
 
     def __len__(self) -> int:

@@ -1,0 +1,1 @@
+"""Finished evaluations, read from their folders and ranked against each other."""
