@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pcle_torch.cohort.drafting.draft import draft_cohort
     from pcle_torch.errors import InputError
     from pcle_torch.evaluation.protocol import evaluate
+    from pcle_torch.evaluation.ranking.ranking import compare
     from pcle_torch.models.chi2 import chi2_distance
     from pcle_torch.models.estimators.fisher import FisherSemantics
     from pcle_torch.models.estimators.mvmme import MVMME
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from pcle_torch.nn.sift import DenseSIFT
     from pcle_torch.pipeline.cohort_data import CohortData
     from pcle_torch.pipeline.corpus.mosaics import make_mosaics
+    from pcle_torch.report.study.ranking import write_ranking
     from pcle_torch.settings import Settings
     from pcle_torch.training.learning import MetricLearning
 
@@ -43,6 +45,7 @@ __all__ = [
     "Vocabulary",
     "add",
     "chi2_distance",
+    "compare",
     "draft_cohort",
     "evaluate",
     "experiment",
@@ -50,6 +53,7 @@ __all__ = [
     "relabel",
     "remove",
     "share",
+    "write_ranking",
 ]
 
 _MODULES = {
@@ -71,6 +75,8 @@ _MODULES = {
     "draft_cohort": "cohort.drafting.draft",
     "make_mosaics": "pipeline.corpus.mosaics",
     "evaluate": "evaluation.protocol",
+    "compare": "evaluation.ranking.ranking",
+    "write_ranking": "report.study.ranking",
     "experiment": "cli.config",
 }
 

@@ -68,6 +68,15 @@ def make_parser() -> argparse.ArgumentParser:
         )
         job.add_argument("--repeat", type=Path, metavar="RUN", help="start from a run's settings")
 
+    compare = command("compare", "rank evaluations or a sweep, with paired tests by patient")
+    compare.add_argument("runs", nargs="+", metavar="RUN", help="output folders")
+    compare.add_argument("--measure", metavar="NAME", help="rank by this (default svm_accuracy)")
+    compare.add_argument("--method", action="append", metavar="NAME", help="only this; repeatable")
+    compare.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    compare.add_argument(
+        "--output", type=Path, default="outputs/compare", metavar="DIR", help="default %(default)s"
+    )
+
     query = command("query", "find the cases most like new recordings, and estimate their class")
     _atlas_arguments(query)
     query.add_argument("files", nargs="+", metavar="FILE", help="recordings, or a cases table")
@@ -235,7 +244,8 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     """Parse a command line, in which flags may stand between the overrides."""
     parser = make_parser()
     arguments, rest = parser.parse_known_args(argv)
-    words = getattr(arguments, "files" if arguments.command == "query" else "overrides", None)
+    listed = {"query": "files", "compare": "runs"}.get(arguments.command, "overrides")
+    words = getattr(arguments, listed, None)
     if rest and (words is None or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if words is not None:

@@ -29,11 +29,13 @@ from pcle_torch.cohort.cells import folded
 from pcle_torch.cohort.cohort import Cohort
 from pcle_torch.cohort.records import census
 from pcle_torch.errors import InputError, TeamError
+from pcle_torch.evaluation.ranking.runs import job_name
 from pcle_torch.io.files import naming, write_csv
 from pcle_torch.ops.devices import resolve_device
 from pcle_torch.pipeline.corpus.cache import cache_folder
 from pcle_torch.pipeline.corpus.corpus import Corpus
 from pcle_torch.pipeline.launch import joined
+from pcle_torch.report.study import ranking
 from pcle_torch.settings import Settings
 from pcle_torch.team.cluster import launched, leads
 from pcle_torch.team.sharing import by_first
@@ -41,7 +43,7 @@ from pcle_torch.team.sharing import by_first
 log = logging.getLogger(__name__)
 
 Row = dict[str, Any]
-SWEEP = results.Kind("sweep", ("sweep.csv",))
+SWEEP = results.Kind("sweep", ("sweep.csv",), optional=ranking.FILES)
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Work:
     write: Callable[[Any, Path], list[Row]]
     columns: Callable[[Settings], list[str]] = lambda _: []
     """Those that the job needs kept, beside `data.keep`."""
+    conclude: Callable[[dict[str, Path], Path], None] = lambda *_: None
+    """Ends a sweep, given its jobs' folders by name, and its own."""
 
 
 @dataclass
@@ -61,6 +65,7 @@ class Outcome:
 
     output: Path
     rows: list[Row] = field(default_factory=list)
+    name: str = ""
     printed: str = ""
     error: Exception | None = None
 
@@ -90,7 +95,7 @@ def run_jobs(arguments: Namespace, work: Work) -> None:
     done = [outcome for outcome in outcomes if outcome.error is None]
     parts = {outcome.output.relative_to(task.root): work.kind for outcome in done}
     if plan.sweep and done:
-        _write_table(root, plan.hydra_folder or root, [row for x in done for row in x.rows])
+        _end_sweep(root, plan.hydra_folder or root, done, work)
         parts[Path()] = SWEEP
     if done and not (plan.output or plan.hydra_folder):
         results.publish(root, plan.latest, parts)
@@ -131,11 +136,13 @@ def _launch(plan: Composition, task: "_Task", root: Path) -> list[Outcome]:
     return outcomes
 
 
-def _write_table(root: Path, hydra_folder: Path, table: list[Row]) -> None:
+def _end_sweep(root: Path, hydra_folder: Path, done: list[Outcome], work: Work) -> None:
+    table = [row for outcome in done for row in outcome.rows]
     header = list(dict.fromkeys(key for row in table for key in row))
     with results.superseding(root, SWEEP, {"multirun.yaml": hydra_folder / "multirun.yaml"}):
         write_csv(root / "sweep.csv", header, ([row.get(key) for key in header] for row in table))
-    say(f"All jobs: {root / 'sweep.csv'}")
+        say(f"All jobs: {root / 'sweep.csv'}")
+        work.conclude({outcome.name: outcome.output for outcome in done}, root)
 
 
 def _raise_first(outcomes: list[Outcome], sweep: bool) -> None:
@@ -186,6 +193,7 @@ class _Task:
             ):
                 print(f"error: {outcome.error}", file=lines)
         outcome.rows, outcome.printed = [label | row for row in outcome.rows], printed.getvalue()
+        outcome.name = job_name(label)
         return outcome
 
     def attempt(self, settings: Settings, notes: dict[str, Path]) -> Outcome:

@@ -107,6 +107,7 @@ def test_a_sweep_with_an_own_module_and_a_bad_recording(pcle, tmp_path, monkeypa
         "0",
         "1",
         "multirun.yaml",
+        *(f"ranking.{kind}" for kind in ("csv", "html", "json", "svg")),
         "sweep.csv",
     ]
     with Path("out/sweep.csv").open() as file:

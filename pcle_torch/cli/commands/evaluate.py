@@ -3,6 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
+from pcle_torch.cli.commands.compare import rank_sweep
 from pcle_torch.cli.jobs import Row, Work, run_jobs, show_skipped
 from pcle_torch.cli.results import Kind
 from pcle_torch.cli.terminal import say, show_table
@@ -25,7 +26,7 @@ RESULTS = Kind(
 
 
 def run(arguments: Namespace) -> None:
-    run_jobs(arguments, Work(RESULTS, score, _write, lambda job: job.protocol.columns))
+    run_jobs(arguments, Work(RESULTS, score, _write, lambda job: job.protocol.columns, rank_sweep))
 
 
 def _write(evaluation: Evaluation, output: Path) -> list[Row]:
