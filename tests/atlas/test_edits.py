@@ -13,15 +13,19 @@ from PIL import Image
 
 import pcle_torch
 from pcle_torch import Atlas, Cohort, InputError
+from pcle_torch.atlas.edits.outcome import Edit
+from pcle_torch.atlas.edits.refitting import with_new_svm
 from pcle_torch.cli.main import main
 from pcle_torch.cohort.rated_tissue import tissue_digest
 from pcle_torch.io.files import content_digest
+from pcle_torch.io.images import preview
 from pcle_torch.models.semantics import concept_margins, concept_svms_on, fit_concept_svms
 from pcle_torch.rating.store import RatingStore, ShownCase
 from pcle_torch.web.app import create_app
 from pcle_torch.web.guard import Access
 from pcle_torch.web.site import Site
 from tests.cohorts import QUICK, quick_settings, texture, texture_cohort, write_rows
+from tests.web.serving import probe_video
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 GONE = ["Jones1-0", "Jones1-1"]
@@ -360,3 +364,33 @@ def test_an_evaluation_can_use_the_pseudonyms(study, trained, pcle):
     assert Atlas.load("shared", "cpu").index.cases[0].id in Path("told/folds.csv").read_text()
     plain, told = (Path(x, "metrics.json").read_bytes() for x in ("outputs/evaluate", "told"))
     assert json.loads(plain)["methods"] == json.loads(told)["methods"]
+
+
+def test_videos_refit_as_they_trained_and_go_from_earlier_results(pcle):
+    rows = [{"path": f"Jones{n}.mp4", "patient": f"Jones{n}"} for n in range(5)]
+    for number, row in enumerate(rows):
+        row["label"] = ("fine", "coarse")[number % 2]
+        probe_video(Path(row["path"]), row["label"], number, frames=30, side=64)
+    write_rows(Path("cases.csv"), rows)
+    words = ["data.cohort=.", "output=run", "cache=mine", "data.positive=coarse", *QUICK]
+    assert pcle("train", *words)[0] == pcle("train", *words, "classifier.pooling=max")[0] == 0
+    atlas = Atlas.load("run", "cpu")
+    name = atlas.plan.diagnosis.classifier.name
+    torch.testing.assert_close(
+        with_new_svm(atlas, Edit()).states[name], atlas.states[name], rtol=1e-3, atol=1e-3
+    )
+    needles = ["Jones2", *own_bytes("run", ["Jones2.mp4"])]
+    kinds = {file.parent.name for file in containing("run/earlier", *needles)}
+    assert kinds >= {"videos", "tracks", "mosaics", "tensors"}
+    pcle_torch.share("run", "shared")
+    assert not containing("shared", "Jones", *atlas.index.names)
+    pcle_torch.remove("run", patient="Jones2")
+    assert not containing("run", *needles) and not any(Path("mine/entries").iterdir())
+
+
+def test_a_histology_preview_has_none_of_its_files_metadata():
+    tags = Image.Exif()
+    tags[315] = "Drwho"
+    Image.fromarray(texture(2, 0)).convert("RGB").save("slide.jpg", exif=tags, comment=b"Drwho")
+    assert b"Drwho" in Path("slide.jpg").read_bytes()
+    assert b"Drwho" not in preview(Path("slide.jpg"))

@@ -24,7 +24,7 @@ REMOVED = "[removed]"
 MOST_SEARCHED = 1 << 28  # bytes of one file
 _TABLES = {"recordings": "distinct_frames", "folds": "repeat", "predictions": "method"}
 """By the start of a table's name, a column that tells the product's from a user's."""
-_NAMING = ("warnings", "skipped", "id", "patient")
+_NAMING = ("warnings", "skipped")
 _TEXT = (".csv", ".tsv", ".txt", ".json", ".html", ".log", ".yaml", ".svg", ".out", ".err")
 
 
@@ -50,7 +50,7 @@ def erase_results(atlas: Path, traces: Traces, edit: Edit) -> None:
         if evaluated:
             pictured += [place / "report.html", *place.glob("finished_folds/*.npz")]
             pictured += _exhibits(place, words)
-            _redact_metrics(place / "metrics.json", words, edit)
+            _redact_metrics(place / "metrics.json", traces, edit)
             edit.left.append(f"the measures in {place}, which count them among the others")
         for file in filter(Path.is_file, pictured):
             file.unlink()
@@ -157,7 +157,9 @@ def _exhibits(place: Path, words: re.Pattern[str]) -> Iterator[Path]:
                 yield file
 
 
-def _redact_metrics(file: Path, words: re.Pattern[str], edit: Edit) -> None:
+def _redact_metrics(file: Path, traces: Traces, edit: Edit) -> None:
+    words, ids = _pattern(traces.words), traces.all_ids
+
     def redacted(value: Any, named: bool = False) -> Any:
         """Only where names stand: a class or a setting may be spelled like an id."""
         if isinstance(value, dict):
@@ -167,7 +169,7 @@ def _redact_metrics(file: Path, words: re.Pattern[str], edit: Edit) -> None:
         return words.sub(REMOVED, value) if named and isinstance(value, str) else value
 
     def is_theirs(entry: Any) -> bool:
-        return isinstance(entry, dict) and bool(words.fullmatch(str(entry.get("id", ""))))
+        return isinstance(entry, dict) and str(entry.get("id")) in ids
 
     with suppress(ValueError, FileNotFoundError):
         new = redacted(old := json.loads(file.read_bytes()))
