@@ -8,7 +8,6 @@ import numpy as np
 
 from pcle_torch.evaluation.concepts import ALL_PAIRS
 from pcle_torch.evaluation.correlation import CORRELATIONS
-from pcle_torch.pipeline.steps.learned_distance import OUTCOMES
 from pcle_torch.report.exhibits import Metrics, Plot, Table, line_style, panels
 from pcle_torch.report.wording import title
 
@@ -35,6 +34,12 @@ def rating_exhibits(metrics: Metrics) -> Iterator[Table | Plot]:
     if "sparse_recall" not in metrics:
         return
     note = "Medians over folds, on pairs of held-out cases. " + SIGMA
+    if any(method.endswith("_printed") for method in metrics["methods"]):
+        note += (
+            " Methods that end in _printed use the loss of André et al. as printed (γ 10, λ 0, "
+            "T 1, plain accuracy), and learn whether or not that helps. The other learned "
+            "distances are used only where held-out training patients show a clear gain."
+        )
     heading = "Correlation of similarity with the ratings"
     yield _correlations(Table("correlations", heading, [], [], note), metrics)
     yield Table(
@@ -58,25 +63,6 @@ def rating_exhibits(metrics: Metrics) -> Iterator[Table | Plot]:
     plot = Plot("distance-histograms", "Distances by score", "Medians over folds.")
     yield from _histograms(plot, metrics)
     yield from _bhattacharyya("bhattacharyya", metrics)
-
-
-def learning_table(metrics: Metrics) -> Iterator[Table]:
-    """How often each distance was learned, beside what that did to its correlation."""
-    figures = metrics["methods"]
-    rows = [
-        [method, outcome, count, figures[method].get("kendall_tau")]
-        for method, own in metrics.get("learning", {}).items()
-        for outcome, count in own.items()
-        if outcome in OUTCOMES
-    ]
-    note = (
-        "By default a distance is learned only where held-out training patients show a clear gain. "
-        "Methods that end in _printed use the loss of André et al. as printed (γ 10, λ 0, T 1, "
-        "plain accuracy), and learn whether or not that helps. τ is over all of a method's folds."
-    )
-    if rows:
-        header = ["method", "outcome", "folds", title("kendall_tau")]
-        yield Table("learning", "How learning ended", header, rows, note)
 
 
 def whole_exhibits(metrics: Metrics) -> Iterator[Table | Plot]:

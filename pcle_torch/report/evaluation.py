@@ -10,7 +10,6 @@ from pcle_torch.pipeline.methods import on_descriptor
 from pcle_torch.pipeline.views.descriptor_store import DescriptorStore
 from pcle_torch.report.andre import (
     concept_exhibits,
-    learning_table,
     rating_exhibits,
     whole_exhibits,
 )
@@ -66,7 +65,6 @@ def write_report(evaluation: Evaluation, folder: Path) -> Path:
         Section("Comparisons", list(comparisons(metrics))),
         Section("Perceived similarity", list(rating_exhibits(metrics))),
         Section("Perceived similarity on the whole database", list(whole_exhibits(metrics))),
-        Section("Learned distances", list(learning_table(metrics))),
         Section("Concepts", list(concept_exhibits(metrics))),
     ]
     chance = {m: c for own in metrics["chance"].values() for m, c in own.items()}
