@@ -1,4 +1,4 @@
-"""A cohort: cases, and ratings of how alike they look. See docs/cohort.md for the tables."""
+"""A cohort: cases, and ratings of how alike they look. See docs/guides/cohort.md for the tables."""
 
 import logging
 import os

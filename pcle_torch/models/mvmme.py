@@ -1,4 +1,4 @@
-"""The MVMME eigenproblem (Eq. 7 of Gu et al. 2016), corrected as docs/papers.md explains.
+"""The MVMME eigenproblem (Eq. 7 of Gu et al. 2016), corrected as docs/method/papers.md explains.
 
     [[G_x, −C], [−Cᵀ, G_y]] w = λ diag(H_x, H_y) w,    wᵀHw = 2,    smallest λ first
 

@@ -1,4 +1,4 @@
-"""Dense SIFT written slowly and plainly, in float64, from the description in docs/descriptor.md."""
+"""Dense SIFT written slowly and plainly, in float64, from docs/method/descriptor.md."""
 
 import math
 

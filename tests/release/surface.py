@@ -19,7 +19,7 @@ METHODS = {
     "MVMME": "fit fit_transform transform transform_histology",
     "Vocabulary": "assign fit transform",
 }
-"""Those that docs/python.md promises."""
+"""Those that docs/reference/python.md promises."""
 NOT_CALLED = {"Atlas", "Cohort", "InputError", "Settings"}
 """Their constructors are internal, or follow from the keys."""
 

@@ -16,7 +16,7 @@ from tests.release.surface import METHODS, surface
 from tests.web.serving import probe_video
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"(?:^|\s|/)(?:pcle |-m pcle_torch |(?=(?:train|evaluate)\.py ))(.+)")
 PLACEHOLDER = re.compile(r"=[A-Z]+$|…")
@@ -92,7 +92,7 @@ def test_the_links_lead_somewhere():
 
 
 def test_every_public_name_has_its_place():
-    text = (ROOT / "docs" / "python.md").read_text("utf-8")
+    text = (ROOT / "docs" / "reference" / "python.md").read_text("utf-8")
     sections = dict(part.split("\n", 1) for part in text.split("\n## ")[1:])
     assert sections.keys() == set(pcle_torch.__all__)
     for name, methods in METHODS.items():

@@ -38,7 +38,7 @@ Auto = Literal["auto"]
 
 
 class MVMME(Estimator):
-    """Multi-view multi-modal embedding (Gu et al. 2016; docs/papers.md has the corrections).
+    """Multi-view multi-modal embedding (Gu et al. 2016; docs/method/papers.md has the corrections).
 
     It maps several views of a mosaic, and its histology, into one space in which cases with the
     same labels lie together. Prediction needs no histology. Inputs are arrays or tensors; the work
