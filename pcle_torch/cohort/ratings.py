@@ -163,8 +163,11 @@ def _integers(
 
 def _names(table: CellTable, name: str, findings: Findings) -> NDArray[np.str_]:
     column = table.column(name)
+    # The rating tool leaves no name out, and Nan and Na are people anywhere.
+    literal = "a_digest" in table.columns
     spelling = {
-        cell: "" if is_empty(cell) else unmarked(best) for cell, best in spellings(column).items()
+        cell: "" if is_empty(cell) and not (literal or cell in ("Nan", "Na")) else unmarked(best)
+        for cell, best in spellings(column).items()
     }
     if long := {cell for cell in spelling if len(unmarked(cell)) > MAX_NAME_LENGTH}:
         row = next(row for row, cell in zip(table.rows, column, strict=True) if cell in long)

@@ -32,6 +32,25 @@ VERSIONS = (
             PRIMARY KEY (round, slot))""",
         "CREATE INDEX rounds_by_rater ON rounds (rater)",
     ),
+    (
+        "ALTER TABLE pairs ADD COLUMN skipped INTEGER NOT NULL DEFAULT 0",
+        # An action says nothing of any pair, and is never deleted. A pair's turn is an action's id.
+        """CREATE TABLE actions (
+            id INTEGER PRIMARY KEY, rater INTEGER NOT NULL REFERENCES raters, key TEXT NOT NULL,
+            UNIQUE (rater, key))""",
+        # A pair as it was before an action that is not undone. It is erased with the pair.
+        """CREATE TABLE changes (
+            action INTEGER NOT NULL REFERENCES actions, round INTEGER NOT NULL,
+            slot INTEGER NOT NULL, score INTEGER, turn INTEGER, rated_at TEXT,
+            PRIMARY KEY (action, slot),
+            FOREIGN KEY (round, slot) REFERENCES pairs ON DELETE CASCADE)""",
+        "CREATE INDEX actions_by_rater ON actions (rater)",
+        "CREATE INDEX changes_by_pair ON changes (round, slot)",
+        """INSERT INTO actions SELECT turn, rater, 'turn' || turn
+            FROM pairs JOIN rounds ON id = round WHERE turn IS NOT NULL""",
+        """INSERT INTO changes (action, round, slot)
+            SELECT turn, round, slot FROM pairs WHERE turn IS NOT NULL""",
+    ),
 )
 """The statements that lead to each version. Stored ratings rely on them: only ever append."""
 

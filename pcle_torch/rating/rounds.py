@@ -40,15 +40,15 @@ class Rounds:
     def advance(self, store: RatingStore, rater: Rater) -> Progress:
         """The rater's progress, with a round to work on unless all are done."""
         progress = store.progress(rater)
-        while progress.round and not self._holds(progress.round):
-            store.skip(rater, progress.round.key)
+        while progress.round and not self.holds(progress.round):
+            store.drop(progress.round.key)
             progress = store.progress(rater)
         if progress.round is None and (places := self._draw(store, rater)):
             cases = [self.tissues[place] for place in places]
             return progress._replace(round=store.begin_round(rater, cases))
         return progress
 
-    def _holds(self, round_: Round) -> bool:
+    def holds(self, round_: Round) -> bool:
         """False if training has since removed one of its cases, or found two to be one patient."""
         if any(case not in self._places for case in round_.cases.values()):
             return False

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from pcle_torch.cohort.cells import folded, is_empty, tidy
+from pcle_torch.cohort.cells import folded, tidy
 from pcle_torch.cohort.problems import quoted
 from pcle_torch.errors import InputError
 from pcle_torch.io.ratings_file import FILE_NAME, MAX_NAME_LENGTH, PAIRS, Database
+from pcle_torch.rating import actions
+from pcle_torch.rating.actions import Action, Step
 
 MODES = ("density", "nearest")
-
-_SLOT = "round = (SELECT id FROM rounds WHERE key = ? AND rater = ?)"
 
 
 class Rater(NamedTuple):
@@ -37,6 +37,7 @@ class Round(NamedTuple):
     """By slot: 0 is the reference."""
     scores: dict[int, int | None]
     """By the slots of the candidates."""
+    skipped: frozenset[int] = frozenset()
 
 
 class Progress(NamedTuple):
@@ -45,6 +46,19 @@ class Progress(NamedTuple):
     """The round and slot of the latest rating."""
     round: Round | None
     """The earliest one that is not finished."""
+
+
+class Work(NamedTuple):
+    """A rater's work at one moment."""
+
+    done: int
+    latest: str | None
+    """The id of their latest action."""
+    current: str | None
+    """The key of the earliest round that is not finished."""
+    history: list[Step]
+    rounds: dict[str, Round]
+    """The current one, and those of the history."""
 
 
 class RatingStore(Database):
@@ -58,10 +72,16 @@ class RatingStore(Database):
                 return rater
         return None
 
+    def named(self, name: str) -> Rater | None:
+        """Whatever the case and spacing."""
+        with self.transaction() as db:
+            number = _named(db, name)
+        return next((rater for rater in self.raters() if rater.id == number), None)
+
     def add_rater(self, name: str, mode: str | None = None) -> Rater:
         """Someone who is there already keeps their ratings, and their link unless it is revoked."""
         name = tidy(name)
-        if is_empty(name) or len(name) > MAX_NAME_LENGTH or not name.isprintable():
+        if not name or len(name) > MAX_NAME_LENGTH or not name.isprintable():
             raise InputError(
                 f"{quoted(name)} cannot be a rater's name. Give a name or initials, of at most "
                 f"{MAX_NAME_LENGTH} characters."
@@ -81,19 +101,24 @@ class RatingStore(Database):
 
     def revoke(self, name: str) -> None:
         """Close a rater's link. Their ratings stay."""
-        with self.transaction() as db:
-            number = _named(db, name)
-        if number is None:
+        if (rater := self.named(name)) is None:
             raise InputError(f"{self.path}: there is no rater {quoted(name)}. Check the spelling.")
         with self.transaction(write=True) as db:
-            db.execute("UPDATE raters SET secret = NULL WHERE id = ?", (number,))
+            db.execute("UPDATE raters SET secret = NULL WHERE id = ?", (rater.id,))
 
     def progress(self, rater: Rater) -> Progress:
-        own = "FROM pairs JOIN rounds ON id = round WHERE rater = ? AND score IS NOT NULL"
         with self.transaction() as db:
-            query = f"SELECT count(*), key, slot, max(turn) {own}"
-            done, key, slot, _ = db.execute(query, (rater.id,)).fetchone()
-            return Progress(done, (key, slot) if done else None, _unfinished(db, rater))
+            return _progress(db, rater)
+
+    def work(self, rater: Rater, depth: int) -> Work:
+        """With up to `depth` steps to undo."""
+        with self.transaction() as db:
+            done, _, current = _progress(db, rater)
+            history = actions.history(db, rater.id, depth)
+            past = [_round(db, rater, key) for key in {step.round for step in history}]
+            rounds = {each.key: each for each in (*past, current) if each}
+            latest = actions.latest(db, rater.id)
+        return Work(done, latest, current.key if current else None, history, rounds)
 
     def round(self, rater: Rater, key: str) -> Round | None:
         with self.transaction() as db:
@@ -139,22 +164,29 @@ class RatingStore(Database):
             )
         return Round(key, dict(enumerate(cases)), dict.fromkeys(range(1, len(cases))))
 
+    def take(self, rater: Rater, sent: Sequence[Action]) -> int:
+        """Take actions in their order, each at most once. Returns how many were refused."""
+        with self.transaction(write=True) as db:
+            return sum(not actions.take(db, rater.id, action) for action in sent)
+
     def rate(self, rater: Rater, key: str, slot: int, score: int | None) -> bool:
         """Set a pair's one score, or take it back with None. False if there is no such pair."""
-        change = "score = NULL, turn = NULL, rated_at = NULL"
-        values = [key, rater.id, slot]
-        if score is not None:
-            change = """score = ?, turn = (SELECT coalesce(max(turn), 0) + 1 FROM pairs),
-                rated_at = strftime('%Y-%m-%dT%H:%M:%SZ')"""
-            values.insert(0, score)
-        with self.transaction(write=True) as db:
-            query = f"UPDATE pairs SET {change} WHERE {_SLOT} AND slot = ?"
-            return db.execute(query, values).rowcount > 0
+        return self._take_next(rater, Action(actions.new_id(), None, "rate", key, slot, score))
 
     def skip(self, rater: Rater, key: str) -> None:
-        """Drop the pairs of a round that have no score."""
+        """Put aside the pairs of a round that have no score."""
+        self._take_next(rater, Action(actions.new_id(), None, "skip", key))
+
+    def drop(self, key: str) -> None:
+        """Delete the pairs of a round that have no score. This is not the rater's to undo."""
+        query = """DELETE FROM pairs
+            WHERE round = (SELECT id FROM rounds WHERE key = ?) AND score IS NULL"""
         with self.transaction(write=True) as db:
-            db.execute(f"DELETE FROM pairs WHERE {_SLOT} AND score IS NULL", (key, rater.id))
+            db.execute(query, (key,))
+
+    def _take_next(self, rater: Rater, action: Action) -> bool:
+        with self.transaction(write=True) as db:
+            return actions.take(db, rater.id, action._replace(after=actions.latest(db, rater.id)))
 
 
 def store_beside(atlas: Path) -> RatingStore:
@@ -183,17 +215,25 @@ def _named(db: sqlite3.Connection, name: str) -> int | None:
     return next((number for number, known in rows if folded(known) == folded(name)), None)
 
 
+def _progress(db: sqlite3.Connection, rater: Rater) -> Progress:
+    query = """SELECT count(*), key, slot, max(turn) FROM pairs JOIN rounds ON id = round
+        WHERE rater = ? AND score IS NOT NULL"""
+    done, key, slot, _ = db.execute(query, (rater.id,)).fetchone()
+    return Progress(done, (key, slot) if done else None, _unfinished(db, rater))
+
+
 def _unfinished(db: sqlite3.Connection, rater: Rater) -> Round | None:
     query = """SELECT key FROM rounds JOIN pairs ON id = round
-        WHERE rater = ? AND score IS NULL ORDER BY id LIMIT 1"""
+        WHERE rater = ? AND score IS NULL AND NOT skipped ORDER BY id LIMIT 1"""
     found = db.execute(query, (rater.id,)).fetchone()
     return _round(db, rater, found[0]) if found else None
 
 
 def _round(db: sqlite3.Connection, rater: Rater, key: str) -> Round | None:
-    query = f"""SELECT slot, score, a.name, a.digest, b.name, b.digest FROM {PAIRS}
+    query = f"""SELECT slot, score, a.name, a.digest, b.name, b.digest, skipped FROM {PAIRS}
         WHERE key = ? AND rater = ? ORDER BY slot"""
     if not (rows := db.execute(query, (key, rater.id)).fetchall()):
         return None
-    cases = {0: ShownCase(*rows[0][2:4])} | {row[0]: ShownCase(*row[4:]) for row in rows}
-    return Round(key, cases, {row[0]: row[1] for row in rows})
+    cases = {0: ShownCase(*rows[0][2:4])} | {row[0]: ShownCase(*row[4:6]) for row in rows}
+    skipped = frozenset(row[0] for row in rows if row[6])
+    return Round(key, cases, {row[0]: row[1] for row in rows}, skipped)

@@ -19,8 +19,18 @@ def scale_bar(width: float, pixel_size_um: float | None, at_most: float = 0.25) 
     if not pixel_size_um:
         return None
     across = width * pixel_size_um
-    room = across * at_most * (1 + 1e-9)  # a length that just fits must not be lost to rounding
-    power = 10.0 ** math.floor(math.log10(room))
-    length = max(step * power for step in (1, 2, 5) if step * power <= room)
+    length = _round_length(across * at_most)
     label = f"{length:g} µm" if length < 1000 else f"{length / 1000:g} mm"
     return ScaleBar(label, length / across)
+
+
+def pixel_bar(width: float, at_most: float = 0.25) -> ScaleBar:
+    """The same in pixels, to compare pictures whose scale is unknown."""
+    length = _round_length(width * at_most)
+    return ScaleBar(f"{length:g} pixels", length / width)
+
+
+def _round_length(room: float) -> float:
+    room *= 1 + 1e-9  # a length that just fits must not be lost to rounding
+    power = 10.0 ** math.floor(math.log10(room))
+    return max(step * power for step in (1, 2, 5) if step * power <= room)

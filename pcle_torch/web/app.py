@@ -35,6 +35,7 @@ def create_app(
     # FastAPI's own documentation pages load scripts from the network.
     app = FastAPI(openapi_url=None, lifespan=lifespan)
     app.state.site, app.state.uploads = site, uploads
+    app.state.access = access
     app.add_middleware(Guard, access=access)
     for kind in (HTTPException, RequestValidationError, InputError):
         app.add_exception_handler(kind, _explain)

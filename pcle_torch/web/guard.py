@@ -14,6 +14,7 @@ from pcle_torch.web.pages import refusal
 
 RATING, STATIC = "/rate/", "/static/"
 """What opens without the token. A rater's link carries a secret of its own."""
+YEAR = 365 * 24 * 3600
 
 HEADERS = {
     "content-security-policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; "
@@ -53,22 +54,29 @@ class Guard:
         request = Request(scope)
         # Cookies are shared between ports, and two apps may run at once.
         port = (scope.get("server") or ("", 0))[1]
-        owner, rater = f"pcle_token_{port}", f"pcle_rater_{port}"
+        token, owner, rater = (f"pcle_{name}_{port}" for name in ("token", "owner", "rater"))
         bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
-        trusted = any(map(self.access.matches, (request.cookies.get(owner), bearer)))
+        trusted = any(map(self.access.matches, (request.cookies.get(token), bearer)))
+        # Where no token is required, a browser is whose page it opened first.
+        trusted |= not self.access.required and owner in request.cookies
+        mark = None
+        if scope["path"].startswith(RATING):
+            mark = None if trusted else f"{rater}=1"
+        elif not (self.access.required or scope["path"].startswith(STATIC)):
+            mark = None if owner in request.cookies else f"{owner}=1; Max-Age={YEAR}"
 
         async def send_marked(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
                 headers.update(HEADERS)
-                if scope["path"].startswith(RATING) and message["status"] == 200 and not trusted:
-                    headers.append("set-cookie", f"{rater}=1; Path=/; HttpOnly; SameSite=Lax")
+                if mark and message["status"] == 200:
+                    headers.append("set-cookie", f"{mark}; Path=/; HttpOnly; SameSite=Lax")
             await send(message)
 
         response = self._foreign(request)
         if response is None and not scope["path"].startswith((RATING, STATIC)):
             if self.access.matches(request.query_params.get("token")):
-                response = self._sign_in(request, owner) if request.method == "GET" else None
+                response = self._sign_in(request, token) if request.method == "GET" else None
             elif not trusted and (self.access.required or rater in request.cookies):
                 response = refusal(
                     403,

@@ -2,25 +2,26 @@
 
 import logging
 from collections.abc import AsyncIterator
-from functools import lru_cache
-from typing import Annotated
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Depends, HTTPException, Path, Response
+from fastapi import APIRouter, Depends, HTTPException, Path, Request, Response
 from fastapi.responses import HTMLResponse
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError, model_validator
 
-from pcle_torch.atlas.store import mosaic_files
 from pcle_torch.cohort.ratings import SCORES
 from pcle_torch.errors import InputError
+from pcle_torch.rating.actions import Action
 from pcle_torch.rating.drawing import CANDIDATES
-from pcle_torch.rating.rounds import Rounds
 from pcle_torch.rating.store import Rater, RatingStore
 from pcle_torch.report.pictures import jpeg_bytes, picture
 from pcle_torch.web.pages import jpeg, render
+from pcle_torch.web.rating_sets import page_state, pictures, rounds_of
 from pcle_torch.web.site import CurrentSite, Edition, from_app, video_response
 
 log = logging.getLogger(__name__)
 
 SIDE = 1100  # pixels across
+MAX_BODY = 65536  # bytes
 STALE = "This set is no longer there. Reload the page."
 # A file's own validators would tell a case again in a later round.
 ANONYMOUS = {"etag": '"0"', "last-modified": "Thu, 01 Jan 1970 00:00:00 GMT"}
@@ -36,11 +37,6 @@ async def _logging() -> AsyncIterator[None]:
 
 
 router = APIRouter(prefix="/rate/{secret}", dependencies=[Depends(_logging)])
-
-
-@lru_cache(1)
-def rounds_of(edition: Edition) -> Rounds:
-    return Rounds(edition.atlas)
 
 
 Store = Annotated[RatingStore, from_app("ratings")]
@@ -69,10 +65,54 @@ def _shown(
 Shown = Annotated[tuple[Edition, int], Depends(_shown)]
 
 
+class SentAction(BaseModel):
+    id: str = Field(min_length=1, max_length=64)
+    after: str | None
+    kind: Literal["rate", "skip", "undo"]
+    round: str = ""
+    slot: int = 0
+    score: Literal[-2, -1, 1, 2] | None = None
+    undoes: str = ""
+
+    @model_validator(mode="after")
+    def _complete(self) -> "SentAction":
+        if self.kind == "rate" and self.score is None:
+            raise ValueError("a rating needs a score")
+        return self
+
+
+_SENT = TypeAdapter(list[SentAction])
+
+
+async def short_body(request: Request) -> bytes:
+    body = b""
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_BODY:
+            raise HTTPException(413, "What was sent is too long.")
+    return body
+
+
+async def _actions(request: Request) -> list[Action]:
+    try:
+        return [Action(**dict(each)) for each in _SENT.validate_json(await short_body(request))]
+    except ValidationError:
+        raise HTTPException(400, "What was sent is not a list of actions.") from None
+
+
 @router.get("")
 def page(rater: Who, site: CurrentSite) -> Response:
     simulated = site.current().atlas.simulated
     return HTMLResponse(render("rate.html", name=rater.name, simulated=simulated))
+
+
+@router.post("/actions")
+def act(
+    rater: Who, sent: Annotated[list[Action], Depends(_actions)], store: Store, site: CurrentSite
+) -> dict[str, object]:
+    """All that the page sends. It answers once the actions are on the disk."""
+    refused = store.take(rater, sent) if sent else 0
+    return page_state(site.current(), store, rater) | {"refused": refused}
 
 
 @router.post("/next")
@@ -93,6 +133,7 @@ def next_round(rater: Who, store: Store, site: CurrentSite) -> dict[str, object]
                 "videos": len(holdings[rounds.rows[case]].videos),
             }
             for slot, case in round_.cases.items()
+            if slot not in round_.skipped
         ]
     return state
 
@@ -127,16 +168,9 @@ def skip(key: str, rater: Who, store: Store) -> None:
 @router.get("/rounds/{key}/{slot}/mosaics/{number}.jpg")
 def mosaic(shown: Shown, number: int) -> Response:
     edition, row = shown
-    index = edition.atlas.index
-    if not 0 <= number < len(index.holdings[row].mosaics):
+    if not 0 <= number < len(found := pictures(edition, row)):
         raise HTTPException(404, STALE)
-
-    def size(name: str) -> int:
-        file = mosaic_files(edition.folder, name)[0]
-        return file.stat().st_size if file.is_file() else 0
-
-    name = sorted(index.holdings[row].mosaics, key=size, reverse=True)[number]
-    return jpeg(jpeg_bytes(picture(index.loaders[name](), SIDE)))
+    return jpeg(jpeg_bytes(picture(edition.atlas.index.loaders[found[number].name](), SIDE)))
 
 
 @router.get("/rounds/{key}/{slot}/videos/{number}.mp4")

@@ -61,6 +61,13 @@ def test_the_store_and_its_export_read_alike(store):
     assert "'=a,'-b,-1,'=Ann,nearest," in store.path.with_name("out.csv").read_text()
 
 
+@pytest.mark.parametrize("name", ["Nan", "NA", "Null"])
+def test_a_rater_s_name_is_never_a_missing_value(store, name):
+    rater, first = store.add_rater(name), store.raters()[0]
+    store.rate(rater, store.begin_round(rater, store.rated_by(first)[0]).key, 1, 1)
+    assert read_both(store).ratings.rater[-1] == name
+
+
 def test_cases_that_left_or_changed_are_skipped_with_a_warning(store, tmp_path):
     write_cases(tmp_path, IDS[:3])
     (tmp_path / "2.png").write_text("other tissue")

@@ -1,6 +1,6 @@
 import pytest
 
-from pcle_torch.report.scale_bar import scale_bar
+from pcle_torch.report.scale_bar import pixel_bar, scale_bar
 
 
 @pytest.mark.parametrize(
@@ -17,5 +17,6 @@ def test_the_longest_round_length_that_fits(width, pixel_size, label, pixels):
     assert scale_bar(width, pixel_size) == (label, pytest.approx(pixels / width))
 
 
-def test_an_unknown_scale_has_no_bar():
+def test_an_unknown_scale_has_only_a_bar_in_pixels():
+    assert pixel_bar(250) == ("50 pixels", 0.2)
     assert scale_bar(400, None) is None

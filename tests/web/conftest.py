@@ -43,17 +43,23 @@ def client_of():
         client.__exit__(None, None, None)
 
 
-@pytest.fixture
-def page():
-    """A page in headless Chromium. A script error, or a blocked request, fails the test."""
+@pytest.fixture(scope="module")
+def browser():
     if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
         missing("no browser: the browser tests need chromium on PATH")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
-        page, faults = browser.new_page(viewport={"width": 1366, "height": 768}), []
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def page(browser):
+    """A page in headless Chromium. A script error, or a blocked request, fails the test."""
+    with browser.new_context(viewport={"width": 1366, "height": 768}) as context:
+        context.set_default_timeout(60_000)
+        page, faults = context.new_page(), []
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("console", lambda m: "Content Security Policy" in m.text and faults.append(m.text))
-        page.set_default_timeout(60_000)
         yield page
-        browser.close()
     assert not faults

@@ -48,12 +48,53 @@ def test_the_owner_adds_and_revokes_raters(atlas, client_of):
     assert owner.get("/raters/ratings.csv").text.count(",-2,'=<b>Ann,nearest,") == 3
 
 
+def test_adding_a_known_name_changes_nothing(atlas, client_of):
+    owner, store = client_of(atlas), store_beside(atlas)
+
+    def post(**form):
+        return owner.post("/raters", data={"name": "Nan"} | form).status_code
+
+    assert post(mode="nearest", new="1") == 200
+    (rater,) = store.raters()
+    assert (post(mode="density", new="1"), store.raters()) == (400, [rater])
+    assert (post(mode="density"), store.raters()) == (200, [rater._replace(mode="density")])
+    store.revoke("Nan")
+    assert (post(mode="density", new="1"), post(mode="nearest")) == (400, 400)
+    assert store.raters()[0].secret is None
+    assert post() == 200
+    assert store.raters()[0].secret not in (None, rater.secret)
+
+
+def test_the_owner_s_mark_is_no_token(atlas, client_of):
+    owner, guarded = client_of(atlas), client_of(atlas, Access(required=True))
+    assert "can reach the diagnoses" in owner.get("/raters").text
+    assert owner.get(link_of(atlas, "Ann")).is_success and owner.get("/raters").is_success
+    guarded.cookies = owner.cookies
+    assert guarded.get("/raters").status_code == 403
+
+
+def test_bad_actions_and_steps_that_cannot_be_shown(atlas, client_of):
+    client, link, store = client_of(atlas), link_of(atlas, "Ann"), store_beside(atlas)
+    key = client.post(f"{link}/actions", json=[]).json()["round"]
+    good = {"id": "a", "after": None, "kind": "rate", "round": key, "slot": 1, "score": 1}
+    for fault in ({"score": 0}, {"score": None}, {"kind": "x"}, {"id": ""}):
+        assert client.post(f"{link}/actions", json=[good | fault]).status_code == 400
+    assert client.post(f"{link}/actions", json=[good] * 1000).status_code == 413
+    state = client.post(f"{link}/actions", json=[good | {"slot": 10**30}, good]).json()
+    assert (state["refused"], state["done"], len(state["history"])) == (1, 1, 1)
+    with store.transaction(write=True) as db:
+        db.execute("UPDATE cases SET digest = 'other tissue'")
+    state = client.post(f"{link}/actions", json=[]).json()
+    assert (state["done"], state["history"], state["latest"]) == (1, [], "a")
+    assert key not in state["sets"]
+
+
 def test_a_rater_is_blind(atlas, client_of):
     client, link = client_of(atlas, Access(required=True)), link_of(atlas, "Ann")
     state = client.post(f"{link}/next")
     base = f"{link}/rounds/{state.json()['round']}"
     videos = [client.get(f"{base}/{slot}/videos/0.mp4") for slot in range(4)]
-    seen = [state, client.get(link), *videos]
+    seen = [state, client.post(f"{link}/actions", json=[]), client.get(link), *videos]
     seen += [client.get(f"{base}/{slot}/mosaics/0.jpg") for slot in range(4)]
     assert {each.status_code for each in seen} == {200}
     assert len({(each.headers["etag"], each.headers["last-modified"]) for each in videos}) == 1

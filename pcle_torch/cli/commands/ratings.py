@@ -28,6 +28,9 @@ def run(arguments: Namespace) -> None:
         store.revoke(arguments.revoke)
         say(f"The link of {arguments.revoke} is closed. Their ratings stay.")
     if arguments.add is not None:
+        if known := store.named(arguments.add):
+            link = "their link" if known.secret else "gets a new link for the revoked one"
+            say(f"{known.name} is a rater already, keeps their ratings and {link}.")
         rater = store.add_rater(arguments.add, arguments.mode)
         say(f"{rater.name} ({rater.mode}) rates at the app's address followed by")
         say(f"/rate/{rater.secret}")
