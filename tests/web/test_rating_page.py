@@ -20,7 +20,7 @@ ACTIONS, VIDEOS = "**/actions", "**/videos/*"
 
 @pytest.fixture(scope="module")
 def app(video_atlas, tmp_path_factory):
-    """Its origin and site. The cases' mosaics differ in width, and a pixel is 2 µm."""
+    """Its origin and site. Mosaics differ in width, most cases have two, and a pixel is 2 µm."""
     folder = shutil.copytree(video_atlas, tmp_path_factory.mktemp("rated") / "atlas")
     site = Site(folder, partial(Atlas.load, folder, "cpu"))
     atlas = site.current().atlas
@@ -29,6 +29,8 @@ def app(video_atlas, tmp_path_factory):
         for name in holding.mosaics:
             planes = (x.repeat(1, 1 + row % 4).contiguous() for x in read_mosaic(folder, name))
             write_mosaic(folder, name, Mosaic(*planes))
+    for holding in atlas.index.holdings[1:]:
+        holding.mosaics.append(atlas.index.holdings[0].mosaics[0])
     listener = Listener.open("127.0.0.1", 0, None)
     server = server_for(create_app(site, listener.access, 1))
     thread = threading.Thread(target=server.run, args=([listener.socket],))
@@ -208,6 +210,8 @@ def test_a_pair_without_its_pictures_cannot_be_rated(desk, page, slot, scores):
 
 def test_one_magnification_and_nothing_clipped(desk, page):
     desk.open()
+    page.get_by_role("button", name="Mosaic 1 of 2").first.click()
+    page.wait_for_selector(".mosaics[data-state=shown]:has-text('2 of 2')")
     measure = """[...document.querySelectorAll(".board .mosaics")].map((pane) => {
         const image = pane.querySelector("img"), ruler = pane.querySelector(".ruler");
         const {width, height} = image.getBoundingClientRect();
