@@ -21,7 +21,7 @@ from pcle_torch.evaluation.trust import trust_figures
 from pcle_torch.io.files import as_cell
 
 Scored = dict[str, list[tuple[Fold, Scores]]]
-NO_AUC = "Release 0.2 has no AUC that holds under lopo. Evaluate it again."
+NO_AUC = "Runs of release 0.2 or earlier have no AUC that holds under lopo. Evaluate it again."
 
 
 @dataclass(frozen=True)
