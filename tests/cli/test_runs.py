@@ -73,7 +73,11 @@ def test_text_arrives_as_it_was_typed(text):
 
 
 def test_sweeps_take_hydras_functions():
-    words = ["seed=range(2)", "protocol=glob(*o*,exclude=[auto,kfold])", "sift.step=choice(4,8)"]
+    words = [
+        "seed=range(2)",
+        "protocol=glob(*o*,exclude=[auto,kfold,loso])",
+        "sift.step=choice(4,8)",
+    ]
     jobs = Composition("train", [*words, "output=o"], sweep=True).settings()
     assert [(x.seed, x.protocol.name, x.sift.step, x.output) for x in jobs] == [
         (0, "lopo", 4, "o/0"), (0, "lopo", 8, "o/1"), (1, "lopo", 4, "o/2"), (1, "lopo", 8, "o/3"),
