@@ -23,6 +23,7 @@ from pcle_torch.io.files import replacing, write_json, write_text
 REMOVED = "[removed]"
 MOST_SEARCHED = 1 << 28  # bytes of one file
 _TABLES = {"recordings": "distinct_frames", "folds": "repeat", "predictions": "method"}
+_TABLES |= {"auc_predictions": "method", "levels": "level"}
 """By the start of a table's name, a column that tells the product's from a user's."""
 _NAMING = ("warnings", "skipped")
 _TEXT = (".csv", ".tsv", ".txt", ".json", ".html", ".log", ".yaml", ".svg", ".out", ".err")
@@ -123,6 +124,8 @@ def _changes(place: Path, traces: Traces) -> Iterator[tuple[Path, list[str], lis
 
 def _is_theirs(row: dict[str, str], traces: Traces) -> bool:
     case = unmarked(row.get("id", ""))
+    if not case and row.get("level") == "patient":
+        return unmarked(row.get("patient", "")) in traces.patients
     if "patient" not in row:
         return case in traces.all_ids
     return [case, unmarked(row["patient"])] in traces.cases

@@ -155,7 +155,7 @@ def level_metrics(
 
 
 def level_header(truth: Truth) -> list[str]:
-    start = ["level", "patient", "id", "path", "label", "method", "repeat", "fold", *CLASSIFIERS]
+    start = ["id", "patient", "level", "path", "label", "method", "repeat", "fold", *CLASSIFIERS]
     return start + [f"{name}:{truth.positive}" for name in CLASSIFIERS if truth.positive]
 
 
@@ -170,7 +170,7 @@ def level_rows(
                 for i, unit in enumerate(fold.test):
                     label = classes[labels[unit]] if labels[unit] >= 0 else None
                     patient, case, path = level.names[unit]
-                    row: list[Any] = [name, patient, case, path if paths else None, label]
+                    row: list[Any] = [case, patient, name, path if paths else None, label]
                     row += [method, fold.repeat, fold.name]
                     for key in CLASSIFIERS:
                         weighed = scores.get(f"{key}_weighed", scores.get(key))
