@@ -202,7 +202,7 @@ def _warnings(runs: Sequence[StoredRun], measure: str) -> list[str]:
         found.append("The further folds of the AUC depend on the seed. Give the runs one seed.")
     if old := [run.name for run in runs if "auc_folds" not in run.metrics["protocol"]]:
         found.append(
-            f"Written before release 0.3: {', '.join(old)}. Intervals and AUCs are worked out again "
-            "from the predictions, and can differ from those in metrics.json."
+            f"Written before release 0.3: {', '.join(old)}. Intervals and AUCs are worked out "
+            "again from the predictions, and can differ from those in metrics.json."
         )
     return found
