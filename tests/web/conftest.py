@@ -1,3 +1,4 @@
+import os
 import shutil
 from functools import partial
 
@@ -12,6 +13,12 @@ from pcle_torch.web.site import Site
 from tests.cohorts import quick_settings
 from tests.support import missing
 from tests.web.serving import video_cohort
+
+BROWSERS = {
+    "chromium": (("chromium", "chromium-browser"), {"args": ["--disable-quic"]}),
+    # This channel drives a stock Firefox, over WebDriver BiDi.
+    "firefox": (("firefox", "firefox-esr"), {"channel": "moz-firefox"}),
+}
 
 
 @pytest.fixture(scope="session")
@@ -45,17 +52,22 @@ def client_of():
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        missing("no browser: the browser tests need chromium on PATH")
+    """Headless Chromium, or the browser that $PCLE_TEST_BROWSER names."""
+    name = os.environ.get("PCLE_TEST_BROWSER", "chromium")
+    if name not in BROWSERS:
+        pytest.fail(f"PCLE_TEST_BROWSER is {name!r}. Choose from {', '.join(BROWSERS)}.")
+    programs, options = BROWSERS[name]
+    if not (program := next(filter(None, map(shutil.which, programs)), None)):
+        missing(f"no browser: the browser tests need {name} on PATH")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
+        browser = getattr(playwright, name).launch(executable_path=program, **options)
         yield browser
         browser.close()
 
 
 @pytest.fixture
 def page(browser):
-    """A page in headless Chromium. A script error, or a blocked request, fails the test."""
+    """A page in the browser. A script error, or a blocked request, fails the test."""
     with browser.new_context(viewport={"width": 1366, "height": 768}) as context:
         context.set_default_timeout(60_000)
         page, faults = context.new_page(), []
