@@ -24,7 +24,12 @@ demo: .venv/.installed
 	$(BIN)/python train.py $(DEMO_KEYS)
 	$(BIN)/python evaluate.py $(DEMO_KEYS) data.positive=neoplastic
 	$(BIN)/pcle query $(DEMO)/atlas $(DEMO)/cohort/queries/* --pixel-size-um 0.85 --html $(DEMO)/query.html
-	@echo "Results on simulated data: open $(DEMO)/report.html and $(DEMO)/query.html"
+	@echo
+	@echo "The demo ran on simulated data. Open these in a browser next:"
+	@echo "  $(DEMO)/report.html  the best method, and the cases that it got wrong"
+	@echo "  $(DEMO)/query.html   the answers for new recordings"
+	@echo "  $(DEMO)/words.html   the patterns of tissue that were learned"
+	@echo "For your own recordings, start at docs/index.md."
 
 # Two processes with a thread each finish sooner than one with two.
 test: .venv/.installed-test

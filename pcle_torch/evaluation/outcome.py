@@ -45,6 +45,7 @@ from pcle_torch.io.files import write_csv, write_json
 from pcle_torch.mosaic.image import Mosaic
 from pcle_torch.pipeline.corpus.corpus import Corpus
 from pcle_torch.pipeline.intake import ACCOUNT_HEADER, account
+from pcle_torch.pipeline.method import is_control
 from pcle_torch.pipeline.steps import learned_distance as metric
 from pcle_torch.settings import Settings
 from pcle_torch.version import __version__
@@ -78,6 +79,8 @@ class Evaluation:
     adjustments: Adjustments = field(default_factory=Adjustments)
     whole: dict[str, Scores] | None = None
     """With `protocol.whole_database`: every rating's scores, for the methods that use none."""
+    about: dict[str, str] = field(default_factory=dict)
+    """What each method is."""
 
     @cached_property
     def figures(self) -> dict[str, dict[str, Figure]]:
@@ -104,6 +107,8 @@ class Evaluation:
         return {
             "simulated": self.simulated,
             **figure_tables(self.figures),
+            "descriptions": self.about,
+            "controls": list(filter(is_control, self.scores)),
             "classes": list(self.truth.classes),
             "positive": self.truth.positive,
             "confusion": {method: confusion(own) for method, own in self._repeats.items()},

@@ -89,6 +89,7 @@ def evaluate_atlas(cohort: Cohort, settings: Settings) -> Evaluation:
         truth=truth,
         folds=[Fold(0, "outside", np.arange(0), rows)],
         scores={method.name: [scores]},
+        about={method.name: method.about},
         warnings=[*cohort.warnings, *corpus_warnings(run.corpus)],
     )
 

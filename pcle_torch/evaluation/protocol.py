@@ -139,6 +139,7 @@ def _cross_validate(cohort: Cohort, settings: Settings) -> Evaluation:
             *adjusted.sentences(),
         ],
         scores={name: [result[name] for result in results[: len(folds)]] for name in names},
+        about={method.name: method.about for method in methods if method.name in names},
         auc_folds=list(zip(further, results[len(folds) :], strict=True)),
         adjustments=adjusted,
         whole=score_whole(store, cohort, names) if settings.protocol.whole_database else None,

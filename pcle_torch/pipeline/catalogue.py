@@ -1,7 +1,7 @@
 """Every method: the steps that are scored, or searched with, under each name."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,16 +9,15 @@ from pcle_torch.errors import InputError
 from pcle_torch.models.search import Distance
 from pcle_torch.pipeline.corpus.corpus import Form
 from pcle_torch.pipeline.graph import Step
+from pcle_torch.pipeline.method import KEY_FRAMES, SHUFFLED, Method
 from pcle_torch.pipeline.steps.aggregated import Aggregated
-from pcle_torch.pipeline.steps.classifier import Classifier, Level, MaxPooled
-from pcle_torch.pipeline.steps.concepts import Concepts, ConceptSVMs, Fisher
+from pcle_torch.pipeline.steps.concepts import ConceptSVMs, Fisher
 from pcle_torch.pipeline.steps.embedding import (
     HOG,
     HOG_COMPONENTS,
     PCA,
     Balanced,
     Embed,
-    EmbeddedHistology,
     HistologyWords,
 )
 from pcle_torch.pipeline.steps.end_to_end import EndToEnd
@@ -42,48 +41,10 @@ RESERVED = ("all", "andre2012", "gu2016")
 """The names of groups of methods."""
 FUSED_SIFT = {8: 8, 16: 10, 32: 16}
 """The radii that `fused` combines, each with its step."""
-
-
-@dataclass(frozen=True)
-class Method:
-    """The steps whose output is scored under one name."""
-
-    name: str
-    signature: Step
-    distance: Distance
-    stages: tuple[str, ...] = ()
-    """Those that it needs beside `words`."""
-    detector: Step | None = None
-    """Its own concept scores. Without any, it uses the Fisher weights of its signature."""
-    columns: tuple[str, ...] = ()
-    """Those that it needs beside its stages'."""
-    level: Level = "coarse"
-    variant: bool = False
-    """A control, a setting of another method, or costly: `all` leaves it out."""
-    words: Step | None = None
-    """The histograms that heat maps are drawn from, if the signature is not made of counts."""
-    labelled: Step | None = None
-    """What the SVM sees, if that is not the signature."""
-    pooling: str = "mean"
-    """Whether the SVM judges a case's average, or its most suspicious stretch (`max`)."""
-
-    @property
-    def classifier(self) -> Classifier:
-        kind = MaxPooled if self.pooling == "max" else Classifier
-        return kind(self.labelled or self.signature, self.distance, self.level)
-
-    @property
-    def concepts(self) -> Concepts:
-        return Concepts(self.detector or Fisher(self.signature))
-
-    @property
-    def explained(self) -> Concepts:
-        return Concepts(Fisher(self.words)) if self.words else self.concepts
-
-    @property
-    def histology(self) -> Step | None:
-        """Histology in the space of the signature, if the method has one for both."""
-        return EmbeddedHistology(self.signature) if isinstance(self.signature, Embed) else None
+SCORED = "Cases are compared by their scores for the annotated concepts"
+PRINTED = "by the loss as André et al. print it"
+MVMME = "Gu et al.'s embedding, which learns from labels and any histology,"
+CCA = "Canonical correlation with each case's own histology,"
 
 
 def described(settings: Settings) -> Method:
@@ -92,11 +53,11 @@ def described(settings: Settings) -> Method:
     if name == OWN:
         (step,) = descriptor_steps(name, settings)
         target = settings.descriptor[TARGET].replace(":", ".").rpartition(".")[2]
-        return Method(f"own_{target.lower()}", step, step.distance)
+        return Method(f"own_{target.lower()}", step, step.distance, f"Your own {target}.")
     if name == "dinov2":
         (step,) = descriptor_steps(name, settings)
         name = name if name in settings.deep.model.lower() else step.view.name
-        return Method(name, step, step.distance)
+        return Method(name, step, step.distance, f"Patches as {settings.deep.model} sees them.")
     return _classical(settings)["dense_sift" if name == "sift" else name]
 
 
@@ -115,11 +76,13 @@ def _named(settings: Settings) -> dict[str, Method]:
     methods = [*_andre(main, sift), *visual.values(), *_gu(settings, views, first)]
     methods += _beyond(settings, visual["texton"], main)
     for method in (*cut.values(), *_gu(settings, cut, first)):
-        methods.append(replace(method, name=f"{method.name}_key_frames", variant=True))
+        about = f"{method.about} It sees key frames in place of mosaics."
+        methods.append(replace(method, name=method.name + KEY_FRAMES, about=about, variant=True))
     named = {method.name: method for method in methods}
     own = own_views(settings)
     for view in own:
-        family = list(_family(view.name, view.signature, view.distance, settings))
+        plain = Method(view.name, view.signature, view.distance, f"Your own view {view.name}.")
+        family = list(_family(plain, settings))
         if any(method.name in named or method.name in RESERVED for method in family):
             raise InputError(
                 f"The name {view.name!r} of your features or view is taken by another method. "
@@ -128,19 +91,20 @@ def _named(settings: Settings) -> dict[str, Method]:
         named |= {method.name: method for method in family}
     if settings.images:
         return named
-    named |= {m.name: m for m in _embedded("mvmme", [view.signature for view in own], settings)}
+    named |= {m.name: m for m in _embedded("mvmme", {x.name: x.signature for x in own}, settings)}
     return {name: m for name, m in named.items() if not needs_of([m.signature]).images}
 
 
 def _classical(settings: Settings) -> dict[str, Method]:
     sift = descriptor_steps("sift", settings)
     (textons,), (points,) = (descriptor_steps(name, settings) for name in ("texton", "hh_sift"))
+    haralick, hog = Standardised(Pooled(haralick_view(settings))), PCA(Pooled(HOG), HOG_COMPONENTS)
     methods = (
-        Method("dense_sift", Joined(sift), sift[0].distance),
-        Method("texton", textons, textons.distance),
-        Method("hh_sift", points, points.distance),
-        Method("haralick", Standardised(Pooled(haralick_view(settings))), "euclidean"),
-        Method("hog", PCA(Pooled(HOG), HOG_COMPONENTS), "euclidean"),
+        Method("dense_sift", Joined(sift), sift[0].distance, "Patterns of edges (SIFT) on a grid."),
+        Method("texton", textons, textons.distance, "Texture, as the responses of 48 filters."),
+        Method("hh_sift", points, points.distance, "Patterns of edges (SIFT) at sparse points."),
+        Method("haralick", haralick, "euclidean", "Statistics of neighbouring grey levels."),
+        Method("hog", hog, "euclidean", "The directions of edges across the whole picture (HoG)."),
     )
     return {method.name: method for method in methods}
 
@@ -152,13 +116,16 @@ def _parts(step: Step) -> tuple[Step, ...]:
 def _learned(plain: Method) -> Iterator[Method]:
     """A method's learned distances: `_weights`, and `_end_to_end` where it has an aggregation."""
     parts, method = _parts(plain.signature), partial(Method, stages=("metric",))
+    about = f"{plain.about} The distance is learned from ratings or labels"
     if words := [part for part in parts if isinstance(part, Words)]:
-        yield method(f"{plain.name}_weights", WordWeights(words), "chi2")
+        weighted = f"{about}, as a weight for each word."
+        yield method(f"{plain.name}_weights", WordWeights(words), "chi2", weighted)
     else:
         views = joined_views([(part, plain.distance) for part in parts])
-        yield method(f"{plain.name}_weights", Fused(views), "euclidean")
+        yield method(f"{plain.name}_weights", Fused(views), "euclidean", f"{about}.")
     if movable := [part for part in parts if isinstance(part, Aggregated)]:
-        yield method(f"{plain.name}_end_to_end", EndToEnd(movable), plain.distance)
+        moved = f"{about}, and so are the words themselves."
+        yield method(f"{plain.name}_end_to_end", EndToEnd(movable), plain.distance, moved)
 
 
 def _andre(main: Method, sift: Method) -> Iterator[Method]:
@@ -166,75 +133,84 @@ def _andre(main: Method, sift: Method) -> Iterator[Method]:
     plain, learned = main.signature, list(_learned(main))
     fisher, both = Fisher(plain), ("metric", "semantics")
 
-    def semantic(name: str, scores: Step, stages: tuple[str, ...] = ("semantics",)) -> Method:
-        return Method(name, scores, "euclidean", stages, scores)
+    def semantic(name: str, scores: Step, how: str, stages: tuple[str, ...] = both[1:]) -> Method:
+        return Method(name, scores, "euclidean", f"{SCORED}, from {how}.", stages, scores)
 
-    yield from (main, *learned, semantic("semantic", fisher))
-    yield Method("semantic_learned", LinearMetric(fisher), "euclidean", both, fisher)
-    for end_to_end in learned[1:]:
-        yield semantic("semantic_end_to_end", Fisher(end_to_end.signature), both)
-    yield semantic("semantic_linear_svm", ConceptSVMs(plain, "linear"))
-    yield semantic("semantic_rbf_svm", ConceptSVMs(plain, "rbf"))
+    yield from (main, *learned, semantic("semantic", fisher, main.name))
+    about = f"{SCORED}, from {main.name}. The distance between scores is learned"
+    yield Method("semantic_learned", LinearMetric(fisher), "euclidean", f"{about}.", both, fisher)
+    for moved in learned[1:]:
+        yield semantic("semantic_end_to_end", Fisher(moved.signature), moved.name, both)
+    yield semantic("semantic_linear_svm", ConceptSVMs(plain, "linear"), "a linear SVM for each")
+    yield semantic("semantic_rbf_svm", ConceptSVMs(plain, "rbf"), "a non-linear SVM for each")
     yield from _learned(sift)
     printed = partial(Method, variant=True)
-    matrix = LinearMetric(fisher, printed=True)
-    yield printed("semantic_learned_printed", matrix, "euclidean", both, fisher)
+    matrix, about = LinearMetric(fisher, printed=True), f"{about} {PRINTED}."
+    yield printed("semantic_learned_printed", matrix, "euclidean", about, both, fisher)
     for method in (main, sift):
         if words := [part for part in _parts(method.signature) if isinstance(part, Words)]:
             weights = WordWeights(words, printed=True)
-            yield printed(f"{method.name}_weights_printed", weights, "chi2", ("metric",))
+            about = f"{method.about} A weight for each word is learned {PRINTED}."
+            yield printed(f"{method.name}_weights_printed", weights, "chi2", about, ("metric",))
 
 
 def _gu(settings: Settings, alone: dict[str, Method], first: str) -> Iterator[Method]:
     """Each view alone, and the view `first` together with textons and HoG."""
-    own, histology = settings.embedding, HistologyWords(settings)
     views = {name: method.signature for name, method in alone.items()}
-    if own.roi:  # HoG crops to that region by itself
+    if settings.embedding.roi:  # HoG crops to that region by itself
         views |= {name: Within(views[name], Form(roi=True)) for name in views if name != "hog"}
-    every = [views[name] for name in dict.fromkeys((first, "texton", "hog"))]
-    stages, paired = ("embedding",), ("histology",)
+    every = {name: views[name] for name in (first, "texton", "hog")}
 
-    def mvmme(name: str, steps: list[Step], **changes: Any) -> Iterator[Method]:
-        how = replace(own, **changes)
-        yield Method(
-            name, Embed("mvmme", steps, histology, how), "euclidean", stages, variant=bool(changes)
-        )
-        control = Embed("mvmme", steps, histology, how, shuffled=True)
-        yield Method(f"{name}_shuffled", control, "euclidean", stages, columns=paired, variant=True)
-
-    for name, steps in (
-        *((f"cca_{name}", [step]) for name, step in views.items()),
-        ("mvcca", every),
-    ):
-        yield Method(name, Embed("cca", steps, histology, own), "euclidean", stages, columns=paired)
+    for name, steps in (*((f"cca_{x}", {x: step}) for x, step in views.items()), ("mvcca", every)):
+        yield _correlated(name, steps, settings)
     for name, step in views.items():
-        yield from mvmme(f"mvmme_{name}", [step])
-    yield from mvmme("mvmme", every)
-    yield from (replace(m, columns=paired) for m in mvmme("mvmme_paired", every, pairing="auto"))
+        yield from _embedded(f"mvmme_{name}", {name: step}, settings)
+    yield from _embedded("mvmme", every, settings)
+    also = " It also draws each case towards its own histology."
+    for method in _embedded("mvmme_paired", every, settings, also, pairing="auto"):
+        yield replace(method, columns=("histology",))
     for count in DIMENSIONS:
-        yield from mvmme(f"mvmme_{count}d", every, components=count)
-    joined = Method("joined_svm", Balanced(every), "euclidean", ("classifier",))
+        also = f" It keeps {count} dimensions."
+        yield from _embedded(f"mvmme_{count}d", every, settings, also, components=count)
+    about = f"An SVM on {' + '.join(every)} side by side, with no embedding."
+    joined = Method("joined_svm", Balanced([*every.values()]), "euclidean", about, ("classifier",))
     yield joined
-    yield replace(joined, name="fine_svm", columns=("fine_labels",), level="through_fine")
+    about += " It learns the fine labels, and sums them to the class."
+    fine = replace(joined, name="fine_svm", about=about, columns=("fine_labels",))
+    yield replace(fine, level="through_fine")
 
 
-def _family(name: str, step: Step, distance: Distance, settings: Settings) -> Iterator[Method]:
+def _family(plain: Method, settings: Settings) -> Iterator[Method]:
     """A view alone, and in every stage."""
-    fisher, histology, embedded = Fisher(step), HistologyWords(settings), ("embedding",)
-    plain = Method(name, step, distance)
+    name, fisher = plain.name, Fisher(plain.signature)
     yield from (plain, *_learned(plain))
-    yield Method(f"semantic_{name}", fisher, "euclidean", ("semantics",), fisher)
-    yield from _embedded(f"mvmme_{name}", [step], settings)
-    cca = Embed("cca", [step], histology, settings.embedding)
-    yield Method(f"cca_{name}", cca, "euclidean", embedded, columns=("histology",))
+    about = f"{SCORED}, from {name}."
+    yield Method(f"semantic_{name}", fisher, "euclidean", about, ("semantics",), fisher)
+    yield from _embedded(f"mvmme_{name}", {name: plain.signature}, settings)
+    yield _correlated(f"cca_{name}", {name: plain.signature}, settings)
 
 
-def _embedded(name: str, views: list[Step], settings: Settings) -> Iterator[Method]:
-    """MVMME of some views, and its control."""
-    embed = partial(Embed, "mvmme", views, HistologyWords(settings), settings.embedding)
+def _correlated(name: str, views: dict[str, Step], settings: Settings) -> Method:
+    cca = Embed("cca", [*views.values()], HistologyWords(settings), settings.embedding)
+    about = f"{CCA} of {' + '.join(views)}."
+    return Method(name, cca, "euclidean", about, ("embedding",), columns=("histology",))
+
+
+def _embedded(
+    name: str, views: dict[str, Step], settings: Settings, also: str = "", **changes: Any
+) -> Iterator[Method]:
+    """MVMME of some views, and its control. `also` tells what the `changes` do."""
+    how = replace(settings.embedding, **changes)
+    embed = partial(Embed, "mvmme", [*views.values()], HistologyWords(settings), how)
     method = partial(Method, distance="euclidean", stages=("embedding",))
-    yield method(name, embed())
-    yield method(f"{name}_shuffled", embed(shuffled=True), columns=("histology",), variant=True)
+    about = f"{MVMME} of {' + '.join(views)}.{also}"
+    yield method(name, embed(), about=about, variant=bool(changes))
+    about = (
+        f"A check on {name}: the same fit, with the histology shuffled within each class. If it "
+        "does as well, it does not matter which slide belongs to which case."
+    )
+    control = embed(shuffled=True)
+    yield method(name + SHUFFLED, control, about=about, columns=("histology",), variant=True)
 
 
 def _fused_sift(radius: int, step: int, oriented: bool) -> View:
@@ -250,9 +226,11 @@ def _beyond(settings: Settings, textons: Method, main: Method) -> Iterator[Metho
     """The deep view, researchers' own views, and their fusion with the classical ones."""
     pooled = Pooled(deep_view(settings.deep, tokens_only=False))
     tokens = Words(deep_view(settings.deep, tokens_only=True), settings.deep.words)
-    for method in _family("deep", pooled, "cosine", settings):
+    about = f"What the pretrained network {settings.deep.model} sees"
+    for method in _family(Method("deep", pooled, "cosine", f"{about}, on average."), settings):
         yield replace(method, variant=True, words=tokens)
-    yield from (replace(m, variant=True) for m in _family("deep_words", tokens, "chi2", settings))
+    counted = Method("deep_words", tokens, "chi2", f"{about}, counted as words.")
+    yield from (replace(method, variant=True) for method in _family(counted, settings))
     own = [(view.signature, view.distance) for view in own_views(settings)]
     if TARGET in settings.descriptor:
         own.append((main.signature, main.distance))
@@ -267,15 +245,18 @@ def _beyond(settings: Settings, textons: Method, main: Method) -> Iterator[Metho
         classical.append((textons.signature, textons.distance))
         deep.append((pooled, "cosine"))
     histograms = [step for step, _ in classical if isinstance(step, Words)]
-    for name, views, explaining in (
-        ("fused", classical + deep, [*histograms, tokens] if histograms else []),
-        ("fused_classical", classical, histograms),
+    told = ["SIFT of three sizes", "textons"] * settings.images + ["your own views"] * bool(own)
+    network = [settings.deep.model] * settings.images
+    for name, views, parts, explaining in (
+        ("fused", classical + deep, told + network, [*histograms, tokens] if histograms else []),
+        ("fused_classical", classical, told, histograms),
     ):
         joined = joined_views(views + own)
         yield Method(
             name,
             Fused(joined),
             "euclidean",
+            f"Several views in one, with learned weights: {', '.join(parts)}.",
             detector=FusedConcepts(joined),
             variant=True,
             words=Joined(explaining) if explaining else None,

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 from pcle_torch.cohort.cohort import Cohort
 from pcle_torch.errors import InputError
-from pcle_torch.pipeline.catalogue import DIMENSIONS, Method, all_methods, described
+from pcle_torch.pipeline.catalogue import DIMENSIONS, all_methods, described
+from pcle_torch.pipeline.method import Method
 from pcle_torch.pipeline.stages import (
     chosen_stages,
     lacking,

@@ -9,7 +9,7 @@ import numpy as np
 from pcle_torch.evaluation.concepts import ALL_PAIRS
 from pcle_torch.evaluation.correlation import CORRELATIONS
 from pcle_torch.report.exhibits import Metrics, Plot, Table, line_style, panels
-from pcle_torch.report.wording import title
+from pcle_torch.report.wording import marked, title
 
 LEVELS = {"very_similar": "Rated very similar (+2)", "similar": "Rated similar (+1 or +2)"}
 SCORES = {
@@ -115,7 +115,7 @@ def _recall(plot: Plot, curves: Metrics, recall: Metrics, metrics: Metrics) -> I
     with panels(plot, len(levels), metrics["simulated"], size=(4.2, 3)) as axes:
         for own, level in zip(axes, levels, strict=True):
             for number, (method, curve) in enumerate(curves["methods"].items()):
-                own.plot(recall["n"], curve[level], label=method, **line_style(number))
+                own.plot(recall["n"], curve[level], label=marked(method), **line_style(number))
             own.plot(recall["n"], curves["chance"][level], ":", color="grey", label="chance")
             own.set(
                 title=LEVELS[level], xlabel="neighbours, n", ylabel="sparse recall", ylim=(0, 1.01)
@@ -137,7 +137,9 @@ def _histograms(plot: Plot, metrics: Metrics) -> Iterator[Plot]:
                     middles = [(a + b) / 2 for a, b in pairwise(edges)]
                     own.plot(middles, shares, color=colour, label=label)
                     own.fill_between(middles, shares, color=colour, alpha=0.15, linewidth=0)
-            own.set(title=method, xlabel="distance", ylabel="share of ratings", ylim=(0, None))
+            own.set(
+                title=marked(method), xlabel="distance", ylabel="share of ratings", ylim=(0, None)
+            )
     yield plot
 
 
@@ -182,7 +184,9 @@ def concept_exhibits(metrics: Metrics) -> Iterator[Table | Plot]:
                 for i, method in enumerate(shown):
                     if curve := curves[method].get(name):
                         points = [0, *roc["false_positive_rate"]], [0, *curve]
-                        own.plot(*points, label=DETECTORS.get(method, method), **line_style(i))
+                        own.plot(
+                            *points, label=DETECTORS.get(method, marked(method)), **line_style(i)
+                        )
                 own.set(
                     title=name.replace("_", " "), xlabel="1 − specificity", ylabel="sensitivity"
                 )

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from pcle_torch.report.exhibits import COLOURS, Metrics, Plot, Table, panels
 from pcle_torch.report.trust import MOST_PANELS
+from pcle_torch.report.wording import marked
 
 
 def decision_exhibits(metrics: Metrics) -> Iterator[Table | Plot]:
@@ -24,7 +25,9 @@ def decision_exhibits(metrics: Metrics) -> Iterator[Table | Plot]:
                 own.plot(*found[method]["roc"].values(), color=COLOURS[0], label="held-out cases")
                 point = found[method]["point"].values()
                 own.plot(*point, "o", color=COLOURS[1], label="operating point")
-                own.set(title=method, xlabel="1 − specificity", ylabel="sensitivity", aspect=1)
+                own.set(
+                    title=marked(method), xlabel="1 − specificity", ylabel="sensitivity", aspect=1
+                )
         yield plot
     if chosen := {method: own for method, own in found.items() if "thresholds" in own}:
         goal = metrics["settings"]["classifier"]["operating_point"]
@@ -69,7 +72,7 @@ def _coverage(metrics: Metrics) -> Iterator[Table | Plot]:
                     own.plot(
                         *zip(*points, strict=True), "o-", color=colour, label=name, markersize=3
                     )
-            own.set(title=method, xlabel="coverage", ylabel="among the answered cases")
+            own.set(title=marked(method), xlabel="coverage", ylabel="among the answered cases")
             own.set_ylim(min(0.7, own.get_ylim()[0]), 1.02)
     yield plot
     header = ["method", "coverage", "accuracy", "NPV", "share of all lesions missed"]

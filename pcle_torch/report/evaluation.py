@@ -13,11 +13,15 @@ from pcle_torch.report.andre import (
     rating_exhibits,
     whole_exhibits,
 )
+from pcle_torch.report.answer.timeline import class_colours
 from pcle_torch.report.comparisons import all_figures, comparisons, poolings
 from pcle_torch.report.decisions import decision_exhibits
 from pcle_torch.report.exhibits import EXHIBITS, Plot, Section, Table, remove_exhibits
 from pcle_torch.report.gallery import RETRIEVERS, Example, examples, explanation, preferred
 from pcle_torch.report.gu import embedding_tables, maps
+from pcle_torch.report.opening.methods import method_exhibits
+from pcle_torch.report.opening.mistakes import mistakes
+from pcle_torch.report.opening.standing import Standing
 from pcle_torch.report.pages import render, write_page
 from pcle_torch.report.study.breakdown import level_exhibits, subgroup_exhibits
 from pcle_torch.report.trust import trust_exhibits
@@ -50,6 +54,8 @@ def write_report(evaluation: Evaluation, folder: Path) -> Path:
             if figure.reason and not by_patient(measure):
                 reasons.setdefault(figure.reason, {})[measure] = None
     metrics = evaluation.metrics
+    standing = Standing(metrics)
+    overview, wrong = list(method_exhibits(standing)), mistakes(evaluation, standing)
     retriever = preferred(evaluation, on_descriptor(RETRIEVERS, evaluation.settings))
     shown = examples(evaluation, retriever)
     train, name = evaluation.folds[0].train.tolist(), evaluation.folds[0].folder
@@ -70,18 +76,23 @@ def write_report(evaluation: Evaluation, folder: Path) -> Path:
     chance = {m: c for own in metrics["chance"].values() for m, c in own.items()}
     if len(figures) > 1:  # each method has its own, which the reliability plot gives
         chance.pop("svm_calibration_error", None)
-    exhibits = [exhibit for section in sections for exhibit in section.exhibits]
+    exhibits = [*overview, *(exhibit for section in sections for exhibit in section.exhibits)]
+    exhibits += [wrong.table] if wrong else []
     _save([all_figures(metrics), *exhibits, *_case_plots(shown, evaluation)], evaluation, folder)
     return write_page(
         folder / "report.html",
         "report.html",
         simulated=evaluation.simulated,
         metrics=evaluation.metrics,
+        standing=standing,
+        overview=overview,
+        wrong=wrong,
+        colours=class_colours(evaluation.truth.classes, evaluation.truth.positive),
         protocol=PROTOCOLS[evaluation.protocol],
         positive=evaluation.truth.positive,
         pooling=evaluation.settings.classifier.pooling,
         aggregation=other_aggregation(evaluation.settings.aggregation),
-        figures=figures,
+        figures={method: figures[method] for method in standing.order},
         overall=where(lambda m: ":" not in m and not by_patient(m)),
         per_class=where(lambda m: ":" in m and not by_patient(m)),
         per_patient=where(by_patient),

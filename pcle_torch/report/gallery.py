@@ -8,12 +8,14 @@ from itertools import chain, zip_longest
 import numpy as np
 
 from pcle_torch.atlas.explain import Explainer
+from pcle_torch.cohort.cohort import Case
 from pcle_torch.evaluation.outcome import Evaluation
 from pcle_torch.pipeline.graph import Run
 from pcle_torch.pipeline.methods import method_named
 from pcle_torch.pipeline.radii import with_chosen_radii
 from pcle_torch.report.pages import Card
 from pcle_torch.report.pictures import largest, thumbnail
+from pcle_torch.report.scale_bar import ScaleBar, scale_bar
 from pcle_torch.report.stars import Ray, star
 from pcle_torch.report.why import Word, heat_pictures, telling_words, word_pictures
 
@@ -24,10 +26,25 @@ RETRIEVERS = ("fused", "dense_sift_end_to_end", "dense_sift_weights")
 
 
 @dataclass(frozen=True)
+class Shown(Card):
+    bar: ScaleBar | None = None
+    """For the square that the picture is fitted into."""
+
+
+@dataclass(frozen=True)
 class Example:
-    query: Card
-    neighbours: list[Card]
+    query: Shown
+    neighbours: list[Shown]
     vote: str | None
+
+
+def held_out_card(evaluation: Evaluation, row: int) -> Shown:
+    case, corpus = evaluation.cohort.cases[row], evaluation.corpus
+    if (mosaic := largest(corpus.mosaics(row))) is None:
+        return Shown(case.id, None, case.patient, case.label)
+    known = all(source.pixel_size_um for source in corpus.sources[row])
+    bar = scale_bar(max(mosaic.mask.shape), corpus.pixel_size_um, 0.35) if known else None
+    return Shown(case.id, thumbnail([mosaic]), case.patient, case.label, bar=bar)
 
 
 def preferred(evaluation: Evaluation, names: tuple[str, ...]) -> str:
@@ -56,14 +73,15 @@ def examples(evaluation: Evaluation, method: str) -> list[Example]:
         return star({name: x for name, x in values if np.isfinite(x)}, cases[row].concepts)
 
     @cache
-    def indexed(row: int) -> Card:
-        case, own = gallery.cases[row], evaluation.protocol != "outside"
-        picture = thumbnail(gallery.mosaics(row))
-        return Card(case.id, picture, case.patient, case.label, star=rays(row) if own else ())
+    def query(row: int) -> Shown:
+        return replace(held_out_card(evaluation, row), star=rays(row))
 
-    def query(row: int) -> Card:
-        case, picture = cases[row], thumbnail(evaluation.corpus.mosaics(row))
-        return Card(case.id, picture, case.patient, case.label, star=rays(row))
+    @cache
+    def indexed(row: int) -> Shown:
+        if evaluation.protocol != "outside":
+            return query(row)
+        case = gallery.cases[row]
+        return Shown(case.id, thumbnail(gallery.mosaics(row)), case.patient, case.label)
 
     return [
         Example(
@@ -80,8 +98,8 @@ def examples(evaluation: Evaluation, method: str) -> list[Example]:
 
 @dataclass(frozen=True)
 class Explanation:
-    heat: dict[str, dict[str, str]]
-    """By case and concept."""
+    heat: list[tuple[Case, dict[str, str]]]
+    """Each case with its heat maps, by concept."""
     words: list[Word]
     telling: dict[str, tuple[list[Word], ...]]
 
@@ -97,7 +115,7 @@ def explanation(evaluation: Evaluation, run: Run) -> Explanation | None:
     if explainer is None:
         return None
     rows = list({cohort.cases[row].label: row for row in fold.test}.values())[:EXPLAINED]
-    mosaics = {cohort.cases[row].id: largest(corpus.mosaics(row)) for row in rows}
-    heat = {name: heat_pictures(explainer, cohort.concepts, m) for name, m in mosaics.items() if m}
+    mosaics = [(cohort.cases[row], largest(corpus.mosaics(row))) for row in rows]
+    heat = [(case, heat_pictures(explainer, cohort.concepts, m)) for case, m in mosaics if m]
     words = word_pictures(explainer, corpus.mosaics, fold.train.tolist())
     return Explanation(heat, words, telling_words(words, cohort.concepts))

@@ -11,9 +11,10 @@ from pcle_torch.pipeline.catalogue import DIMENSIONS
 from pcle_torch.pipeline.graph import Run
 from pcle_torch.pipeline.methods import GU_METHODS, method_named
 from pcle_torch.pipeline.radii import with_chosen_radii
+from pcle_torch.report.answer.timeline import NO_CLASS, class_colours
 from pcle_torch.report.comparisons import CORRECTED
-from pcle_torch.report.exhibits import COLOURS, Metrics, Plot, Table, panels
-from pcle_torch.report.wording import title
+from pcle_torch.report.exhibits import Metrics, Plot, Table, panels
+from pcle_torch.report.wording import marked, title
 
 MAPPED = ("dense_sift", "texton", "hog", "joined_svm", "mvcca", "mvmme")
 MOST_POINTS = 1000
@@ -91,6 +92,7 @@ def maps(evaluation: Evaluation, run: Run) -> Iterator[Plot]:
     note = (
         "Fitted on the first fold. Only the ringed cases were held out; the rest were learned from."
     )
+    colours = class_colours(evaluation.truth.classes, evaluation.truth.positive)
     plot = Plot("tsne", "t-SNE of each representation", note)
     with panels(plot, len(names), evaluation.simulated, columns=3, size=(2.8, 2.5)) as axes:
         for own, name in zip(axes, names, strict=True):
@@ -104,10 +106,10 @@ def maps(evaluation: Evaluation, run: Run) -> Iterator[Plot]:
             ).fit_transform(pairwise(signatures, signatures, method.distance).cpu().numpy())
             for code in np.unique(labels):
                 label = evaluation.truth.classes[code] if code >= 0 else "no label"
-                colour = COLOURS[code % len(COLOURS)] if code >= 0 else "grey"
+                colour = colours[label] if code >= 0 else NO_CLASS
                 x, y = points[labels == code].T
                 own.scatter(x, y, s=10, c=colour, label=label, linewidths=0)
             x, y = points[held].T
             own.scatter(x, y, s=34, c="none", edgecolors="black", linewidths=0.6, label="held out")
-            own.set(title=name, xticks=[], yticks=[])
+            own.set(title=marked(name), xticks=[], yticks=[])
     yield plot

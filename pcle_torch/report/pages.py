@@ -19,6 +19,7 @@ environment = Environment(
 )
 environment.filters.update(
     number=wording.number,
+    marked=wording.marked,
     span=wording.span,
     measure=wording.title,
     cell=wording.cell,

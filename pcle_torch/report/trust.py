@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from pcle_torch.report.exhibits import COLOURS, Metrics, Plot, Table, panels
+from pcle_torch.report.wording import marked
 
 MOST_PANELS = 8
 _COLUMNS = ("low", "high", "count", "probability", "accuracy")
@@ -36,7 +37,7 @@ def trust_exhibits(metrics: Metrics) -> Iterator[Table | Plot]:
                 metrics[key][method]["svm_calibration_error"] for key in ("methods", "chance")
             )
             own.set(
-                title=f"{method}\nerror {error:.3f}; by chance {floor:.3f}",
+                title=f"{marked(method)}\nerror {error:.3f}; by chance {floor:.3f}",
                 xlabel="probability of the called class",
                 ylabel="share called rightly",
                 xlim=(1 / len(metrics["classes"]) - 0.03, 1.03),

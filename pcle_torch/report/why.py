@@ -58,6 +58,8 @@ def heat_pictures(explainer: Explainer, names: Sequence[str], mosaic: Mosaic) ->
 class Word:
     name: str
     picture: str
+    across: str
+    """The width of one patch, such as "52 µm"."""
     weights: list[float]
     """Its Fisher weight for each concept."""
 
@@ -69,15 +71,16 @@ def word_pictures(
     words = []
     for lexicon in explainer.lexicons:
         weights = (explainer.weights[:, lexicon.columns] * lexicon.weights).T.tolist()
+        pixels, size = 2 * lexicon.view.radius + 1, explainer.run.corpus.pixel_size_um
+        across = f"{pixels * size:.0f} µm" if size else f"{pixels} pixels"
+        kind = f" of {lexicon.view.name}" * (len(explainer.lexicons) > 1)
         for number, patches in enumerate(explainer.typical_patches(lexicon, mosaics, rows)):
             sheet = Image.new("L", (2 * PATCH + 2, 2 * PATCH + 2), 255)
             for i, patch in enumerate(patches):
                 corner = i % 2 * (PATCH + 2), i // 2 * (PATCH + 2)
                 sheet.paste(picture(patch).resize((PATCH, PATCH), Image.Resampling.BICUBIC), corner)
             if patches:
-                words.append(
-                    Word(f"{lexicon.view.name} {number}", data_url(sheet), weights[number])
-                )
+                words.append(Word(f"word {number}{kind}", data_url(sheet), across, weights[number]))
     return words
 
 

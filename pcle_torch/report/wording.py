@@ -1,9 +1,9 @@
-"""How measures are named and printed."""
+"""How measures and methods are named and printed."""
 
-from collections.abc import Mapping
+from pcle_torch.pipeline.method import is_control
 
-from pcle_torch.evaluation.statistics.figures import Figure
-
+CONTROL = " (control)"
+CONTROLS = "A control only checks the method that it is named after, and is not ranked."
 _WORDS = {
     "knn": "neighbour vote:",
     "svm": "SVM:",
@@ -53,14 +53,10 @@ def title(measure: str) -> str:
     return _NAMES.get(name, text[0].upper() + text[1:]) + (f" ({subject})" if subject else "")
 
 
+def marked(method: str) -> str:
+    """A method's name as it is shown."""
+    return method + CONTROL * is_control(method)
+
+
 def by_patient(measure: str) -> bool:
     return measure.partition(":")[0].endswith("_by_patient")
-
-
-def headline(figures: Mapping[str, Figure]) -> dict[str, Figure]:
-    """The defined measures that are per case and not about one class or concept."""
-    return {
-        measure: figure
-        for measure, figure in figures.items()
-        if figure.value is not None and ":" not in measure and not by_patient(measure)
-    }

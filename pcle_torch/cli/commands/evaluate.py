@@ -6,16 +6,15 @@ from pathlib import Path
 from pcle_torch.cli.commands.compare import rank_sweep
 from pcle_torch.cli.jobs import Row, Work, run_jobs, show_skipped
 from pcle_torch.cli.results import Kind
-from pcle_torch.cli.terminal import say, show_table
+from pcle_torch.cli.terminal import say
 from pcle_torch.cohort.records import census
 from pcle_torch.evaluation.breakdown.predictions import AUC_PREDICTIONS
 from pcle_torch.evaluation.outcome import Evaluation
 from pcle_torch.evaluation.protocol import score
-from pcle_torch.report.comparisons import poolings
 from pcle_torch.report.evaluation import write_report
 from pcle_torch.report.exhibits import EXHIBITS
-from pcle_torch.report.study.breakdown import level_table, subgroup_tables
-from pcle_torch.report.wording import cell, headline, number, span
+from pcle_torch.report.opening.screen import screen
+from pcle_torch.report.opening.standing import Standing
 
 RESULTS = Kind(
     "evaluate",
@@ -32,32 +31,14 @@ def run(arguments: Namespace) -> None:
 def _write(evaluation: Evaluation, output: Path) -> list[Row]:
     evaluation.save(output)
     report = write_report(evaluation, output)
-    if evaluation.simulated:
-        say("Results on simulated data. They say nothing about clinical accuracy.")
+    notes = evaluation.adjustments.sentences()
     if (cohort := evaluation.cohort).classes and any(case.label is None for case in cohort):
-        say(f"{census(cohort.cases)}. Figures about classes rest on the labelled cases alone.")
-    show_table(
-        ["method", "measure", "value", "95% interval", "chance"],
-        (
-            [
-                method,
-                measure,
-                number(figure.value),
-                span(figure.interval),
-                number(figure.chance, ""),
-            ]
-            for method, figures in evaluation.figures.items()
-            for measure, figure in headline(figures).items()
-        ),
-    )
-    if share := evaluation.metrics["prevalence"]:
-        say(f"PPV and NPV hold at this prevalence: {share['cases']:.0%} of the cases.")
-    metrics = evaluation.metrics
-    for table in (*level_table(metrics), *subgroup_tables(metrics), *poolings(metrics)):
-        say(f"\n{table.note}")
-        show_table(table.header, (list(map(cell, row)) for row in table.rows))
-    for sentence in evaluation.adjustments.sentences():
-        say(sentence)
+        notes.append(
+            f"{census(cohort.cases)}. Figures about classes rest on the labelled cases alone."
+        )
+    if evaluation.simulated:
+        notes.insert(0, "Results on simulated data. They say nothing about clinical accuracy.")
+    say("\n".join(screen(Standing(evaluation.metrics), notes)))
     show_skipped(evaluation.corpus)
     say(f"Report: {report}")
     return [{"method": name, **values} for name, values in evaluation.metrics["methods"].items()]

@@ -15,6 +15,7 @@ from pcle_torch.evaluation.ranking.mismatch import other_cases, other_folds
 from pcle_torch.evaluation.ranking.runs import StoredRun, is_auc, runs_in
 from pcle_torch.evaluation.statistics import paired
 from pcle_torch.evaluation.statistics.figures import Figure, Resampling
+from pcle_torch.pipeline.method import is_control
 
 DEFAULT_MEASURES = ("svm_accuracy", "knn_accuracy", "spearman", "concept_auc")
 LOWER_IS_BETTER = ("svm_brier", "svm_log_loss", "svm_calibration_error")
@@ -27,7 +28,7 @@ Source = str | os.PathLike[str] | Evaluation
 
 @dataclass(frozen=True)
 class Entry:
-    """One method of one run. Equal values share a rank, and an undefined one has none."""
+    """A method of a run. Equal values share a rank; controls and undefined ones have none."""
 
     rank: int | None
     run: str
@@ -36,6 +37,8 @@ class Entry:
     interval: tuple[float, float] | None
     chance: float | None
     reason: str | None
+    control: bool = False
+    """It only checks another method, so it follows all of those."""
 
 
 @dataclass(frozen=True)
@@ -113,21 +116,21 @@ def rank(
     scored = [(run, name, run.figure(name, measure, resampling)) for run, name in entrants]
     _require_values(measure, scored)
 
-    def loss(figure: Figure) -> float:
+    def loss(method: str, figure: Figure) -> tuple[bool, bool, float]:
         sign = 1 if measure in LOWER_IS_BETTER else -1
-        return float("inf") if figure.value is None else round(sign * figure.value, 9)
+        return figure.value is None, is_control(method), round(sign * (figure.value or 0), 9)
 
-    scored.sort(key=lambda each: loss(each[2]))
-    losses = [loss(figure) for *_, figure in scored]
+    scored.sort(key=lambda each: loss(*each[1:]))
+    losses = [loss(method, figure) for _, method, figure in scored]
     ranking = [
         Entry(
-            None if x.value is None else 1 + losses.index(loss(x)),
-            *(run.name, method, x.value, x.interval, x.chance, x.reason),
+            None if x.value is None or is_control(method) else 1 + losses.index(loss(method, x)),
+            *(run.name, method, x.value, x.interval, x.chance, x.reason, is_control(method)),
         )
         for run, method, x in scored
     ]
     splits = [(run.split(), run.split(further=is_auc(measure))) for run, *_ in scored]
-    pairs = list(combinations(range(sum(entry.rank is not None for entry in ranking)), 2))
+    pairs = list(combinations(range(sum(entry.value is not None for entry in ranking)), 2))
     verdicts = [
         paired.compare(scored[a][2], scored[b][2])
         if splits[a] == splits[b]

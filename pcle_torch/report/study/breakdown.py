@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pcle_torch.report.exhibits import COLOURS, Metrics, Plot, Table, panels
+from pcle_torch.report.opening.standing import Standing
 from pcle_torch.report.study.forest import forest
-from pcle_torch.report.wording import number, span, title
+from pcle_torch.report.wording import marked, number, span, title
 
 MEASURES = ("accuracy", "sensitivity", "specificity", "ppv", "npv", "auc")
 DRAWN = ("accuracy", "sensitivity", "specificity", "auc")
@@ -112,10 +113,10 @@ def _summary(
 
 
 def _plot(name: str, column: str, metrics: Metrics) -> Iterator[Plot]:
-    method, groups = next(iter(metrics["methods"])), metrics["subgroups"][column]
+    method, groups = Standing(metrics).first, metrics["subgroups"][column]
     if not (measures := _measures(metrics, DRAWN)):
         return
-    note = f"The method {method}, with 95% intervals and each group's held-out cases."
+    note = f"The method {marked(method)}, with 95% intervals and each group's held-out cases."
     plot = Plot(name, f"Each {column} beside all cases", note)
     names = [*(f"{value} ({own['cohort']['cases']})" for value, own in groups.items()), "all"]
     parts, colours = [*groups.values(), metrics], [COLOURS[0]] * len(groups) + ["black"]

@@ -11,11 +11,13 @@ from pcle_torch.report.comparisons import CORRECTED, HOW_TESTED
 from pcle_torch.report.exhibits import COLOURS, Plot, Table, panels
 from pcle_torch.report.pages import write_page
 from pcle_torch.report.study.forest import MOST_LETTERS, forest
-from pcle_torch.report.wording import cell, number, span, title
+from pcle_torch.report.wording import CONTROL, CONTROLS, cell, marked, number, span, title
 
 FILES = ("ranking.html", "ranking.svg", "ranking.csv", "ranking.json")
 WORSE, UNCLEAR, UNTESTED = "worse than the first", "no clear difference", "not tested"
-_COLOURS = {"": "black", UNCLEAR: COLOURS[0], WORSE: COLOURS[1], UNTESTED: "grey"}
+BETTER = "better than the first"  # only a control can be
+_COLOURS = {"": "black", UNCLEAR: COLOURS[0], WORSE: COLOURS[1], BETTER: COLOURS[2]}
+_COLOURS[UNTESTED] = "grey"
 
 
 def write_ranking(comparison: Comparison, folder: str | os.PathLike[str]) -> Path:
@@ -24,12 +26,12 @@ def write_ranking(comparison: Comparison, folder: str | os.PathLike[str]) -> Pat
     plot, mark = _chart(comparison), ["simulated"] * comparison.simulated
     header = ["rank", "run", "method", "measure", "value", "low", "high"]
     header += ["first_minus_this", "difference_low", "difference_high"]
-    header += ["p", "p_adjusted", "verdict"]
+    header += ["p", "p_adjusted", "verdict", "control"]
     rows = [
         [
             *(x.rank, x.run, x.method, comparison.measure, x.value, *(x.interval or (None, None))),
             *(test.difference, *(test.interval or (None, None)), test.p, test.p_adjusted),
-            *(x.reason or _verdict(test), *mark),
+            *(x.reason or _verdict(test, comparison), int(x.control), *mark),
         ]
         for x, test in zip(comparison.ranking, _against_first(comparison), strict=True)
     ]
@@ -52,10 +54,10 @@ def ranking_table(comparison: Comparison) -> Table:
     header += ["first − this", CORRECTED, "verdict"]
     rows: list[list[Any]] = [
         [
-            *(x.rank or "", x.run, x.method, number(x.value), span(x.interval)),
+            *(x.rank or "", x.run, marked(x.method), number(x.value), span(x.interval)),
             number(test.difference, ""),
             "" if test.p_adjusted is None else cell(test.p_adjusted),
-            x.reason or _verdict(test),
+            x.reason or _verdict(test, comparison),
         ]
         for x, test in zip(comparison.ranking, _against_first(comparison), strict=True)
     ]
@@ -66,6 +68,8 @@ def ranking_table(comparison: Comparison) -> Table:
         "and p is corrected for all pairs. The first was picked on these patients, so its figure "
         "is optimistic."
     )
+    if any(entry.control for entry in comparison.ranking):
+        note += f" {CONTROLS}"
     return Table("ranking", "Ranking", header, rows, note)
 
 
@@ -73,21 +77,25 @@ def _against_first(comparison: Comparison) -> list[Verdict]:
     return [comparison.tests.get((0, n), Verdict()) for n in range(len(comparison.ranking))]
 
 
-def _kind(test: Verdict) -> str:
+def _kind(test: Verdict, comparison: Comparison) -> str:
     if test.p is None:
         return UNTESTED if test.reason else ""
-    return WORSE if test.significant else UNCLEAR
+    if not test.significant:
+        return UNCLEAR
+    is_lower = (test.difference or 0) > 0
+    return BETTER if is_lower == (comparison.measure in LOWER_IS_BETTER) else WORSE
 
 
-def _verdict(test: Verdict) -> str:
-    return f"{UNTESTED}. {test.reason}" if test.reason else _kind(test)
+def _verdict(test: Verdict, comparison: Comparison) -> str:
+    return f"{UNTESTED}. {test.reason}" if test.reason else _kind(test, comparison)
 
 
 def _names(comparison: Comparison) -> list[str]:
     """Each entry's run and method, without either that all have in common."""
     runs, methods = zip(*((x.run, x.method) for x in comparison.ranking), strict=True)
     parts = [own for own in (runs, methods) if len(set(own)) > 1] or [runs]
-    return [", ".join(name) for name in zip(*parts, strict=True)]
+    names = zip(comparison.ranking, zip(*parts, strict=True), strict=True)
+    return [", ".join(name) + CONTROL * entry.control for entry, name in names]
 
 
 def _tests(comparison: Comparison) -> Table:
@@ -105,7 +113,7 @@ def _tests(comparison: Comparison) -> Table:
 
 def _chart(comparison: Comparison) -> Plot:
     plot, names = Plot("ranking", "The runs in order, with 95% intervals"), _names(comparison)
-    kinds = list(map(_kind, _against_first(comparison)))
+    kinds = [_kind(test, comparison) for test in _against_first(comparison)]
     size = 5.2 + 0.06 * min(MOST_LETTERS, max(map(len, names))), 0.6 + 0.26 * len(names)
     with panels(plot, 1, comparison.simulated, size=size) as (axes,):
         points = [(x.value, x.interval) for x in comparison.ranking]
