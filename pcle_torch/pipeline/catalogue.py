@@ -43,8 +43,6 @@ FUSED_SIFT = {8: 8, 16: 10, 32: 16}
 """The radii that `fused` combines, each with its step."""
 SCORED = "Cases are compared by their scores for the annotated concepts"
 PRINTED = "by the loss as André et al. print it"
-MVMME = "Gu et al.'s embedding, which learns from labels and any histology,"
-CCA = "Canonical correlation with each case's own histology,"
 
 
 def described(settings: Settings) -> Method:
@@ -192,7 +190,7 @@ def _family(plain: Method, settings: Settings) -> Iterator[Method]:
 
 def _correlated(name: str, views: dict[str, Step], settings: Settings) -> Method:
     cca = Embed("cca", [*views.values()], HistologyWords(settings), settings.embedding)
-    about = f"{CCA} of {' + '.join(views)}."
+    about = f"Canonical correlation: what {' + '.join(views)} shares with the case's own histology."
     return Method(name, cca, "euclidean", about, ("embedding",), columns=("histology",))
 
 
@@ -203,7 +201,10 @@ def _embedded(
     how = replace(settings.embedding, **changes)
     embed = partial(Embed, "mvmme", [*views.values()], HistologyWords(settings), how)
     method = partial(Method, distance="euclidean", stages=("embedding",))
-    about = f"{MVMME} of {' + '.join(views)}.{also}"
+    about = (
+        f"Multi-view multi-modal embedding (Gu et al.) of {' + '.join(views)}, learned from the "
+        f"labels and any histology.{also}"
+    )
     yield method(name, embed(), about=about, variant=bool(changes))
     about = (
         f"A check on {name}: the same fit, with the histology shuffled within each class. If it "

@@ -109,5 +109,5 @@ def _poolings(standing: Standing) -> list[str]:
         verdict = "could not be tested"
     rows = [[standing.first, *(_heading(test["measure"]) for test in tests)]]
     rows += [[f"{x} pooling", *(number(test[x], "") for test in tests)] for x in ("mean", "max")]
-    note = f"Above is classifier.pooling={chosen}; max − mean {verdict}."
+    note = f"classifier.pooling={chosen} is used above; max − mean {verdict}."
     return ["", *_wrapped(note), *_columns(rows)]

@@ -107,7 +107,7 @@ class Standing:
             return f"The method {first} has {figure}."
         if equal := [x for x in self._rivals if self.value(x) == value]:
             others = equal[0] if len(equal) == 1 else f"{len(equal)} other methods"
-            return f"{first} ties for best with {others}, at {figure}."
+            return f"The method {first} ties for best with {others}, at {figure}."
         return f"The best method is {first}, with {figure}."
 
     def _certainty(self) -> str:
@@ -123,7 +123,7 @@ class Standing:
             text = f"It cannot be told from chance ({number(chance)})"
         if not self._rivals:
             return f"{text}, and there is no other method to compare it with."
-        return f"{text}; it {self._lead()}, and as the pick of several its figure is optimistic."
+        return f"{text}, and {self._lead()}; being picked as the best flatters its figure."
 
     def _lead(self) -> str:
         """By the report's own tests between methods, so that the two never disagree."""
