@@ -4,7 +4,7 @@ DEMO := outputs/demo
 # The simulated probe sees half as many pixels across as a real one.
 DEMO_KEYS := data.cohort=$(DEMO)/cohort output=$(DEMO) 'sift.radii=[30]' sift.step=10
 
-.PHONY: demo test lint acceptance benchmark
+.PHONY: demo test lint docs acceptance benchmark
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -42,6 +42,10 @@ lint: .venv/.installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/.installed-docs
+	$(BIN)/python -m mkdocs build --strict
+	@echo "Open site/index.html"
 
 benchmark: .venv/.installed-bench
 	$(BIN)/python -m benchmarks $(ONLY)

@@ -24,10 +24,13 @@ from pcle_torch.team.cluster import leads
 
 
 class Atlas(Fitted):
-    """Make one with `fit` or `load`.
+    """The trained model, with the cases that it searches. Make one with `fit` or `load`.
 
-    >>> Atlas.fit(Cohort.read("cohort"), Settings()).save("atlas")
-    >>> Atlas.load("atlas").query("polyp.png", top=5).label
+    `len(atlas)` counts its cases.
+
+    Examples:
+        >>> Atlas.fit(Cohort.read("cohort"), Settings()).save("atlas")
+        >>> Atlas.load("atlas").query("polyp.png", top=5).label
     """
 
     # For callers that keep a run, such as the web app.
@@ -43,7 +46,8 @@ class Atlas(Fitted):
     def save(self, path: PathLike) -> Path:
         """Write the atlas to a folder, whole or not at all. An atlas already there is replaced.
 
-        Of the processes of torchrun or SLURM, only the first writes.
+        A folder with any other content is refused. Of the processes of torchrun or SLURM, only the
+        first writes.
         """
         if leads():
             with store.writing(Path(path)) as folder:

@@ -29,9 +29,11 @@ class Fitted:
     settings: Settings
     """As resolved in training: with its stages, method and working scale."""
     classes: tuple[str, ...]
+    """The labels that it knows."""
     concepts: tuple[str, ...]
     """Empty without the stage `semantics`."""
     simulated: bool
+    """Whether it was trained on simulated data."""
     states: dict[str, State]
     index: Index
     corpus: Corpus | None = None

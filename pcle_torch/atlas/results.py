@@ -28,6 +28,8 @@ NO_PATIENTS = (
 
 @dataclass(frozen=True)
 class Neighbour:
+    """A case of the atlas, and its distance from the query."""
+
     id: str
     patient: str
     label: str | None
@@ -36,6 +38,8 @@ class Neighbour:
 
 @dataclass(frozen=True)
 class Place:
+    """Where on a mosaic some tissue lies."""
+
     mosaic: int
     """Its number among the case's mosaics, from 0."""
     box: tuple[float, float, float, float]
@@ -93,7 +97,9 @@ class QueryResult:
     """What estimated it: `svm`, `neighbour_vote`, or an embedding's SVM, such as `mvmme`."""
     probabilities: dict[str, float]
     concepts: dict[str, float]
+    """Each concept's strength, from 0 to 1."""
     warnings: list[str]
+    """Show them with the answer."""
     histology: list[Neighbour] = field(default_factory=list)
     """The cases whose histology is nearest in the embedding, if the atlas has any."""
     unfamiliar: bool = False

@@ -33,7 +33,11 @@ WITHOUT_PATIENTS = (
 
 @dataclass(frozen=True)
 class Cohort:
-    """The content of a cohort's tables. Recordings are not opened, and need not exist."""
+    """The content of a cohort's tables. Recordings are not opened, and need not exist.
+
+    `len(cohort)` counts its cases, and `cohort[3]` is one of them. A slice, a list of indices or a
+    bool mask gives their `subset`.
+    """
 
     cases: tuple[Case, ...]
     ratings: Ratings
@@ -45,7 +49,11 @@ class Cohort:
 
     @classmethod
     def read(cls, path: str | Path, settings: DataSettings | None = None) -> "Cohort":
-        """Read a cohort's folder or cases table. One `InputError` lists what is wrong."""
+        """Read a cohort's folder or cases table. One `InputError` lists what is wrong.
+
+        Pass `Settings().data` as `settings` for the `data.*` keys. They must be given here, since
+        `Atlas.fit` and `evaluate` do not read the table again.
+        """
         cohort, problems = inspect_cohort(path, settings)
         if problems:
             raise InputError(summary(problems))

@@ -53,7 +53,8 @@ def evaluate(cohort: Cohort, settings: Settings | None = None) -> Evaluation:
     """Cross-validate by patient or, with `settings.atlas`, score that atlas on the cohort.
 
     The result's `metrics` holds the figures. With `settings.output`, they are also saved there,
-    and the folds that an identical evaluation finished there are not fitted again.
+    and the folds that an identical evaluation finished there are not fitted again. Only the command
+    writes `report.html`.
     """
     evaluation = score(cohort, settings or Settings())
     if settings and settings.output and leads():

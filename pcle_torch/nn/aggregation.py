@@ -113,9 +113,10 @@ class SoftWords(Aggregation):
 
     Where no gradient is needed, a kernel counts them without a (B, N, K) tensor in memory.
 
-    >>> words = SoftWords([[0.], [1.]], temperature=0.01)
-    >>> words(torch.tensor([[[0.], [.1], [.2], [.9]]])).detach()
-    tensor([[0.7500, 0.2500]])
+    Examples:
+        >>> words = SoftWords([[0.], [1.]], temperature=0.01)
+        >>> words(torch.tensor([[[0.], [.1], [.2], [.9]]])).detach()
+        tensor([[0.7500, 0.2500]])
     """
 
     distance = "chi2"

@@ -29,8 +29,9 @@ class PairLoss(nn.Module):
     The defaults come from the first batch that has both kinds of pair at different distances.
     They then stay fixed, and are part of the `state_dict`.
 
-    >>> PairLoss(0.3, 0.1)(torch.tensor([0.1, 0.5]), torch.tensor([True, False]))
-    tensor(0.1269)
+    Examples:
+        >>> PairLoss(0.3, 0.1)(torch.tensor([0.1, 0.5]), torch.tensor([True, False]))
+        tensor(0.1269)
     """
 
     gamma: Tensor

@@ -32,7 +32,12 @@ REDUCIBLE = (
 
 @dataclass(slots=True)
 class Settings:
-    """All settings of a training or an evaluation."""
+    """All settings of a training or an evaluation, with the commands' keys and defaults.
+
+    The key `sift.radii=[30]` is `settings.sift.radii = [30]`, and `protocol=lopo` is
+    `settings.protocol.name = "lopo"`. A mistyped name raises `AttributeError`. Values are checked
+    when the work starts.
+    """
 
     data: DataSettings = field(default_factory=DataSettings)
     mosaic: MosaicSettings = field(default_factory=MosaicSettings)

@@ -27,7 +27,8 @@ METRICS = ("train_loss", "val_loss", "val_kendall_tau")
 class MetricLearning(LightningModule):
     """Adam on the pair loss, through the distance, the aggregation and the descriptor.
 
-    >>> Trainer(max_epochs=6).fit(MetricLearning(), datamodule=CohortData(cohort, settings))
+    Examples:
+        >>> Trainer(max_epochs=6).fit(MetricLearning(), datamodule=CohortData(cohort, settings))
 
     Args:
         settings: its `metric.*` keys are used. By default they are those of the data.
@@ -36,6 +37,8 @@ class MetricLearning(LightningModule):
 
     It logs `train_loss` and, on held-out patients, `val_loss` and `val_kendall_tau`. The losses
     leave out the penalty, which is the optimiser's weight decay.
+    `MetricLearning.load_from_checkpoint(path)` restores it; if it trains modules of your own, add
+    `model=data.model()`.
     """
 
     model: Chain

@@ -4,11 +4,14 @@ import re
 import shlex
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from fastapi.testclient import TestClient
 from PIL import Image
 
 import pcle_torch
+from pcle_torch import nn
 from pcle_torch.cli.arguments import parse
 from pcle_torch.cli.config import Composition
 from tests.cohorts import SIGMAS, texture, write_rows
@@ -17,6 +20,10 @@ from tests.web.serving import probe_video
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+TUTORIALS = [page for page in PAGES if page.parent.name == "tutorials"]
+RECIPES = [page for page in PAGES if page not in TUTORIALS]
+API = ROOT / "docs" / "reference" / "python.md"
+ENTRY = re.compile(r"^::: (\S+)\n((?: .*\n)*)", re.MULTILINE)
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"(?:^|\s|/)(?:pcle |-m pcle_torch |(?=(?:train|evaluate)\.py ))(.+)")
 PLACEHOLDER = re.compile(r"=[A-Z]+$|…")
@@ -45,11 +52,48 @@ def users_folder(tmp_path, monkeypatch):
     probe_video(Path("colon.mp4"), "fine", 0, frames=100, side=64).rename("colon.mpeg")
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", [p for p in RECIPES if blocks(p, "python")], ids=lambda p: p.name)
 def test_the_python_runs(page, users_folder):
     names = {}
     for code in blocks(page, "python"):
         exec(compile(code, page.name, "exec"), names)
+
+
+def sessions(code):
+    """Each command of a console block, and the output that is shown for it."""
+    return re.findall(r"^\$ (.+)\n((?:[^$].*\n|\n)*)", code, re.MULTILINE)
+
+
+def wording(text):
+    """Its words, which do not vary between machines as its numbers may."""
+    return set(re.findall(r"[A-Za-z_]{3,}", text))
+
+
+@pytest.mark.parametrize("page", TUTORIALS, ids=lambda p: p.name)
+def test_a_tutorial_runs_and_prints_what_it_shows(page, pcle, tmp_path, monkeypatch):
+    def visit(app):
+        TestClient(app, base_url="http://127.0.0.1").get("/cases").raise_for_status()
+        return SimpleNamespace(run=lambda sockets: None)
+
+    monkeypatch.setattr("pcle_torch.web.server.server_for", visit)
+    monkeypatch.chdir(tmp_path)
+    names, ran = {}, 0
+    for kind, code in FENCE.findall(page.read_text("utf-8")):
+        if kind == "python":
+            exec(compile(code, page.name, "exec"), names)
+        for command, shown in sessions(code) if kind == "console" else ():
+            _, *words = shlex.split(command)
+            status, printed, errors = pcle(*words, *["--port=0"] * (words[0] == "serve"))
+            assert status == 0, errors
+            assert wording(shown) <= wording(printed), printed
+            assert all(x in printed for x in re.findall(r"Estimated class: \w+", shown)), printed
+            ran += 1
+    assert ran and names
+
+
+def test_the_readme_shows_the_first_tutorials_output():
+    [block] = blocks(PAGES[0], "console")
+    assert block in blocks(ROOT / "docs" / "tutorials" / "first-atlas.md", "console")
 
 
 def test_the_commands_are_understood(monkeypatch):
@@ -77,7 +121,9 @@ def test_the_commands_are_understood(monkeypatch):
 
 def anchors(page):
     headings = re.findall(r"^#+ (.+)", prose(page), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings} | {
+        name for name, _ in ENTRY.findall(prose(page))
+    }
 
 
 def test_the_links_lead_somewhere():
@@ -91,10 +137,36 @@ def test_the_links_lead_somewhere():
     assert not broken
 
 
-def test_every_public_name_has_its_place():
-    text = (ROOT / "docs" / "reference" / "python.md").read_text("utf-8")
-    sections = dict(part.split("\n", 1) for part in text.split("\n## ")[1:])
-    assert sections.keys() == set(pcle_torch.__all__)
-    for name, methods in METHODS.items():
-        for method in set(methods.split()) - {"forward"}:
-            assert f"{method}(" in sections[name], (name, method)
+def test_the_files_that_are_named_exist():
+    folders = "benchmarks|examples|pcle_torch|tests"
+    named = {x for page in PAGES for x in re.findall(rf"`((?:{folders})/[\w./-]*)`", prose(page))}
+    assert len(named) > 10
+    assert [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_every_page_is_on_the_first():
+    linked = re.findall(r"\]\(([^)#]+\.md)", prose(ROOT / "docs" / "index.md"))
+    assert {ROOT / "docs" / name for name in ["index.md", *linked]} == set(PAGES[1:])
+
+
+def test_every_public_name_has_an_entry():
+    entries = dict(ENTRY.findall(prose(API)))
+    for module in (pcle_torch, nn):
+        for name in module.__all__:
+            home = nn if name in nn.__all__ else module
+            options = entries[f"{home.__name__}.{name}"]
+            assert getattr(module, name).__doc__, name
+            assert set(METHODS.get(name, "").split()) <= set(re.findall(r"\w+", options)), name
+
+
+def test_every_command_and_flag_is_in_the_reference():
+    parts = prose(ROOT / "docs" / "reference" / "commands.md").split("\n## ")[1:]
+    *sections, shared = parts
+    listed = set()
+    for section in sections:
+        for name in re.findall(r"`pcle (\w+)`", section.partition("\n")[0]):
+            rows = section + shared * (f"`{name}`" in shared.partition("also take")[0])
+            cells = "".join(re.findall(r"^\| (`-[^|]+)", rows, re.MULTILINE))
+            flags = re.findall(r"`(-[\w-]+)", cells)
+            listed |= {f"pcle {name}", *(f"pcle {name} {flag}" for flag in flags)}
+    assert listed == {line for line in surface() if line.startswith("pcle ")}

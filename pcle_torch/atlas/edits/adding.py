@@ -22,7 +22,10 @@ log = logging.getLogger(__name__)
 
 
 def add(atlas: PathLike, cohort: Cohort, settings: Settings | None = None) -> Atlas:
-    """Index a cohort's cases in a stored atlas, all or none, and return the grown atlas."""
+    """Index a cohort's cases in a stored atlas, all or none, and return the grown atlas.
+
+    Nothing is refitted. `settings` give only the device, the cache, `deep.folder` and `allow`.
+    """
     return add_cases(Path(atlas), cohort, settings or Settings())[0]
 
 

@@ -34,6 +34,8 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Draft:
+    """A cases table that is not yet written."""
+
     table: Path
     rows: list[Row]
     notes: list[str]

@@ -43,6 +43,8 @@ class Entry:
 
 @dataclass(frozen=True)
 class Comparison:
+    """What `compare` returns. `as_json` gives the content of ranking.json."""
+
     measure: str
     ranking: list[Entry]
     """The best first."""

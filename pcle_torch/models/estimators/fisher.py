@@ -25,10 +25,11 @@ class FisherSemantics(Estimator):
     judge the weights on the cases that they were fitted on: random annotations reach an AUC of
     about 0.8 there.
 
-    >>> signatures = [[.8, .2], [.6, .4], [.3, .7], [.1, .9]]
-    >>> model = FisherSemantics(epsilon=0).fit(signatures, [1, 1, 0, 0])
-    >>> model.transform([[.8, .2]]).round(6)
-    array([[15.]])
+    Examples:
+        >>> signatures = [[.8, .2], [.6, .4], [.3, .7], [.1, .9]]
+        >>> model = FisherSemantics(epsilon=0).fit(signatures, [1, 1, 0, 0])
+        >>> model.transform([[.8, .2]]).round(6)
+        array([[15.]])
     """
 
     __metadata_request__fit: ClassVar = {"signatures": UNUSED, "annotations": UNUSED}

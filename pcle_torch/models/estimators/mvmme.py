@@ -59,9 +59,10 @@ class MVMME(Estimator):
     Fitting sets `eigenvalues_`, `n_components_`, `ridge_`, `pairing_`, `classes_`, and `weights_`
     (d, c) and `histology_weights_`, which act on centred features in their own units.
 
-    >>> model = MVMME(1, ridge=0).fit([[[-1], [-1], [1], [1]]], [0, 0, 1, 1])
-    >>> model.transform([[[-1], [1]]]).round(6).tolist()
-    [[-1.0], [1.0]]
+    Examples:
+        >>> model = MVMME(1, ridge=0).fit([[[-1], [-1], [1], [1]]], [0, 0, 1, 1])
+        >>> model.transform([[[-1], [1]]]).round(6).tolist()
+        [[-1.0], [1.0]]
     """
 
     __metadata_request__fit: ClassVar = {"views": UNUSED, "labels": UNUSED}

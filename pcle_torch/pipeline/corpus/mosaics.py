@@ -22,7 +22,9 @@ def make_mosaics(
     """The mosaics of a file or of frames in memory, as `pcle mosaic` writes them.
 
     Args:
-        source: a path, frames (T, H, W), a list of frames, or one still.
+        source: a path, or arrays or tensors. A still is (H, W) or (H, W, 3), and a video is
+            (T, H, W), (T, 1, H, W), (T, H, W, 3) or a list of frames. (3, H, W) is refused, as it
+            may be either.
         settings: its `mosaic.*` keys and its `device` are used.
         mask: the field of view, as a path or (H, W). Without it the field is found.
         start: with `end`, the seconds of a video file to use.
