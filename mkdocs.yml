@@ -19,6 +19,7 @@ plugins:
             allow_inspection: false # read the source, and import nothing
             docstring_options: { warn_missing_types: false, warn_unknown_params: false }
             docstring_section_style: list
+            group_by_category: false
             heading_level: 3
             inherited_members: true
             members_order: source
