@@ -20,7 +20,7 @@ ROWS = [
     {"mosaic", "nn"},
     {"team"},
     {"arrays", "ops", "settings"},
-    {"errors", "progress", "threads", "version"},
+    {"advice", "errors", "progress", "threads", "version"},
 ]
 ROW = {name: number for number, row in enumerate(ROWS) for name in row}
 MOST_FILES = 16

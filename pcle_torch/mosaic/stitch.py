@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from pcle_torch.advice import Advice
 from pcle_torch.errors import InputError
 from pcle_torch.mosaic.arrivals import Arrivals
 from pcle_torch.mosaic.canvas import download
@@ -125,8 +126,7 @@ class Stitcher:
             return self._settle()
         except torch.OutOfMemoryError:  # batches halve themselves, but a canvas cannot
             raise InputError(
-                "The device has too little free memory to make mosaics. Close other programs "
-                "that use it, lower mosaic.canvas, or set device=cpu."
+                f"The device has too little free memory to make mosaics. {Advice.FREE_MEMORY}"
             ) from None
 
     def _place(self, probe: Probe, moves: list[Move]) -> None:

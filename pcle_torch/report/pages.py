@@ -6,8 +6,11 @@ from pathlib import Path
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
+from pcle_torch.advice import plainly
 from pcle_torch.io.files import write_text
 from pcle_torch.report import wording
+from pcle_torch.report.answer.verdict import verdict
+from pcle_torch.report.scale_bar import ScaleBar
 from pcle_torch.report.stars import Ray
 
 environment = Environment(
@@ -24,6 +27,8 @@ environment.filters.update(
     measure=wording.title,
     cell=wording.cell,
     percent=wording.percent,
+    plainly=plainly,
+    verdict=verdict,
 )
 
 
@@ -37,6 +42,9 @@ class Card:
     label: str | None = None
     distance: float | None = None
     star: Sequence[Ray] = ()
+    colour: str | None = None
+    """Its class's."""
+    rulers: Sequence[ScaleBar] = ()
 
 
 def render(template: str, **values: object) -> str:

@@ -9,6 +9,7 @@ from pcle_torch.atlas.results import QueryResult
 from pcle_torch.atlas.worklists.batches import Failure
 from pcle_torch.pipeline.graph import Run
 from pcle_torch.report.answer.embedded import Embedder
+from pcle_torch.report.answer.script import inlined
 from pcle_torch.report.pages import write_page
 from pcle_torch.report.why import telling_words, word_pictures
 from pcle_torch.settings.choices import other_aggregation
@@ -31,6 +32,7 @@ def write_query_page(
         failures=failures,
         results=results,
         embedder=embedder,
+        script=inlined("answer.js"),
         aggregation=other_aggregation(atlas.settings.aggregation),
     )
 

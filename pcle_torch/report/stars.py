@@ -23,7 +23,7 @@ class Ray:
 
     @property
     def size(self) -> float:
-        return round(8 + 5 * self.value, 1)
+        return round(11 + 2 * self.value, 1)
 
     @property
     def anchor(self) -> str:

@@ -8,9 +8,9 @@ from fastapi import APIRouter, HTTPException, Query, Response
 
 from pcle_torch.atlas import store
 from pcle_torch.cohort.cells import folded
-from pcle_torch.report.pictures import jpeg_bytes, picture
+from pcle_torch.report.pictures import THUMBNAIL, jpeg_bytes, picture
 from pcle_torch.web.pages import jpeg
-from pcle_torch.web.site import GONE, CurrentSite, Edition
+from pcle_torch.web.site import FULL, GONE, CurrentSite, Edition
 
 PAGE = 36
 
@@ -65,25 +65,24 @@ def cases(
 
 
 @router.get("/cases/{key}/thumbnail.jpg")
-def thumbnail(site: CurrentSite, key: str) -> Response:
+def thumbnail(site: CurrentSite, key: str, full: bool = False) -> Response:
     edition = site.current()
-    return jpeg(edition.thumbnail(edition.row(key)))
+    cover = edition.cover(edition.row(key))
+    return mosaic_picture(site, key, cover.number, full) if full else jpeg(cover.thumbnail)
 
 
 @router.get("/cases/{key}/mosaics/{number}.jpg")
-def mosaic_thumbnail(site: CurrentSite, key: str, number: int) -> Response:
+def mosaic_picture(site: CurrentSite, key: str, number: int, full: bool = False) -> Response:
     edition = site.current()
-    index = edition.atlas.index
-    if not 0 <= number < len(names := index.holdings[edition.row(key)].mosaics):
-        raise HTTPException(404, GONE)
-    return jpeg(jpeg_bytes(picture(index.loaders[names[number]]())))
+    mosaic = edition.mosaic(edition.row(key), number)
+    return jpeg(jpeg_bytes(picture(mosaic, FULL if full else THUMBNAIL)))
 
 
 @router.get("/cases/{key}/histology.jpg")
-def histology(site: CurrentSite, key: str) -> Response:
+def histology(site: CurrentSite, key: str, number: int = 0) -> Response:
     edition = site.current()
     index = edition.atlas.index
-    if not (names := index.holdings[edition.row(key)].histology):
+    if not 0 <= number < len(names := index.holdings[edition.row(key)].histology):
         raise HTTPException(404, GONE)
     with store.reading(edition.folder):
-        return jpeg(index.previews[names[0]]())
+        return jpeg(index.previews[names[number]]())

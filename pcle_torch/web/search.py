@@ -1,40 +1,29 @@
 """Searching with an upload, a case of the atlas, or a region of either."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Annotated
 from urllib.parse import urlencode
 
-from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
-from starlette.concurrency import run_in_threadpool
-from starlette.requests import ClientDisconnect
+from fastapi import APIRouter, Depends, HTTPException, Response
 
+from pcle_torch.advice import plainly
 from pcle_torch.atlas.results import SIMULATED, Neighbour, QueryResult
 from pcle_torch.errors import InputError
-from pcle_torch.pipeline.corpus.doubts import HOW_TO_GIVE_SIZE
-from pcle_torch.pipeline.corpus.pixel_sizes import check_scale
 from pcle_torch.report.answer.view import Answer, Drawn, Match, outline
 from pcle_torch.report.pages import Card
 from pcle_torch.report.pictures import jpeg_bytes, picture
 from pcle_torch.report.why import tinted
 from pcle_torch.web.pages import jpeg
-from pcle_torch.web.site import GONE, CurrentSite, Edition, case_key, from_app, video_response
-from pcle_torch.web.subjects import Subject, read_box
-from pcle_torch.web.uploads import Upload, Uploads
+from pcle_torch.web.regions import read_box, within
+from pcle_torch.web.sending import AllUploads
+from pcle_torch.web.site import FULL, GONE, CurrentSite, Edition, case_key, video_response
+from pcle_torch.web.subjects import Subject
 
 LARGE, SMALL = 1100, 120  # pixels across
 
-IN_THE_FORM = "Enter the probe's field of view on the first page, and choose the file again."
-
 router = APIRouter()
 _of_case = lru_cache(8)(Subject.of_case)
-AllUploads = Annotated[Uploads, from_app("uploads")]
-
-
-def _upload(key: str, uploads: AllUploads) -> Upload:
-    if (upload := uploads.get(key)) is None:
-        raise HTTPException(404, GONE)
-    return upload
 
 
 def _subject(key: str, site: CurrentSite, uploads: AllUploads) -> Subject:
@@ -55,39 +44,6 @@ def home(site: CurrentSite, uploads: AllUploads) -> Response:
     return site.page("home.html", "/", edition=edition, limit_mb=uploads.limit_mb, cards=cards)
 
 
-@router.post("/uploads", status_code=202)
-async def upload(
-    request: Request,
-    site: CurrentSite,
-    uploads: AllUploads,
-    name: Annotated[str, Query(max_length=255)] = "The upload",
-    pixel_size_um: Annotated[float | None, Query(gt=0, lt=1e3)] = None,
-    field_um: float | None = None,
-) -> dict[str, str]:
-    """The body is the file itself."""
-    if request.headers.get("content-type", "").startswith("multipart/"):
-        raise HTTPException(415, "Send the file itself as the body, not a form.")
-    check_scale(pixel_size_um, field_um)
-    edition = await run_in_threadpool(site.current)
-    length = request.headers.get("content-length")
-    try:
-        received = await uploads.receive(name, int(length) if length else None, request.stream())
-    except ClientDisconnect:
-        raise HTTPException(400, "The upload was broken off.") from None
-    uploads.examine(received, edition, pixel_size_um, field_um)
-    return {"status": f"/uploads/{received.key}"}
-
-
-@router.get("/uploads/{key}")
-def status(upload: Annotated[Upload, Depends(_upload)]) -> dict[str, object]:
-    if upload.ended is None:
-        return {"doing": upload.doing, "share": upload.share}
-    if upload.subject is None:
-        return {"error": upload.error}
-    result = asdict(upload.subject.result) | {"path": upload.name}
-    return {"view": f"/view/{upload.key}", "result": result}
-
-
 @router.get("/view/{key}")
 def view(
     key: str,
@@ -103,7 +59,7 @@ def view(
     region, result, problem = read_box(box) if box else None, subject.result, None
     if region:
         try:
-            result = subject.within(mosaic := mosaic or 0, region)
+            result = within(subject, mosaic := mosaic or 0, region)
         except InputError as error:
             region, problem = None, str(error)
     base = f"/view/{key}"
@@ -115,6 +71,7 @@ def view(
     return site.page(
         "view.html",
         base=base,
+        key=key,
         subject=subject,
         answer=answer,
         box=region,
@@ -137,16 +94,18 @@ def _answer(
 
     @cache
     def card(case_id: str) -> tuple[str, Card]:
-        return edition.card(case_id)
+        return edition.card(case_id, measured=False)
 
     def match(case: Neighbour, segment: int | None) -> Match:
-        ask = f"{base}/matches/{case_key(case.id)}"
+        key = case_key(case.id)
+        ask = f"{base}/matches/{key}"
         ask += "" if segment is None else f"?segment={segment}"
-        return Match(card(case.id)[1].picture, ask=ask if matched and tissue.has_places else None)
+        image = card(case.id)[1].picture
+        bars = edition.cover(edition.row(key)).rulers if image and segment is None else []
+        return Match(image, ask=ask if matched and tissue.has_places else None, rulers=bars)
 
-    warnings = [warning.replace(HOW_TO_GIVE_SIZE, IN_THE_FORM) for warning in result.warnings]
     return Answer(
-        replace(result, warnings=warnings),
+        result,
         tissue,
         [drawn(f"{base}/mosaics/{number}") for number in range(len(tissue))],
         subject.videos(base),
@@ -161,21 +120,23 @@ def shown(edition: Edition, result: QueryResult) -> dict[str, object]:
     """What the macros of parts.html need to show a result."""
     return {
         "result": result,
-        "warnings": [w.removesuffix(HOW_TO_GIVE_SIZE) for w in result.warnings if w != SIMULATED],
+        "warnings": [plainly(w) for w in result.warnings if w != SIMULATED],
         "neighbours": [edition.card(case.id, case.distance) for case in result.neighbours],
     }
 
 
 def _slide(edition: Edition, case: Neighbour) -> tuple[str, Card]:
-    key = case_key(case.id)
-    has_picture = edition.atlas.index.holdings[edition.rows[key]].histology
-    image = f"/cases/{key}/histology.jpg" if has_picture else None
-    return f"/view/{key}", Card(case.id, image, case.patient, case.label, case.distance)
+    address, card = edition.card(case.id, case.distance, measured=False)
+    slides = edition.slides(case.id)
+    return f"{address}#slides", replace(card, picture=slides[0] if slides else None, star=())
 
 
 @router.get("/view/{key}/mosaics/{number}.jpg")
-def mosaic_picture(subject: Viewed, number: int, small: bool = False) -> Response:
-    return jpeg(jpeg_bytes(picture(subject.mosaic(number), SMALL if small else LARGE)))
+def mosaic_picture(
+    subject: Viewed, number: int, small: bool = False, full: bool = False
+) -> Response:
+    size = SMALL if small else FULL if full else LARGE
+    return jpeg(jpeg_bytes(picture(subject.mosaic(number), size)))
 
 
 @router.get("/view/{key}/mosaics/{number}/concepts/{concept}.jpg")
@@ -208,7 +169,8 @@ def best_match(subject: Viewed, case: str, segment: int | None = None) -> dict[s
         return {}
     here, there = pair
     address = f"/cases/{case}/mosaics/{there.mosaic}.jpg"
-    return Match(address, outline(here), outline(there))._asdict()
+    bars = edition.rulers(edition.mosaic(row, there.mosaic))
+    return Match(address, outline(here), outline(there), rulers=bars)._asdict()
 
 
 @router.get("/view/{key}/videos/{number}.mp4")

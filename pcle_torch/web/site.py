@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from fastapi import Depends, HTTPException, Request
 from fastapi.responses import FileResponse, HTMLResponse
@@ -15,16 +15,24 @@ from pcle_torch.atlas import store
 from pcle_torch.atlas.atlas import Atlas
 from pcle_torch.errors import InputError
 from pcle_torch.io.files import fingerprint
+from pcle_torch.mosaic.image import Mosaic
+from pcle_torch.report.answer.rulers import rulers
+from pcle_torch.report.answer.timeline import class_colours
 from pcle_torch.report.answer.tissue import places_of_cases
 from pcle_torch.report.pages import Card
-from pcle_torch.report.pictures import jpeg_bytes, largest, picture
+from pcle_torch.report.pictures import jpeg_bytes, picture
+from pcle_torch.report.scale_bar import ScaleBar
 from pcle_torch.report.stars import star
 from pcle_torch.web.pages import render
 
 log = logging.getLogger(__name__)
 
 KEPT_PLACES = 32  # cases
-GONE = "There is no such page. An upload is forgotten after an hour, and when the app stops."
+GONE = (
+    "This page is not here any more. The answer for a file is deleted an hour after it was last "
+    "looked at, after many newer ones, and when the app stops. Choose the file again."
+)
+FULL = 4096  # pixels across, for the zoom
 
 
 def case_key(case_id: str) -> str:
@@ -39,6 +47,14 @@ def video_response(files: Sequence[Path], number: int) -> FileResponse:
     return FileResponse(files[number], media_type="video/mp4")
 
 
+class Cover(NamedTuple):
+    """The mosaic that stands for a case."""
+
+    number: int
+    thumbnail: bytes
+    rulers: list[ScaleBar]
+
+
 class Edition:
     """One state of the atlas."""
 
@@ -50,7 +66,8 @@ class Edition:
         self.labelled = sum(case.label is not None for case in self.cases)
         annotated = (name for case in self.cases for name in case.concepts)
         self.concepts = list(dict.fromkeys([*atlas.concepts, *annotated]))
-        self.thumbnail = lru_cache(1024)(self._thumbnail)
+        self.colours = class_colours(atlas.classes, atlas.positive)
+        self.cover = lru_cache(1024)(self._cover)
         self.places = places_of_cases(atlas, KEPT_PLACES)
         self.matching = threading.Lock()
         """Held while `places` are used, since they are computed as they are needed."""
@@ -60,24 +77,45 @@ class Edition:
             raise HTTPException(404, GONE)
         return self.rows[key]
 
-    def card(self, case_id: str, distance: float | None = None) -> tuple[str, Card]:
-        """A case's address, and what its card shows."""
+    def card(
+        self, case_id: str, distance: float | None = None, *, measured: bool = True
+    ) -> tuple[str, Card]:
+        """A case's address, and what its card shows. To be `measured`, its mosaics are read."""
         key = case_key(case_id)
         row = self.rows[key]
         case, has_picture = self.cases[row], self.atlas.index.holdings[row].mosaics
         rays = star(self.atlas.case_strengths(row), case.concepts)
         image = f"/cases/{key}/thumbnail.jpg" if has_picture else None
-        return f"/view/{key}", Card(case.id, image, case.patient, case.label, distance, rays)
+        bars = self.cover(row).rulers if image and measured else []
+        colour = self.colours.get(case.label or "")
+        card = Card(case.id, image, case.patient, case.label, distance, rays, colour, bars)
+        return f"/view/{key}", card
+
+    def slides(self, case_id: str) -> list[str]:
+        """The addresses of a case's histology."""
+        key = case_key(case_id)
+        count = len(self.atlas.index.holdings[self.rows[key]].histology)
+        return [f"/cases/{key}/histology.jpg?number={number}" for number in range(count)]
+
+    def mosaic(self, row: int, number: int) -> Mosaic:
+        index = self.atlas.index
+        if not 0 <= number < len(names := index.holdings[row].mosaics):
+            raise HTTPException(404, GONE)
+        return index.loaders[names[number]]()
+
+    def rulers(self, mosaic: Mosaic) -> list[ScaleBar]:
+        return rulers(mosaic.mask.shape[1], self.atlas.settings.pixel_size_um)
 
     def videos(self, row: int) -> tuple[Path, ...]:
         names = self.atlas.index.holdings[row].videos
         return tuple(store.video_file(self.folder, name) for name in names)
 
-    def _thumbnail(self, row: int) -> bytes:
-        mosaic = largest(self.atlas.index.mosaics(row))
-        if mosaic is None:
+    def _cover(self, row: int) -> Cover:
+        if not self.atlas.index.holdings[row].mosaics:
             raise HTTPException(404, GONE)
-        return jpeg_bytes(picture(mosaic))
+        mosaics = enumerate(self.atlas.index.mosaics(row))
+        number, mosaic = max(mosaics, key=lambda pair: int(pair[1].mask.count_nonzero()))
+        return Cover(number, jpeg_bytes(picture(mosaic)), self.rulers(mosaic))
 
 
 class Site:

@@ -1,6 +1,5 @@
-"""What is being looked at, an upload or a case of the atlas, and the searches made with it."""
+"""What is being looked at, an upload or a case of the atlas."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,19 +9,14 @@ from fastapi import HTTPException
 from pcle_torch.atlas.examining import examine_case
 from pcle_torch.atlas.results import QueryResult
 from pcle_torch.cohort.cohort import Case
-from pcle_torch.errors import InputError
 from pcle_torch.io.encoding import seconds_of
-from pcle_torch.mosaic.image import Mosaic, cut_out
+from pcle_torch.mosaic.image import Mosaic
 from pcle_torch.pipeline.graph import Run
-from pcle_torch.pipeline.views.view import TooSmallError
 from pcle_torch.report.answer.tissue import Tissue
 from pcle_torch.report.answer.view import Video
 from pcle_torch.web.site import GONE, Edition
 
 NEIGHBOURS = 5
-
-Box = tuple[float, float, float, float]
-"""Left, top, right and bottom, as shares of a mosaic's width and height."""
 
 
 @dataclass(eq=False)
@@ -59,7 +53,7 @@ class Subject:
 
     @cached_property
     def result(self) -> QueryResult:
-        return self._answer(self.run, whole=True)
+        return self.answer(self.run, whole=True)
 
     @cached_property
     def among_labelled(self) -> "Subject":
@@ -79,34 +73,9 @@ class Subject:
             for address, number, file in zip(addresses, moving, self.video_files, strict=True)
         ]
 
-    def within(self, number: int, box: Box) -> QueryResult:
-        """The answer for a region's signature alone."""
-        image, mask = self.mosaic(number)
-        height, width = mask.shape
-        rows = slice(math.floor(box[1] * height), math.ceil(box[3] * height))
-        columns = slice(math.floor(box[0] * width), math.ceil(box[2] * width))
-        region = cut_out(image[rows, columns], mask[rows, columns])
-        too_small = InputError("The box holds too little tissue to search with. Draw a larger one.")
-        if not region.mask.any():
-            raise too_small
-        try:
-            result = self._answer(self.edition.atlas.examine_mosaics([region]), whole=False)
-        except TooSmallError:
-            raise too_small from None
-        return replace(result, scale=self.result.scale)
-
-    def _answer(self, run: Run, whole: bool) -> QueryResult:
+    def answer(self, run: Run, whole: bool) -> QueryResult:
+        """For a run over its tissue: the `whole` of it, or a part."""
         atlas = self.edition.atlas
         return atlas.answer(
             run, NEIGHBOURS, self.case, segments=whole, parts=not whole, labelled=self.labelled
         )[0]
-
-
-def read_box(text: str) -> Box:
-    try:
-        left, top, right, bottom = map(float, text.split(","))
-        if 0 <= left < right <= 1 and 0 <= top < bottom <= 1:
-            return left, top, right, bottom
-    except ValueError:
-        pass
-    raise InputError("A box is left,top,right,bottom, each from 0 to 1.")

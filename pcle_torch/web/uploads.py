@@ -11,14 +11,19 @@ import time
 import traceback
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from fastapi import HTTPException
 
+from pcle_torch.advice import plainly
 from pcle_torch.atlas.playback import write_playback
 from pcle_torch.errors import InputError
 from pcle_torch.io.scratch import Scratch
+from pcle_torch.pipeline.graph import Run
+from pcle_torch.pipeline.views.descriptor_store import DescriptorStore
+from pcle_torch.pipeline.views.view import TooSmallError
 from pcle_torch.progress import listening
 from pcle_torch.web.site import Edition
 from pcle_torch.web.subjects import Subject
@@ -36,6 +41,11 @@ class _StoppedError(Exception):
     pass
 
 
+class GivenScale(NamedTuple):
+    pixel_size_um: float | None = None
+    field_um: float | None = None
+
+
 @dataclass
 class Upload:
     name: str
@@ -47,6 +57,7 @@ class Upload:
     subject: Subject | None = None
     error: str | None = None
     ended: float | None = None
+    """When it was examined or, after that, last asked for."""
 
     @property
     def file(self) -> Path:
@@ -64,7 +75,10 @@ class Uploads:
         threading.Thread(target=self._expire, daemon=True).start()
 
     def get(self, key: str) -> Upload | None:
-        return self._all.get(key)
+        upload = self._all.get(key)
+        if upload and upload.ended is not None:
+            upload.ended = time.monotonic()
+        return upload
 
     async def receive(self, name: str, length: int | None, body: AsyncIterator[bytes]) -> Upload:
         self._check_size(length or 0)
@@ -73,6 +87,7 @@ class Uploads:
             try:
                 await self._store(body, upload.file)
             except BaseException:
+                upload.ended = time.monotonic()
                 self.forget(upload)
                 raise
         except TimeoutError:
@@ -100,15 +115,24 @@ class Uploads:
                         mark = file.tell()
                         limit.reschedule(asyncio.get_running_loop().time() + PATIENCE)
 
-    def examine(
-        self, upload: Upload, edition: Edition, pixel_size_um: float | None, field_um: float | None
-    ) -> None:
-        self._worker.submit(self._examine, upload, edition, pixel_size_um, field_um)
+    def examine(self, upload: Upload, edition: Edition, scale: GivenScale) -> None:
+        self._worker.submit(self._examine, upload, edition, scale)
+
+    def rescale(self, upload: Upload, scale: GivenScale) -> None:
+        """Answer it again from its mosaics, in its turn. If that fails, it keeps its answer."""
+        if upload.subject is None:
+            raise HTTPException(409, "This upload has no answer whose scale could be changed.")
+        try:
+            upload.subject = self._worker.submit(_rescaled, upload.subject, scale).result()
+        except (InputError, OSError) as cause:
+            raise InputError(_told(cause, upload)) from None
 
     def forget(self, upload: Upload) -> None:
+        """One that is being examined stops at its next step, and is removed then."""
         with self._lock:
             self._all.pop(upload.key, None)
-        shutil.rmtree(upload.folder, ignore_errors=True)
+        if upload.ended is not None:
+            shutil.rmtree(upload.folder, ignore_errors=True)
 
     def close(self) -> None:
         self._closed.set()
@@ -120,29 +144,30 @@ class Uploads:
         if size > self.limit_mb * 1e6:
             raise HTTPException(413, f"The file is over the limit of {self.limit_mb:g} MB.")
 
-    def _examine(
-        self, upload: Upload, edition: Edition, pixel_size_um: float | None, field_um: float | None
-    ) -> None:
+    def _examine(self, upload: Upload, edition: Edition, scale: GivenScale) -> None:
         def report(description: str, done: int, total: int | None) -> None:
-            if self._closed.is_set():
+            if self._closed.is_set() or upload.key not in self._all:
                 raise _StoppedError
             if description == upload.file.name:
                 upload.share = min(done / total, 1) if total else None
 
         subject = error = None
         try:
+            report("", 0, None)  # it may have been cancelled while it waited
             with listening(report):
-                subject = _subject(upload, edition, pixel_size_um, field_um)
-        except (InputError, _StoppedError) as cause:
-            error = str(cause).replace(str(upload.file), upload.name)
-        except OSError as cause:
-            error = _unwritable(cause)
+                subject = _subject(upload, edition, scale)
+        except _StoppedError:
+            error = "It was cancelled."
+        except (InputError, OSError) as cause:
+            error = _told(cause, upload)
         except Exception:  # the command's log prints only a record's message
             log.error("An upload could not be examined.\n%s", traceback.format_exc().rstrip())
             error = f"{upload.name} could not be examined. The app's log has the cause."
         for leftover in upload.folder.iterdir() if subject is None else [upload.file]:
             shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
         upload.subject, upload.error, upload.ended = subject, error, time.monotonic()
+        if upload.key not in self._all:
+            self.forget(upload)
         self._forget_old()
 
     def _forget_old(self) -> None:
@@ -164,12 +189,27 @@ def _unwritable(error: OSError) -> str:
     return f"The app could not store the upload ({error.strerror}). Its log names the folder."
 
 
-def _subject(
-    upload: Upload, edition: Edition, pixel_size_um: float | None, field_um: float | None
-) -> Subject:
+def _told(cause: InputError | OSError, upload: Upload) -> str:
+    """For the person who chose the file."""
+    if isinstance(cause, OSError):
+        return _unwritable(cause)
+    if isinstance(cause, TooSmallError):
+        remedy = "Check its scale, or choose a larger picture"
+        return f"{upload.name} shows too little tissue to compare. {remedy}."
+    return plainly(str(cause)).replace(str(upload.file), upload.name)
+
+
+def _rescaled(subject: Subject, scale: GivenScale) -> Subject:
+    corpus = subject.run.corpus.at_scale(*scale)
+    other = replace(subject, run=Run(DescriptorStore(corpus), subject.edition.atlas.states))
+    other.result  # noqa: B018  # computed now, so that a failure replaces nothing
+    return other
+
+
+def _subject(upload: Upload, edition: Edition, scale: GivenScale) -> Subject:
     upload.doing = "Building the mosaics"
     run = edition.atlas.examine(
-        [upload.file], pixel_size_um, field_um=field_um, scratch=upload.folder
+        [upload.file], scale.pixel_size_um, field_um=scale.field_um, scratch=upload.folder
     )
     videos = []
     for source in run.corpus.sources[0]:

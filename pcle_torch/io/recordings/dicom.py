@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pcle_torch.advice import Advice
 from pcle_torch.errors import InputError
 from pcle_torch.io.image_formats import Array
 from pcle_torch.io.pixel_shape import positive, shape_warnings
@@ -44,9 +45,7 @@ def read_header(path: Path) -> Any:
     try:
         import pydicom
     except ImportError:
-        raise InputError(
-            "reading DICOM needs pydicom. Install it with: pip install 'pcle_torch[dicom]'"
-        ) from None
+        raise InputError(str(Advice.INSTALL_DICOM)) from None
     return pydicom.dcmread(path, defer_size=DEFERRED_BYTES)
 
 

@@ -126,6 +126,19 @@ class Corpus:
         ]
         return other
 
+    def at_scale(self, pixel_size_um: float | None, field_um: float | None) -> "Corpus":
+        """The same mosaics, had this been given as their scale. No recording is read again."""
+
+        def restated(source: Source) -> Source:
+            recording = replace(source.recording, pixel_size_um=pixel_size_um, field_um=field_um)
+            found = source.digest, source.key, source.summary
+            return Source(recording, self.settings, self.cache, found)
+
+        other = copy(self)
+        other.sources = [list(map(restated, own)) for own in self.sources]
+        other.pieces = [other.pieces_of(own) for own in other.sources]
+        return other
+
     def in_form(self, form: Form) -> tuple["Corpus", list[int]]:
         """The cases that have pictures of that form, and their rows here."""
         if not form.histology:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from pcle_torch.advice import Advice
 from pcle_torch.cohort.slips import FAR_SCALE
 from pcle_torch.errors import listing
 from pcle_torch.pipeline.corpus.copies import copied_features
@@ -11,10 +12,6 @@ from pcle_torch.pipeline.corpus.fields import UNLIKE_OTHERS, field_warning, odd_
 from pcle_torch.pipeline.corpus.pixel_sizes import disagreements
 from pcle_torch.pipeline.corpus.sources import Source
 
-HOW_TO_GIVE_SIZE = (
-    "Give the probe's field of view with --field-um or a field_um column, or the pixel size with "
-    "--pixel-size-um or a pixel_size_um column."
-)
 NOT_ONE_FIELD = (
     "Its scale comes from the field of view, but the picture does not have the shape of one field. "
     "If it is a mosaic or a crop, give its pixel size instead."
@@ -36,7 +33,7 @@ def case_warnings(corpus: Corpus, row: int) -> list[str]:
     for source in corpus.sources[row]:
         found += source.summary.warnings
         scale = source.scale(corpus.pixel_size_um)
-        found += scale.warnings(HOW_TO_GIVE_SIZE)
+        found += scale.warnings(str(Advice.GIVE_SIZE))
         found += disagreements(source.recording, source.summary.pixel_size_um, scale)
         if scale.source == "field" and not _is_one_field(source):
             found.append(NOT_ONE_FIELD)

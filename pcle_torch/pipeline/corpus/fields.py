@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 
+from pcle_torch.advice import Advice
 from pcle_torch.mosaic.field import Field
 from pcle_torch.mosaic.image import bounding_box
 
@@ -13,10 +14,7 @@ UNLIKE_OTHERS = "it is unlike that of most recordings with the same frame size"
 
 
 def field_warning(doubt: str) -> str:
-    return (
-        f"The field of view is in doubt: {doubt}. See its outline with `pcle check --html`, "
-        "and give a mask if it is wrong."
-    )
+    return f"The field of view is in doubt: {doubt}. {Advice.CHECK_OUTLINE}"
 
 
 def place_of(field: Field) -> list[int] | None:

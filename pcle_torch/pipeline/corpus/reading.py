@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from pcle_torch.advice import Advice
 from pcle_torch.cohort.cohort import Recording
 from pcle_torch.errors import InputError
 from pcle_torch.io.feeds import USUAL_RATE
@@ -67,7 +68,7 @@ class Reading:
             what = "the image is blank" if clip is None else "no frame is usable"
             raise InputError(
                 f"{self.path}: {what} ({self.causes or 'no tissue was found'}). "
-                "Leave it out, or give its outline in the `mask` column."
+                f"{Advice.GIVE_OUTLINE}"
             )
         if clip is not None and clip.rate is None and found > 1 and 2 * found > placed:
             self.warnings.append(

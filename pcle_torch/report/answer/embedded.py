@@ -15,6 +15,8 @@ from pcle_torch.atlas.playback import stated_end, write_playback
 from pcle_torch.atlas.results import Neighbour, QueryResult
 from pcle_torch.pipeline.corpus.sources import Source
 from pcle_torch.pipeline.graph import Run
+from pcle_torch.report.answer.rulers import rulers
+from pcle_torch.report.answer.timeline import class_colours
 from pcle_torch.report.answer.tissue import Tissue, places_of_cases
 from pcle_torch.report.answer.view import Answer, Drawn, Match, Video, outline
 from pcle_torch.report.pages import Card
@@ -37,7 +39,8 @@ class Embedder:
         self._atlas = atlas
         self._rows = {case.id: row for row, case in enumerate(atlas.index.cases)}
         self._places = places_of_cases(atlas, 2 * MOST_MATCHED)
-        self._largest = cache(self._largest_of)
+        self._largest, self._picture = cache(self._largest_of), cache(self._picture_of)
+        self._colours = class_colours(atlas.classes, atlas.positive)
         self._names: dict[Hashable, str] = {}
         self._urls: dict[str, str] = {}
         self._shown: set[str] = set()
@@ -60,9 +63,11 @@ class Embedder:
             wanted = case.id in matched and tissue.has_places
             if wanted and (pair := tissue.match(self._places(other), segment)):
                 here, there = pair
-                return Match(self._case_picture(other, there.mosaic), outline(here), outline(there))
+                return self._picture(other, there.mosaic)._replace(
+                    here=outline(here), there=outline(there)
+                )
             if case.id in pictured:
-                return Match(self._case_picture(other, self._largest(other)))
+                return self._picture(other, self._largest(other))
             return Match(None)
 
         sources = enumerate(run.corpus.sources[row])
@@ -105,9 +110,11 @@ class Embedder:
             {kind: keep(kind, layer) for kind, layer in layers.items()},
         )
 
-    def _case_picture(self, row: int, number: int) -> str:
+    def _picture_of(self, row: int, number: int) -> Match:
         name = self._atlas.index.holdings[row].mosaics[number]
-        return self._keep(name, lambda: picture(self._atlas.index.loaders[name](), CARD))
+        mosaic = self._atlas.index.loaders[name]()
+        bars = rulers(mosaic.mask.shape[1], self._atlas.settings.pixel_size_um)
+        return Match(self._keep(name, lambda: picture(mosaic, CARD)), rulers=bars)
 
     def _largest_of(self, row: int) -> int:
         areas = [int(mosaic.mask.count_nonzero()) for mosaic in self._atlas.index.mosaics(row)]
@@ -116,13 +123,22 @@ class Embedder:
     def _card(self, case_id: str) -> tuple[None, Card]:
         case = self._atlas.index.cases[row := self._rows[case_id]]
         rays = star(self._atlas.case_strengths(row), case.concepts)
-        return None, Card(case.id, None, case.patient, case.label, star=rays)
+        return None, Card(
+            case.id, None, case.patient, case.label, None, rays, self._colours.get(case.label or "")
+        )
 
     def _slide(self, case: Neighbour) -> tuple[None, Card]:
         index = self._atlas.index
         names = index.holdings[self._rows[case.id]].histology
         image = jpeg_url(index.previews[names[0]]()) if names else None
-        return None, Card(case.id, image, case.patient, case.label, case.distance)
+        return None, Card(
+            case.id,
+            image,
+            case.patient,
+            case.label,
+            case.distance,
+            colour=self._colours.get(case.label or ""),
+        )
 
     def _video(self, source: Source, recording: int) -> Video:
         video = partial(Video, recording=recording, start=source.recording.start or 0.0)

@@ -9,10 +9,10 @@ from pcle_torch.atlas.results import Finding, Segment
 from pcle_torch.cohort.cells import folded
 from pcle_torch.report.wording import clock, percent
 
-# Mostly from Okabe and Ito's palette for colour blindness.
+# Mostly from Okabe and Ito's palette for colour blindness. None is green, which reads as healthy.
 DISEASED = "#d55e00"
-BESIDE_DISEASED = ("#0072b2", "#f0e442", "#cc79a7", "#56b4e9", "#009e73", "#332288")
-UNRANKED = ("#7b3fa0", "#d9b300", "#56b4e9", "#cc79a7", "#009e73", "#332288")
+BESIDE_DISEASED = ("#0072b2", "#f0e442", "#cc79a7", "#56b4e9", "#8c6d31", "#332288")
+UNRANKED = ("#7b3fa0", "#d9b300", "#56b4e9", "#cc79a7", "#8c6d31", "#332288")
 """Where the diseased class is not known, the first colours are neither calm nor alarming."""
 NO_CLASS = "#66727f"
 
@@ -30,8 +30,11 @@ def class_colours(classes: Sequence[str], positive: str | None = None) -> dict[s
 
 
 def sureness(share: float, classes: int) -> float:
-    """A class's probability on a scale from 0, an even guess among `classes`, to 1."""
-    return (share * classes - 1) / max(classes - 1, 1)
+    """A class's probability on a scale from 0, an even guess among `classes`, to 1.
+
+    A class that is called against the odds has 0.
+    """
+    return max(share * classes - 1, 0) / max(classes - 1, 1)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 
 import torch
 from PIL import Image
@@ -16,7 +16,9 @@ from pcle_torch.atlas.results import Place
 from pcle_torch.cohort.records import Case
 from pcle_torch.mosaic.image import Mosaic
 from pcle_torch.pipeline.graph import Run
+from pcle_torch.report.answer.rulers import rulers
 from pcle_torch.report.answer.timeline import class_colours
+from pcle_torch.report.scale_bar import ScaleBar
 from pcle_torch.report.why import class_layer, concept_layer
 
 
@@ -34,6 +36,7 @@ class Tissue:
         self._pieces = run.corpus.pieces[row]
         self._lock = threading.Lock()
         self._heat_maps: Callable[[int], Tensor] = lru_cache(4)(self._explain)
+        self._measure = cache(self._width_and_area)
         self.colours = class_colours(atlas.classes, atlas.positive)
 
     def __len__(self) -> int:
@@ -41,6 +44,18 @@ class Tissue:
 
     def mosaic(self, number: int) -> Mosaic:
         return self._pieces[number].load()
+
+    def rulers(self, number: int) -> list[ScaleBar]:
+        source, working = self._pieces[number].source, self.atlas.settings.pixel_size_um
+        size, assumed = working or source.pixel_size_um, source.pixel_size_um is None
+        return rulers(self._measure(number)[0], size, assumed)
+
+    def area(self, number: int) -> int:
+        return self._measure(number)[1]
+
+    def _width_and_area(self, number: int) -> tuple[int, int]:
+        mask = self.mosaic(number).mask
+        return mask.shape[1], int(mask.count_nonzero())
 
     @cached_property
     def mapped_concepts(self) -> list[int]:

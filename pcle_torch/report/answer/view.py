@@ -9,10 +9,20 @@ from functools import cached_property
 from typing import NamedTuple
 
 from pcle_torch.atlas.findings import sentence
-from pcle_torch.atlas.results import SIMULATED, Finding, Neighbour, Place, QueryResult, Segment
+from pcle_torch.atlas.results import (
+    RARE_CLASS,
+    SIMULATED,
+    Finding,
+    Neighbour,
+    Place,
+    QueryResult,
+    Segment,
+)
 from pcle_torch.report.answer.timeline import Timeline, timeline
 from pcle_torch.report.answer.tissue import Tissue
+from pcle_torch.report.answer.verdict import SMALL_REGION
 from pcle_torch.report.pages import Card
+from pcle_torch.report.scale_bar import ScaleBar
 from pcle_torch.report.stars import Ray, star
 from pcle_torch.report.wording import clock
 
@@ -41,6 +51,7 @@ class Match(NamedTuple):
     there: Outline | None = None
     ask: str | None = None
     """An address that gives the match, if it is not yet known."""
+    rulers: Sequence[ScaleBar] = ()
 
 
 class Video(NamedTuple):
@@ -84,7 +95,12 @@ class Answer:
     @property
     def warnings(self) -> list[str]:
         """Those that the page does not give in a form of its own."""
-        given = {SIMULATED, *(sentence(x, self.result.label) for x in self.result.findings)}
+        given = {
+            SIMULATED,
+            SMALL_REGION,
+            *(RARE_CLASS.format(label=x) for x in self.tissue.colours),
+        }
+        given |= {sentence(x, self.result.label) for x in self.result.findings}
         return [warning for warning in self.result.warnings if warning not in given]
 
     @property
@@ -136,8 +152,7 @@ class Answer:
             return self.chosen
         if places := [place for finding in self.result.findings for place in finding.places]:
             return places[0].mosaic
-        areas = (int(self.tissue.mosaic(i).mask.count_nonzero()) for i in range(len(self.tissue)))
-        return max(enumerate(areas), key=lambda pair: pair[1], default=(0, 0))[0]
+        return max(range(len(self.tissue)), key=self.tissue.area, default=0)
 
     @property
     def flagged(self) -> set[int]:
@@ -148,7 +163,9 @@ class Answer:
     def data(self) -> dict[str, object]:
         return {
             "first": self.first,
-            "mosaics": [mosaic._asdict() for mosaic in self.mosaics],
+            "mosaics": [
+                x._asdict() | {"rulers": self.tissue.rulers(i)} for i, x in enumerate(self.mosaics)
+            ],
             "whole": self._data(self.whole),
             "findings": [self._data(part) for part in self.findings],
             "segments": [self._data(part) for part in self.segments],

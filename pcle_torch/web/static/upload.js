@@ -1,66 +1,65 @@
-// Sends a chosen or dropped file, shows how far it has come, and opens its page.
-const drop = document.getElementById("drop");
-const input = document.getElementById("file");
-const progress = document.getElementById("progress");
-const problem = document.getElementById("problem");
-const UNREACHABLE = "The app does not answer. Check that it is still running.";
+// The first page: takes a chosen or dropped file, shows how far it has come, and opens its answer.
+import { Job } from "./job.js";
+import { typedScale } from "./scale.js";
+
+const [drop, input, progress, problem, form] = ["drop", "file", "progress", "problem", "scale"].map((id) => document.getElementById(id));
+let running = null;
 
 function show(doing, share) {
-  progress.hidden = false;
   progress.querySelector("span").textContent = `${doing}…`;
   const bar = progress.querySelector("progress");
   if (share === null) bar.removeAttribute("value");
   else bar.value = share;
 }
 
-// fetch cannot report how much has been sent.
-function post(file) {
-  const query = new URLSearchParams({ name: file.name });
-  const pixelSize = document.getElementById("pixel-size")?.value;
-  if (pixelSize) query.set("pixel_size_um", pixelSize);
-  const field = document.getElementById("field-width")?.value;
-  if (field) query.set("field_um", field);
-  return new Promise((resolve) => {
-    const request = new XMLHttpRequest();
-    request.open("POST", `/uploads?${query}`);
-    request.responseType = "json";
-    request.upload.onprogress = (event) => show(`Sending ${file.name}`, event.loaded / (event.total || 1));
-    request.onloadend = () => resolve(request.response ?? { error: UNREACHABLE });
-    request.send(file);
-  });
+function complain(message) {
+  problem.textContent = message ?? "";
+  problem.hidden = !message;
 }
 
-async function examine(file) {
-  const limit = Number(input.dataset.limitMb);
-  if (file.size > limit * 1e6) return { error: `${file.name} is over the limit of ${limit} MB.` };
-  show(`Sending ${file.name}`, 0);
-  let state = await post(file);
-  const address = state.status;
-  while (!state.error && !state.view) {
-    if (state.doing) show(state.doing, state.share);
-    await new Promise((resolve) => setTimeout(resolve, 200));
-    state = await fetch(address).then((answer) => answer.json()).catch(() => ({ error: UNREACHABLE }));
-  }
-  return state;
-}
-
-async function search(files) {
-  if (!files.length || input.disabled) return;
-  problem.hidden = input.disabled = true;
-  const state = files.length > 1 ? { error: "Drop one file at a time." } : await examine(files[0]);
-  input.disabled = false;
-  input.value = "";
+async function follow(job) {
+  running = job;
+  complain(null);
+  show(job.plan.name, null);
+  progress.hidden = false;
+  input.disabled = true;
+  const { view, error } = await job.run();
+  running = null;
   progress.hidden = true;
-  problem.textContent = state.error ?? "";
-  problem.hidden = !state.error;
-  if (state.view) location.href = state.view;
+  input.disabled = false;
+  complain(error);
+  if (view) location.href = view;
 }
 
-input.addEventListener("change", () => search(input.files));
+function refusal(files, isFolder) {
+  const limit = Number(input.dataset.limitMb);
+  if (running) return `${running.plan.name} is still being examined. Wait for it, or cancel it.`;
+  if (files.length > 1) return "Drop one file at a time.";
+  if (isFolder) return `${files[0].name} is a folder. Open it, and drop one video or image from it.`;
+  if (files[0].size > limit * 1e6) return `${files[0].name} is over the limit of ${limit} MB.`;
+  return null;
+}
+
+function take(files, isFolder = false) {
+  if (!files.length) return;
+  const why = refusal(files, isFolder);
+  if (why) complain(why);
+  else follow(new Job({ name: files[0].name, file: files[0], scale: typedScale(form) }, show));
+  input.value = "";
+}
+
+input.addEventListener("change", () => take([...input.files]));
+form?.addEventListener("submit", (event) => event.preventDefault());
+document.getElementById("cancel").addEventListener("click", () => running?.cancel());
 for (const name of ["dragover", "dragleave", "drop"]) {
   document.addEventListener(name, (event) => {
     event.preventDefault();
     drop.classList.toggle("over", name === "dragover");
-    if (name === "drop") search(event.dataTransfer.files);
+    if (name !== "drop") return;
+    const { files, items } = event.dataTransfer;
+    take([...files], [...items].some((item) => item.webkitGetAsEntry()?.isDirectory));
   });
 }
+
+const interrupted = Job.interrupted(show);
+if (interrupted) follow(interrupted);
