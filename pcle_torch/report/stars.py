@@ -33,8 +33,7 @@ class Ray:
     @property
     def lines(self) -> list[tuple[str, float, float]]:
         """The name's lines, each with its x and baseline, clear of the circle."""
-        width = 12 if self.anchor == "middle" else 10
-        texts = textwrap.wrap(self.name.replace("_", " "), width, max_lines=3, placeholder="…")
+        texts = textwrap.wrap(self.name.replace("_", " "), 10, max_lines=3, placeholder="…")
         x, y = self.at(1.15 if self.anchor == "middle" else 1.1)
         top = y - len(texts) * self.size * (1 + math.cos(self.angle)) / 2
         return [(text, x, round(top + (i + 0.8) * self.size, 1)) for i, text in enumerate(texts)]

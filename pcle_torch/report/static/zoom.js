@@ -5,7 +5,7 @@ class Zoom {
   constructor() {
     this.dialog = Object.assign(document.createElement("dialog"), { className: "zoom", ariaLabel: "Enlarged picture" });
     this.dialog.innerHTML = `<div class="tools"><span class="gauge"><i></i><span></span></span>
-      <button aria-label="Zoom out">−</button><output></output><button aria-label="Zoom in" autofocus>+</button><button>Close</button>
+      <button aria-label="Zoom out">−</button><output></output><button aria-label="Zoom in">+</button><button>Close</button>
       </div><div class="viewport" tabindex="0"></div>`;
     document.body.append(this.dialog);
     this.viewport = this.dialog.querySelector(".viewport");
@@ -41,6 +41,7 @@ class Zoom {
     }
     this.viewport.replaceChildren(this.picture);
     this.dialog.showModal();
+    this.viewport.focus();
     this.show(0);
   }
 
