@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := outputs/demo
 # The simulated probe sees half as many pixels across as a real one.
-DEMO_KEYS := data.cohort=$(DEMO)/cohort output=$(DEMO) 'sift.radii=[30]' sift.step=10
+DEMO_KEYS := data.cohort=$(DEMO)/cohort output=$(DEMO) 'sift.radii=[30]' sift.step=10 \
+	data.positive=neoplastic
 
 .PHONY: demo test lint docs acceptance benchmark
 
@@ -22,7 +23,7 @@ demo: .venv/.installed
 	rm -rf $(DEMO)
 	$(BIN)/pcle simulate $(DEMO)/cohort
 	$(BIN)/python train.py $(DEMO_KEYS)
-	$(BIN)/python evaluate.py $(DEMO_KEYS) data.positive=neoplastic
+	$(BIN)/python evaluate.py $(DEMO_KEYS)
 	$(BIN)/pcle query $(DEMO)/atlas $(DEMO)/cohort/queries/* --pixel-size-um 0.85 --html $(DEMO)/query.html
 	@echo
 	@echo "The demo ran on simulated data. Open these in a browser next:"

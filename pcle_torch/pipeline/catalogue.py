@@ -79,8 +79,8 @@ def _named(settings: Settings) -> dict[str, Method]:
     named = {method.name: method for method in methods}
     own = own_views(settings)
     for view in own:
-        plain = Method(view.name, view.signature, view.distance, f"Your own view {view.name}.")
-        family = list(_family(plain, settings))
+        about = f"The features or the descriptor that you supplied as {view.name}."
+        family = list(_family(Method(view.name, view.signature, view.distance, about), settings))
         if any(method.name in named or method.name in RESERVED for method in family):
             raise InputError(
                 f"The name {view.name!r} of your features or view is taken by another method. "

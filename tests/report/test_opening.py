@@ -108,7 +108,7 @@ def test_a_cohort_without_labels_still_reads(tmp_path, dropped, told):
     evaluation = evaluate(Cohort.read(folder), settings)
     page = write_report(evaluation, tmp_path / "out").read_text(encoding="utf-8")
     assert told in page and told in " ".join(screen(Standing(evaluation.metrics)))
-    assert "Misclassified" not in page and "Your own view own." in page
+    assert "Misclassified" not in page and "that you supplied as own." in page
 
 
 def test_many_methods_fit_a_screen(study):

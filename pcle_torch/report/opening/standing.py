@@ -88,7 +88,7 @@ class Standing:
             return [
                 "No method could be scored: that needs labels, ratings or concepts, in the "
                 "training cases and in the held-out ones.",
-                "The report shows only which cases each method finds similar.",
+                "The report still shows some cases beside their most similar ones.",
             ]
         return [self._best(), self._certainty(), self._errors()]
 
