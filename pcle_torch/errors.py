@@ -6,7 +6,7 @@ from collections.abc import Sequence
 class InputError(ValueError):
     """Bad input. The message names the file, row or key, the cause and the remedy.
 
-    Commands print the message and exit with status 2.
+    It is a `ValueError`. Commands print the message and exit with status 2.
     """
 
 

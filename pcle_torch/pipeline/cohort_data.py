@@ -44,6 +44,7 @@ class CohortData(PairData):
     It describes the cohort at once, through the cache, and fits the first words on the patients
     that are not held out. `settings` chooses the descriptor, the aggregation and the `metric.*`
     keys. A step of the pipeline passes its `Training` and `words`, and holds patients out itself.
+    A view of your own is used if `settings.method` names it.
     """
 
     @full_precision()
