@@ -15,7 +15,7 @@ from pcle_torch.pipeline.methods import method_named
 from pcle_torch.pipeline.radii import with_chosen_radii
 from pcle_torch.report.pages import Card
 from pcle_torch.report.pictures import largest, thumbnail
-from pcle_torch.report.scale_bar import ScaleBar, scale_bar
+from pcle_torch.report.scale_bar import scale_bar
 from pcle_torch.report.stars import Ray, star
 from pcle_torch.report.why import Word, heat_pictures, telling_words, word_pictures
 
@@ -26,25 +26,20 @@ RETRIEVERS = ("fused", "dense_sift_end_to_end", "dense_sift_weights")
 
 
 @dataclass(frozen=True)
-class Shown(Card):
-    bar: ScaleBar | None = None
-    """For the square that the picture is fitted into."""
-
-
-@dataclass(frozen=True)
 class Example:
-    query: Shown
-    neighbours: list[Shown]
+    query: Card
+    neighbours: list[Card]
     vote: str | None
 
 
-def held_out_card(evaluation: Evaluation, row: int) -> Shown:
+def held_out_card(evaluation: Evaluation, row: int) -> Card:
+    """Its scale bar is for the square that the picture is fitted into."""
     case, corpus = evaluation.cohort.cases[row], evaluation.corpus
     if (mosaic := largest(corpus.mosaics(row))) is None:
-        return Shown(case.id, None, case.patient, case.label)
+        return Card(case.id, None, case.patient, case.label)
     known = all(source.pixel_size_um for source in corpus.sources[row])
     bar = scale_bar(max(mosaic.mask.shape), corpus.pixel_size_um, 0.35) if known else None
-    return Shown(case.id, thumbnail([mosaic]), case.patient, case.label, bar=bar)
+    return Card(case.id, thumbnail([mosaic]), case.patient, case.label, rulers=[bar] if bar else [])
 
 
 def preferred(evaluation: Evaluation, names: tuple[str, ...]) -> str:
@@ -73,15 +68,15 @@ def examples(evaluation: Evaluation, method: str) -> list[Example]:
         return star({name: x for name, x in values if np.isfinite(x)}, cases[row].concepts)
 
     @cache
-    def query(row: int) -> Shown:
+    def query(row: int) -> Card:
         return replace(held_out_card(evaluation, row), star=rays(row))
 
     @cache
-    def indexed(row: int) -> Shown:
+    def indexed(row: int) -> Card:
         if evaluation.protocol != "outside":
             return query(row)
         case = gallery.cases[row]
-        return Shown(case.id, thumbnail(gallery.mosaics(row)), case.patient, case.label)
+        return Card(case.id, thumbnail(gallery.mosaics(row)), case.patient, case.label)
 
     return [
         Example(

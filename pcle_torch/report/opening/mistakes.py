@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pcle_torch.evaluation.outcome import Evaluation
 from pcle_torch.pipeline.method import is_control
 from pcle_torch.report.exhibits import Table
-from pcle_torch.report.gallery import Shown, held_out_card
+from pcle_torch.report.gallery import held_out_card
 from pcle_torch.report.opening.standing import Standing
+from pcle_torch.report.pages import Card
 
 MISSED, ALARM, OTHER = KINDS = "Missed lesions", "False alarms", "Wrong class"
 MOST_PICTURES = 24  # of each kind
@@ -40,7 +41,7 @@ class Mistakes:
     table: Table
     counts: dict[str, int]
     """By kind."""
-    shown: dict[str, list[tuple[Shown, Mistake]]]
+    shown: dict[str, list[tuple[Card, Mistake]]]
     rivals: int
 
 
