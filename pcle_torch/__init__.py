@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from pcle_torch.atlas.edits.relabelling import relabel
     from pcle_torch.atlas.edits.removing import remove
     from pcle_torch.atlas.edits.sharing import share
-    from pcle_torch.cli.config import experiment
+    from pcle_torch.cli.presets import experiment
     from pcle_torch.cohort.cohort import Cohort
     from pcle_torch.cohort.drafting.draft import draft_cohort
     from pcle_torch.errors import InputError
@@ -77,7 +77,7 @@ _MODULES = {
     "evaluate": "evaluation.protocol",
     "compare": "evaluation.ranking.ranking",
     "write_ranking": "report.study.ranking",
-    "experiment": "cli.config",
+    "experiment": "cli.presets",
 }
 
 

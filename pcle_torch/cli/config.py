@@ -48,15 +48,6 @@ def make_settings(overrides: Sequence[str], config_dir: Path | None = None) -> S
     return Composition("pcle", overrides, config_dir).settings()[0]
 
 
-def experiment(name: str, *overrides: str) -> Settings:
-    """The settings of `experiment=NAME`, with any further KEY=VALUE as on the command line.
-
-    A size that is given here, or changed afterwards, is never lowered for a small cohort.
-    `settings.reducible = {}` fixes them all.
-    """
-    return make_settings([f"experiment={name}", *overrides])
-
-
 def as_settings(config: DictConfig) -> Settings:
     settings = OmegaConf.to_object(config)
     assert isinstance(settings, Settings)

@@ -25,7 +25,7 @@ def test_train_evaluate_and_query_with_awkward_paths_and_text(pcle, tmp_path):
     assert list(first) == [
         "path", "method", "neighbours", "label", "classifier", "probabilities", "concepts",
         "warnings", "histology", "unfamiliar", "segments", "findings", "scale",
-        "unfamiliar_checked", "held_as", "id",
+        "unfamiliar_checked", "held_as", "id", "threshold",
     ]  # fmt: skip
     assert list(first["neighbours"][0]) == ["id", "patient", "label", "distance"]
     assert (first["label"], second["label"]) == ("<script>fine", "<script>coarse")

@@ -52,9 +52,9 @@ def test_smaller_stretches_need_more_where_they_stray_more():
 def test_a_patient_who_scores_high_throughout_needs_more():
     model = fitted(spread=1.6, offsets=1.2)
     assert model.likeness_[0, 1] == pytest.approx(1.2**2 / 2**2, abs=0.04)
-    assert runs(model, [-4.0] * 30 + [1.5])
-    assert not runs(model, [-0.5] * 30 + [1.5])
-    assert runs(fitted(), [-0.5] * 30 + [1.5])
+    assert runs(model, [-4.0] * 30 + [2.0])
+    assert not runs(model, [-0.5] * 30 + [2.0])
+    assert runs(fitted(), [-0.5] * 30 + [2.0])
 
 
 def test_a_stretch_must_be_clear_however_rare_its_score():

@@ -3,6 +3,7 @@
 Counting changes, where a timer would do, makes each moment the same on every machine.
 """
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -54,4 +55,6 @@ def _command(words, folder, kill_at, pipe):
                 count += 1
 
     sys.addaudithook(watch)
-    sys.exit(main([str(word) for word in words]))
+    status = main([str(word) for word in words])
+    gc.collect()  # unlike a command's process, a forked one runs no finalizer as it exits
+    sys.exit(status)

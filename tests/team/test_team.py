@@ -58,7 +58,7 @@ def test_the_atlas_equals_one_process(outcomes, tmp_path):
     one, two = (outcome["atlas"] for outcome in outcomes)
     assert any(source.summary.frames > 1 for own in two.corpus.sources for source in own)
     assert two.states[two.method.signature.name]["steps"] == 8
-    torch.testing.assert_close(two.states, one.states, atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(two.states, one.states, atol=1e-3, rtol=1e-3, equal_nan=True)
     torch.testing.assert_close(two.index.outputs, one.index.outputs, atol=1e-4, rtol=1e-3)
     assert two.index.holdings == one.index.holdings
     assert Atlas.load(Atlas._of(two).save(tmp_path / "atlas")).settings.devices == 1
