@@ -119,6 +119,12 @@ def make_parser() -> argparse.ArgumentParser:
     watch.add_argument("--top", type=int, default=5, help="neighbours to show (default 5)")
     _scale_arguments(watch)
     watch.add_argument("--mask", type=Path, metavar="FILE", help="your own field of view")
+    watch.add_argument(
+        "--wait",
+        type=float,
+        metavar="SECONDS",
+        help="how long to wait for a lost stream or device (default 60; with --port, no limit)",
+    )
     _serving_arguments(watch, None)
 
     ratings = command("ratings", "list, add and revoke raters, and export their ratings")

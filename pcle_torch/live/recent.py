@@ -27,6 +27,8 @@ class Overview(NamedTuple):
     mosaic: Mosaic
     window: tuple[float, float, float, float] = (0.0, 0.0, 1.0, 1.0)
     """The part that counts: left, top, right and bottom, as shares of the sides."""
+    reduction: float = 1.0
+    """How many of the mosaic's pixels one of the picture's is across."""
 
 
 class Tissue(NamedTuple):
@@ -84,6 +86,13 @@ class RecentTissue:
             excerpts += self._covered(stretch, time)
         self._time = time
         return self._tissue if self._is_in_view() else None, excerpts
+
+    def cut(self, time: float) -> list[Excerpt]:
+        """Video is missing until `time`, so the probe may be anywhere. Returns what is left."""
+        self._stitcher.finish()
+        left = self._coverage.rest() if self._coverage else []
+        self._coverage, self._placed, self._time = None, -math.inf, time
+        return left
 
     @property
     def doubt(self) -> str | None:
@@ -147,4 +156,4 @@ class RecentTissue:
             columns.stop / width,
             rows.stop / height,
         )
-        self._tissue = Tissue(cut_out(*near), Overview(reduced, window))
+        self._tissue = Tissue(cut_out(*near), Overview(reduced, window, every))

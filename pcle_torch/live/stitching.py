@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -83,12 +84,19 @@ class Stitching:
             return
         height, width = batch[0].pixels.shape
         mask = read_mask(self._mask, (height, width)) if self._mask else None
-        device, frames = resolve_device(self._settings.device), 0
+        device, frames, gaps = resolve_device(self._settings.device), 0, 0
         recent = RecentTissue(self._settings.mosaic, device, self._sides, mask)
         while batch:
             seconds, frames = batch[-1].seconds, frames + len(batch)
+            excerpts: list[Excerpt] = []
             try:
-                tissue, excerpts = recent.add([arrival.pixels for arrival in batch], seconds)
+                for gaps_before, group in groupby(batch, lambda arrival: arrival.gaps):
+                    run = list(group)
+                    if gaps_before > gaps:
+                        gaps = gaps_before
+                        excerpts += recent.cut(run[0].seconds)
+                    tissue, new = recent.add([arrival.pixels for arrival in run], run[-1].seconds)
+                    excerpts += new
             except InputError as error:
                 raise InputError(f"{self._name}: {error}") from None
             with self._changed:

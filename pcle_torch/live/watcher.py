@@ -42,6 +42,8 @@ WIDEST = 1000  # pixels at the working scale: the most that an answer's square i
 NARROWEST = 4  # times the largest descriptor's radius: the least
 TOO_SMALL = "The tissue in view is too small to describe. Check the pixel size and the mask."
 TOO_SLOW = "The answers are too slow for the probe, so the timeline leaves out some tissue."
+BROKE_OFF = "The video broke off after {:.1f} s, and this answer ends there."
+NAMED_GAPS = 5  # the newest
 
 State = Literal["tissue", "no_tissue", "no_signal", "closing", "ended"]
 
@@ -61,10 +63,20 @@ class Update:
     """When the oldest frame came that no earlier update took in, on `time.monotonic`."""
     overview: Overview | None
     """The tissue that the class, concepts and neighbours are of."""
+    lost: str | None = None
+    """In the state `no_signal`, why the source is being waited for."""
 
     def latency_ms(self) -> float | None:
         """From `arrived` until now."""
         return None if self.arrived is None else 1e3 * (time.monotonic() - self.arrived)
+
+
+def _missing(gaps: list[tuple[float, float]]) -> list[str]:
+    if not gaps:
+        return []
+    times = ", ".join(f"from {start:.1f} to {end:.1f} s" for start, end in gaps[-NAMED_GAPS:])
+    lead = f"{len(gaps)} times, most recently " if len(gaps) > NAMED_GAPS else ""
+    return [f"The video was lost {lead}{times}. Tissue that the probe passed then was not judged."]
 
 
 class Watcher:
@@ -108,7 +120,10 @@ class Watcher:
                 yield last
             reader.stop()
             if last and last.frames:
-                yield from self._summary(whole, last, stitching.error)
+                notes = _missing(reader.gaps)
+                if stitching.error or last.lost:
+                    notes += [BROKE_OFF.format(last.time)]
+                yield from self._summary(whole, replace(last, lost=None), notes)
             elif not (stitching.error or self._stopping):
                 raise InputError(f"{feed.name}: it gave no frame. Check the source.")
             if stitching.error:
@@ -141,6 +156,7 @@ class Watcher:
                 answer = self._answer(tissue.mosaic, factor) if tissue else self._nothing()
                 answered = tissue
             said = [*timeline.warnings, *answer.warnings, *sentences(feed.warnings)]
+            said += _missing(reader.gaps)
             said += [field_warning(progress.doubt)] if tissue and progress.doubt else []
             if scale:
                 said += scale.warnings("Give it with --field-um or --pixel-size-um.")
@@ -162,11 +178,10 @@ class Watcher:
                 reader.dropped,
                 progress.arrived,
                 tissue.overview if tissue else None,
+                reader.lost if progress.arrived is None else None,
             )
 
-    def _summary(
-        self, whole: WholeRecording, last: Update, error: Exception | None
-    ) -> Iterator[Update]:
+    def _summary(self, whole: WholeRecording, last: Update, notes: list[str]) -> Iterator[Update]:
         so_far, path, ended = last.result, last.result.path, time.monotonic()
 
         def unanswered(*reasons: str) -> QueryResult:
@@ -175,13 +190,10 @@ class Watcher:
 
         yield replace(last, result=unanswered(), state="closing", arrived=None, overview=None)
         try:
-            result, sheet = whole.answer(self._top)
-            overview = Overview(sheet)
+            result, overview = whole.answer(self._top)
         except (InputError, OSError) as failure:
             result, overview = unanswered(f"There is no answer for the whole: {failure}"), None
-        if error:
-            cut = f"The video broke off after {last.time:.1f} s, and this answer ends there."
-            result = replace(result, warnings=[*result.warnings, cut])
+        result = replace(result, warnings=[*result.warnings, *notes])
         yield replace(last, result=result, state="ended", arrived=ended, overview=overview)
 
     def _judge(self, excerpt: Excerpt, factor: float, timeline: Timeline) -> None:

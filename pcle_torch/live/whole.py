@@ -16,8 +16,9 @@ from pcle_torch.errors import InputError
 from pcle_torch.io.feeds import USUAL_RATE, LiveFeed
 from pcle_torch.io.recordings.clips import Clip, Frame
 from pcle_torch.io.recordings.folders import recording_digest
+from pcle_torch.live.recent import Overview
 from pcle_torch.live.spools import FrameSpool, SpoolCache
-from pcle_torch.mosaic.image import Mosaic, cut_out, rescale
+from pcle_torch.mosaic.image import cut_out, rescale
 from pcle_torch.pipeline.corpus.corpus import Corpus, Piece
 from pcle_torch.pipeline.corpus.reading import Reading
 from pcle_torch.pipeline.corpus.sources import Source
@@ -82,7 +83,7 @@ class WholeRecording:
         """While the live mosaic is late, this one waits and leaves it the processor."""
         self._spool.put(frame, hold=is_late)
 
-    def answer(self, top: int) -> tuple[QueryResult, Mosaic]:
+    def answer(self, top: int) -> tuple[QueryResult, Overview]:
         """The answer about all frames so far, and one picture of all their mosaics."""
         self._spool.end()
         sources: list[Source] = [self._source.result()]
@@ -107,7 +108,7 @@ class WholeRecording:
             self._spool.discard()
 
 
-def _sheet(pieces: list[Piece]) -> Mosaic:
+def _sheet(pieces: list[Piece]) -> Overview:
     """The mosaics at one scale, in rows like the words of a text."""
     shapes = [piece.load().mask.shape for piece in pieces]
     across = max(math.sqrt(2 * sum(h * w for h, w in shapes)), *(max(x) for x in shapes))
@@ -124,4 +125,4 @@ def _sheet(pieces: list[Piece]) -> Mosaic:
     mask = torch.zeros_like(image, dtype=torch.bool)
     for small, place in placed:
         image[place], mask[place] = small
-    return cut_out(image, mask)
+    return Overview(cut_out(image, mask), reduction=1 / factor)

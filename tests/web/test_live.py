@@ -6,12 +6,11 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
 
-import av
-import numpy as np
 import pytest
 from playwright.sync_api import expect
 
@@ -19,6 +18,7 @@ from pcle_torch import Atlas
 from pcle_torch.io.recordings.opening import open_clip
 from pcle_torch.web.live import add_live_page
 from tests.live.probes import BLANK, RATE, check_same, follow, lesion_atlas, sweep, write
+from tests.live.senders import packets, sending_udp
 from tests.web.serving import probe_video
 
 LIFTED = 1500  # frames
@@ -104,15 +104,11 @@ def test_a_played_file_ends_with_the_answer_of_a_query(video_atlas, video, pcle)
     assert pcle("query", video_atlas, video, "--top", 4)[1] in error
 
 
-def test_a_stream_is_summed_up_when_it_drops(video_atlas, video, pcle, tmp_path):
+def test_a_stream_that_is_not_waited_for_is_summed_up_when_it_drops(
+    video_atlas, video, pcle, tmp_path
+):
     sent = tmp_path / "sent.ts"
-    with av.open(sent, "w", format="mpegts") as container:
-        stream = container.add_stream("mpeg2video", 25, options={"b": "4M"})
-        stream.width = stream.height = 128
-        for frame in open_clip(video).frames():
-            picture = av.VideoFrame.from_ndarray(np.asarray(frame.pixels), format="gray")
-            container.mux(stream.encode(picture))
-        container.mux(stream.encode())
+    sent.write_bytes(b"".join(packets(frame.pixels for frame in open_clip(video).frames())))
 
     def send(listener):
         with listener.accept()[0] as connection:
@@ -121,7 +117,7 @@ def test_a_stream_is_summed_up_when_it_drops(video_atlas, video, pcle, tmp_path)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=send, args=(listener,), daemon=True).start()
         status, output, error = pcle(
-            "watch", video_atlas, f"tcp://127.0.0.1:{listener.getsockname()[1]}"
+            "watch", video_atlas, f"tcp://127.0.0.1:{listener.getsockname()[1]}", "--wait", 0
         )
     assert (status, "the video stopped" in error) == (2, True)
     last, expected = lines_of(output)[-1], asdict(Atlas.load(video_atlas).query(sent))
@@ -172,18 +168,73 @@ def test_a_host_without_a_port_is_refused(video_atlas, video, pcle):
     assert (status, output, "Add --port" in error) == (2, "", True)
 
 
-def test_the_live_page_shows_the_answer(video_atlas, video, page):
-    command = [sys.executable, "-m", "pcle_torch", "watch", video_atlas, video, "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
-        try:
-            page.goto(next(x for x in process.stderr if x.startswith(b"Open")).split()[1].decode())
-            expect(page.locator("#state")).to_contain_text("ended", timeout=60_000)
-            expect(page.locator("#label")).to_have_text("coarse")
-            expect(page.locator("#neighbours .card")).to_have_count(5)
-            expect(page.locator("#mosaic")).to_be_visible()
-        finally:
-            process.terminate()
+@pytest.mark.parametrize("seconds", ["-1", "nan"])
+def test_a_wait_that_is_no_time_is_refused(video_atlas, video, pcle, seconds):
+    status, output, error = pcle("watch", video_atlas, video, "--wait", seconds)
+    assert (status, output, "0 or more seconds" in error) == (2, "", True)
+
+
+def said(process, text):
+    """The next line of standard error that holds the text."""
+    return next(line for line in process.stderr if text in line)
+
+
+def test_a_file_waits_for_the_page_and_can_be_played_again(video_atlas, video, page, tmp_path):
+    options = "--port", "0", "--pixel-size-um", "2"
+    with watching(video_atlas, video, tmp_path / "scratch", *options) as process:
+        address = said(process, "Open").split()[1]
+        said(process, "when the page is open")
+        time.sleep(1.5)  # a playing source gives a line at least once a second
+        assert not (tmp_path / "lines").read_text()
+        page.goto(address)
+        expect(page.locator("#replay")).to_be_visible(timeout=60_000)
+        expect(page.locator("#state")).to_contain_text("ended")
+        expect(page.locator("#label")).to_have_text("coarse")
+        expect(page.locator("#neighbours .card")).to_have_count(5)
+        # The disc is 120 pixels across, and drifts by 4 in each of 23 steps.
+        length = float(page.locator("#ruler text").text_content().removesuffix(" µm"))
+        share = float(page.locator("#ruler rect").get_attribute("width").rstrip("%")) / 100
+        assert length / share == pytest.approx(2 * (120 + 4 * 23), rel=0.08)
+        page.click("#replay")
+        for _ in range(2):
+            said(process, "stays open")
+        expect(page.locator("#replay")).to_be_visible(timeout=60_000)
+        first, second = (
+            x for x in lines_of((tmp_path / "lines").read_text()) if x["state"] == "ended"
+        )
+        check_same(second, {key: first[key] for key in ("probabilities", "neighbours", "time")})
     expect(page.locator("#label")).to_have_count(0, timeout=60_000)
+    expect(page.locator("#replay")).to_be_hidden()
+
+
+def test_a_udp_stream_with_a_drop_is_waited_for(sure_atlas, page, tmp_path):
+    with (
+        sending_udp(sweep("coarse", "coarse")) as sender,
+        watching(sure_atlas, sender.address, tmp_path / "scratch", "--port", "0") as process,
+    ):
+        page.goto(said(process, "Open").split()[1])
+        expect(page.locator("#alert")).to_contain_text("looks coarse", timeout=60_000)
+        sender.play([])
+        expect(page.locator("#state")).to_contain_text("The video was lost", timeout=60_000)
+        assert "Waiting for it" in said(process, "The video was lost")
+        expect(page.locator("#label, #neighbours .card")).to_have_count(0)
+        expect(page.locator("#mosaic")).to_be_hidden()
+        expect(page.locator("#alert")).to_contain_text("looks coarse")
+        sender.play(sweep("fine", "fine", seed=60))
+        said(process, "The video is back")
+        expect(page.locator("#label")).to_have_text("fine", timeout=60_000)
+        expect(page.locator("#warnings")).to_contain_text("The video was lost from")
+        expect(page.locator("#replay")).to_be_hidden()
+        expect(page.locator("#timeline .segment", has_text="fine").first).to_be_attached(
+            timeout=60_000
+        )
+        process.send_signal(signal.SIGINT)
+        assert "Estimated class" in process.stderr.read()
+        assert process.wait() == 0
+    lines = lines_of((tmp_path / "lines").read_text())
+    assert {(x["state"], x["label"]) for x in lines if x["lost"]} == {("no_signal", None)}
+    assert {segment["label"] for segment in lines[-1]["segments"]} == {"coarse", "fine"}
+    assert any("The video was lost from" in warning for warning in lines[-1]["warnings"])
 
 
 def test_the_page_follows_the_probe_and_keeps_its_mark(sure_atlas, client_of, page):

@@ -2,17 +2,19 @@
 
 import json
 import logging
+import math
 import os
 import signal
 import sys
 import threading
-import time
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, redirect_stdout, suppress
 from dataclasses import asdict, replace
+from functools import partial
 from itertools import accumulate
+from typing import TYPE_CHECKING
 
 from pcle_torch.atlas.atlas import Atlas
 from pcle_torch.atlas.results import Finding
@@ -22,12 +24,17 @@ from pcle_torch.cli.commands.serve import prepare
 from pcle_torch.cli.hardware import announce
 from pcle_torch.cli.opening import open_atlas
 from pcle_torch.errors import InputError
-from pcle_torch.io.feeds import open_feed
+from pcle_torch.io.feeds import LiveFeed, open_feed
 from pcle_torch.live.timeline import sentence
 from pcle_torch.live.watcher import Update, Watcher
 from pcle_torch.threads import sharing_threads
 
+if TYPE_CHECKING:
+    from pcle_torch.web.live import Screen
+
 log = logging.getLogger(__name__)
+
+UNATTENDED = 60.0  # seconds to wait for a lost source with no page: a script must not hang
 
 Show = Callable[[Update, float | None], None]
 
@@ -35,28 +42,70 @@ Show = Callable[[Update, float | None], None]
 def run(arguments: Namespace) -> None:
     if arguments.port is None and (arguments.host != LOOPBACK or arguments.token):
         raise InputError("--host and --token are for the live page. Add --port to serve it.")
+    if (patience := arguments.wait) is None:
+        patience = UNATTENDED if arguments.port is None else math.inf
+    if not patience >= 0:
+        raise InputError(f"--wait is {patience:g}. Give 0 or more seconds, or inf.")
+    connect = partial(open_feed, arguments.source, patience)
     # oneDNN keeps the code for 1,024 shapes, about 100 MB, and a growing mosaic repeats none.
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(name, "16")
     # Stitching and answering run side by side, and would each take every core.
     with suppress(KeyboardInterrupt), sharing_threads(2):
         if arguments.port is None:
-            _watch(arguments, open_atlas(arguments), lambda *_: None)
+            atlas = open_atlas(arguments)
+            announce(arguments.device)
+            _watch(_watcher(arguments, atlas), connect(), lambda *_: None)
             return
-        with _page(arguments) as (atlas, show):
-            if _watch(arguments, atlas, show):
-                log.info("The page stays open until Ctrl+C.")
-                _wait_for_interrupt()
+        with _page(arguments) as screen:
+            _attend(_watcher(arguments, screen.edition.atlas), connect, screen)
 
 
-def _watch(arguments: Namespace, atlas: Atlas, show: Show) -> bool:
-    """Print the updates. Returns whether the source ended by itself, with someone to read it."""
-    if arguments.port is None:  # serving has said so
-        announce(arguments.device)
-    watcher = Watcher(
+def _watcher(arguments: Namespace, atlas: Atlas) -> Watcher:
+    return Watcher(
         atlas, arguments.top, arguments.pixel_size_um, arguments.mask, arguments.field_um
     )
-    feed, printer = open_feed(arguments.source), _Printer()
+
+
+def _attend(watcher: Watcher, connect: Callable[[], LiveFeed], screen: "Screen") -> None:
+    """Watch with a page, which keeps the summary and can have a recording played again.
+
+    An error that comes after something was seen is shown at once, and raised at Ctrl+C.
+    """
+    feed = connect()
+    screen.is_recording, is_replay = feed.is_recording, False
+    if feed.is_recording:
+        log.info("The recording plays when the page is open.")
+        _wait_for(screen.opened)
+    while True:
+        failure = None
+        try:
+            if not _watch(watcher, connect() if is_replay else feed, screen.show):
+                return
+        except InputError as error:
+            if not (is_replay or screen.has_summary):
+                raise
+            failure = error
+            log.warning("%s", error)
+        is_replay = True
+        screen.rest(failure)
+        log.info("The page stays open until Ctrl+C.")
+        try:
+            _wait_for(screen.replay)
+        except KeyboardInterrupt:
+            if failure:
+                raise failure from None
+            raise
+
+
+def _wait_for(event: threading.Event) -> None:
+    while not event.wait(0.5):  # on Windows, Ctrl+C does not end a wait
+        pass
+
+
+def _watch(watcher: Watcher, feed: LiveFeed, show: Show) -> bool:
+    """Print the updates. Returns whether the source ended by itself, with someone to read it."""
+    printer = _Printer(feed.link.patience)
     interrupt = _FirstInterrupt(watcher.stop)
     try:
         with closing(interrupt), closing(watcher.follow(feed)) as updates:
@@ -77,9 +126,10 @@ def _watch(arguments: Namespace, atlas: Atlas, show: Show) -> bool:
 
 
 class _Printer:
-    """Writes each update as a JSON line, and the findings and the summary in words."""
+    """Writes each update as a JSON line, and findings, losses and the summary in words."""
 
-    def __init__(self) -> None:
+    def __init__(self, patience: float) -> None:
+        self._waiting = "Waiting" if math.isinf(patience) else f"Waiting up to {patience:g} s"
         self.latencies = Counter[int]()
         self.last: Update | None = None
         self._timeline: dict[str, object] = {}
@@ -90,6 +140,14 @@ class _Printer:
         if update.state == "closing":
             log.info("Summing up the whole recording. Ctrl+C gives that up.")
             return None
+        if update.lost and not (before and before.lost):
+            log.warning(
+                "The video was lost (%s). %s for it to come back. Ctrl+C sums up what was seen.",
+                update.lost,
+                self._waiting,
+            )
+        elif before and before.lost and not update.lost:
+            log.warning("The video is back.")
         if update.state == "ended":
             with redirect_stdout(sys.stderr):
                 query.show(result)
@@ -106,6 +164,7 @@ class _Printer:
             "time": round(update.time, 3),
             "frames": update.frames,
             "dropped": update.dropped,
+            "lost": update.lost,
         }
         if (latency := update.latency_ms()) is not None:
             latency = round(latency, 1)
@@ -156,7 +215,7 @@ def _summary(last: Update, latencies: Counter[int]) -> str:
 
 
 @contextmanager
-def _page(arguments: Namespace) -> Iterator[tuple[Atlas, Show]]:
+def _page(arguments: Namespace) -> Iterator["Screen"]:
     """Serve the app with its live page, on a thread."""
     app, listener = prepare(arguments)
     from pcle_torch.web.live import add_live_page
@@ -168,12 +227,7 @@ def _page(arguments: Namespace) -> Iterator[tuple[Atlas, Show]]:
         log.info("Open %s", listener.address("/live"))
         thread.start()
         try:
-            yield screen.edition.atlas, screen.show
+            yield screen
         finally:
             server.should_exit = True
             thread.join()
-
-
-def _wait_for_interrupt() -> None:
-    while True:
-        time.sleep(3600)

@@ -35,6 +35,9 @@ function show(now) {
   if (element("state").textContent !== now.title) element("state").textContent = now.title;
   element("figures").textContent = now.figures ?? "";
   element("about").textContent = now.about ?? "";
+  if (element("problem").textContent !== (now.problem ?? "")) element("problem").textContent = now.problem ?? "";
+  element("problem").hidden = !now.problem;
+  element("replay").hidden = !now.replay;
   element("canvas").hidden = !now.picture;
   if (now.picture) {
     if (element("mosaic").src !== now.picture) element("mosaic").src = now.picture;
@@ -53,7 +56,13 @@ async function follow() {
     .then((answer) => (answer.ok ? answer.json() : LOST))
     .catch(() => LOST);
   show(now);
-  setTimeout(follow, now === LOST || now.state === "ended" ? 1000 : PAUSE);
+  setTimeout(follow, now === LOST || now.state === "ended" ? 500 : PAUSE);
 }
+
+// If the request fails, the next update brings the button back.
+element("replay").addEventListener("click", () => {
+  element("replay").hidden = true;
+  fetch("/live/replay", { method: "POST" }).catch(() => {});
+});
 
 follow();
