@@ -4,7 +4,7 @@ import { UNREACHABLE, ask, send } from "./requests.js";
 const POLL = 200, RETRY = 1000, PATIENCE = 10_000; // milliseconds
 
 const pause = (time) => new Promise((resolve) => setTimeout(resolve, time));
-const isReadable = (file) => file.slice(0, 1).arrayBuffer().then(() => true, () => false);
+const isReadable = (file) => file?.slice(0, 1).arrayBuffer().then(() => true, () => false);
 
 export class Job {
   // `plan` is { name, scale, file } until the app has the file, and then { name, status }.
@@ -44,16 +44,20 @@ export class Job {
   }
 
   remember(upload) {
-    history.replaceState({ upload }, "");
+    try {
+      history.replaceState({ upload }, "");
+    } catch {
+      history.replaceState({ upload: { name: upload.name } }, ""); // this browser's history takes no file
+    }
   }
 
   poll() {
-    return ask(this.plan.status, { signal: AbortSignal.any([this.stopper.signal, AbortSignal.timeout(PATIENCE)]) });
+    return ask(this.plan.status, { signal: AbortSignal.timeout(PATIENCE) });
   }
 
   async send() {
     const { name, scale, file } = this.plan, { signal } = this.stopper;
-    if (!(await isReadable(file))) return { error: `${name} cannot be read. If it was moved or changed, choose it again.` };
+    if (!(await isReadable(file))) return { error: `${name} could not be read to its end. Choose it again.` };
     if (signal.aborted) return null;
     const address = `/uploads?${new URLSearchParams({ name, ...scale })}`;
     return send(address, file, signal, (share) => this.show(`Sending ${name}`, share));
