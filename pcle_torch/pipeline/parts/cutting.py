@@ -53,6 +53,14 @@ def whole_of(parts: list[Part]) -> Part:
     return parts[0]._replace(patches=patches, core=patches, end=end, whole=True)
 
 
+def joined(first: Part, second: Part) -> Part:
+    """One stretch of two, of which the first ends in the mosaic in which the second begins."""
+    (*before, last), (following, *after) = first.patches, second.patches
+    shared = last._replace(cells=torch.cat([last.cells, following.cells]).unique(dim=0))
+    core = (*first.core, *second.core)
+    return first._replace(patches=(*before, shared, *after), core=core, end=second.end)
+
+
 def pieces_of(corpus: Corpus, row: int, areas: Sequence[float]) -> list[list[Part]]:
     """For each area, a case's mosaics cut into compact parts of about that many pixels."""
     wholes = [tissue_of(x, number, min(areas)) for number, x in enumerate(corpus.pieces[row])]
