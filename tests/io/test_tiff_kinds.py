@@ -6,6 +6,7 @@ import pytest
 import tifffile
 from PIL import Image
 
+from pcle_torch import draft_cohort
 from pcle_torch.errors import InputError
 from pcle_torch.io.images import read_image
 from pcle_torch.io.recordings.folders import recording_digest
@@ -148,6 +149,14 @@ def test_an_ome_series_is_read_from_its_folder_or_any_file(tmp_path, each, maste
         clip = open_clip(path)
         assert (clip.count, clip.rate, clip.pixel_size_um) == (4, 8, 0.5)
         assert np.array_equal(read(path), FRAMES)
+
+
+def test_a_draft_lists_an_ome_series_once(tmp_path):
+    write_series(tmp_path)
+    tifffile.imwrite(tmp_path / "still.ome.tif", FRAMES[0])
+    (tmp_path / "torn.tif").write_bytes(b"II*")
+    paths = [row.path for row in draft_cohort(tmp_path).rows]
+    assert paths == ["6.ome.tif", "still.ome.tif", "torn.tif"]
 
 
 def test_an_ome_series_that_is_renamed_changed_or_incomplete(tmp_path):

@@ -3,6 +3,7 @@
 import os
 import re
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from pcle_torch.errors import InputError
 from pcle_torch.io.recordings.dicom import is_dicom_file
 from pcle_torch.io.recordings.folders import FRAME_SUFFIXES, frame_files, open_folder
 from pcle_torch.io.recordings.names import NUMBER, in_order, pattern
+from pcle_torch.io.recordings.stacks import stack_files
 
 VIDEO = re.compile(r"\.(mpe?g|m[12]v|m2ts|m?ts|mp4|m4v|avi|mov|mkv|webm|wmv|asf|gif|mkt)")
 LITTER = re.compile(r"\..*|__MACOSX|Thumbs\.db|desktop\.ini|cases\.csv", re.IGNORECASE | re.DOTALL)
@@ -32,7 +34,7 @@ class Found:
 
 def find_recordings(root: Path, frames: bool | None) -> Found:
     """`frames` says whether a folder of images is one video. None decides for each folder."""
-    found, seen = Found(), {root.resolve()}
+    found, seen, in_series = Found(), {root.resolve()}, set[Path]()
 
     def visit(folder: Path) -> None:
         entries = sorted(x for x in folder.iterdir() if not LITTER.fullmatch(x.name))
@@ -50,8 +52,12 @@ def find_recordings(root: Path, frames: bool | None) -> Found:
                     found.recordings.append(path)
                 else:
                     visit(entry)
+            elif entry in in_series:
+                found.left_out["further files of an OME-TIFF series that is listed"].append(path)
             else:
                 found.recordings.append(path)
+                with suppress(InputError):  # `pcle check` names a damaged file
+                    in_series.update(stack_files(entry) if ".tif" in entry.suffix.lower() else ())
 
     visit(root)
     return found
