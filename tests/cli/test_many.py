@@ -3,7 +3,9 @@
 import csv
 import json
 
+import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from pcle_torch import Atlas
@@ -30,6 +32,12 @@ def test_a_bad_file_stops_no_other_query(pcle, stored_atlas, files, tmp_path):
     assert list(rows[0])[:2] == ["path", "method"] and sum(bool(x["error"]) for x in rows) == 3
     assert page.read_text().count("No answer for") == 3
     assert pcle("query", stored_atlas, files[0], "--json")[:2] == (2, "")
+
+
+def test_a_video_that_is_too_small_is_named(pcle, stored_atlas, tmp_path):
+    tifffile.imwrite(tmp_path / "tiny.tif", np.stack([texture(1, n, 16) for n in range(5)]))
+    status, _, err = pcle("query", stored_atlas, tmp_path / "tiny.tif")
+    assert status == 2 and "tiny.tif: " in err and "32 pixels" in err
 
 
 def test_a_table_of_queries(pcle, stored_atlas, files, tmp_path):

@@ -140,7 +140,11 @@ class Reading:
                 self.numbers.append(frame.number)
                 self.times.append(frame.number / USUAL_RATE if frame.time is None else frame.time)
                 self.timed = frame.time is not None
-                yield from stitcher.push(frame.pixels)
+                try:
+                    finished = stitcher.push(frame.pixels)
+                except InputError as error:
+                    raise InputError(f"{self.path}: {error}") from None
+                yield from finished
         yield from stitcher.finish()
         self.outline = stitcher.field
         if stitcher.found:
