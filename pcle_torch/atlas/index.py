@@ -40,7 +40,7 @@ class Holding:
     origins: list[int] = field(default_factory=list)
     """The recording that each mosaic is from, by number. Formats 1 and 2 do not say."""
     added: bool = False
-    """Whether it came after training, so that nothing was fitted on it. They do not say either."""
+    """Whether it came after training, so that nothing was fitted on it."""
 
     def by_recording(self) -> list[list[str]]:
         """Its mosaics, recording by recording."""

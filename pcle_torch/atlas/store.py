@@ -65,6 +65,15 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
+def _with_added_marked(manifest: dict[str, Any], state: Mapping[str, Tensor]) -> dict[str, Any]:
+    """Formats 1 and 2 only tell how many cases were trained on, and put those first."""
+    if manifest["format"] < 3:
+        for key in filter(re.compile(r"strangeness\(.*/cases").fullmatch, state):
+            for case in manifest["cases"][int(state[key]) :]:
+                case["holding"]["added"] = True
+    return manifest
+
+
 def read_snapshot(
     folder: Path, device: torch.device
 ) -> tuple[dict[str, Any], dict[str, Tensor], dict[str, Tensor]]:
@@ -76,7 +85,7 @@ def read_snapshot(
         if read_manifest(folder) == manifest:
             raise
         return read_snapshot(folder, device)  # a writer came in between
-    return manifest, state, index
+    return _with_added_marked(manifest, state), state, index
 
 
 def check_target(folder: Path) -> None:

@@ -85,7 +85,8 @@ def run_jobs(arguments: Namespace, work: Work) -> None:
             if leads():
                 say(text)
             return
-        root = _prepare(plan, arguments.command)
+        root, private = _prepare(plan, arguments.command)
+        plan.hydra_folder = plan.hydra_folder or private
     own = arguments.config_dir and arguments.config_dir.resolve()
     task = _Task(work, root.absolute(), own, plan.swept if plan.sweep else None)
     if not leads():  # the same jobs in the same order, with no files of Hydra's
@@ -95,15 +96,18 @@ def run_jobs(arguments: Namespace, work: Work) -> None:
     done = [outcome for outcome in outcomes if outcome.error is None]
     parts = {outcome.output.relative_to(task.root): work.kind for outcome in done}
     if plan.sweep and done:
-        _end_sweep(root, plan.hydra_folder or root, done, work)
+        _end_sweep(root, None if private else plan.hydra_folder or root, done, work)
         parts[Path()] = SWEEP
-    if done and not (plan.output or plan.hydra_folder):
+    if done and not (plan.output or plan.hydra_folder):  # so never with pseudonyms
         results.publish(root, plan.latest, parts)
     _raise_first(outcomes, plan.sweep)
 
 
-def _prepare(plan: Composition, command: str) -> Path:
-    """Check every job's settings, and make the folder for the results."""
+def _prepare(plan: Composition, command: str) -> tuple[Path, Path | None]:
+    """Check every job's settings, and make the folder for the results.
+
+    With pseudonyms, a second folder takes the log and the snapshot, which have the real names.
+    """
     jobs, launcher = plan.settings(), plan.hydra.launcher._target_ if plan.sweep else "Basic"
     if "Basic" not in launcher and launched():
         raise InputError("hydra/launcher: under torchrun or srun, leave it out.")
@@ -115,11 +119,13 @@ def _prepare(plan: Composition, command: str) -> Path:
     root = plan.output or by_first(
         lambda: plan.hydra_folder or results.own_folder(command, jobs, sweep=plan.sweep)
     )
-    for folder in {root, plan.hydra_folder or root} if leads() else ():
+    keys = [job.pseudonyms for job in jobs if job.pseudonyms and command == "evaluate"]
+    private = results.private_folder(root, Path(keys[0]), plan.hydra_folder) if keys else None
+    for folder in {root, plan.hydra_folder or private or root} if leads() else ():
         if folder.exists() and not folder.is_dir():
             raise InputError(f"output={folder} is a file. Name a folder.")
         folder.mkdir(parents=True, exist_ok=True)  # an unwritable place fails before the long work
-    return root.absolute() if plan.hydra.job.chdir or "Basic" not in launcher else root
+    return root.absolute() if plan.hydra.job.chdir or "Basic" not in launcher else root, private
 
 
 def _launch(plan: Composition, task: "_Task", root: Path) -> list[Outcome]:
@@ -136,10 +142,11 @@ def _launch(plan: Composition, task: "_Task", root: Path) -> list[Outcome]:
     return outcomes
 
 
-def _end_sweep(root: Path, hydra_folder: Path, done: list[Outcome], work: Work) -> None:
+def _end_sweep(root: Path, hydra_folder: Path | None, done: list[Outcome], work: Work) -> None:
     table = [row for outcome in done for row in outcome.rows]
     header = list(dict.fromkeys(key for row in table for key in row))
-    with results.superseding(root, SWEEP, {"multirun.yaml": hydra_folder / "multirun.yaml"}):
+    notes = {"multirun.yaml": hydra_folder / "multirun.yaml"} if hydra_folder else {}
+    with results.superseding(root, SWEEP, notes):
         write_csv(root / "sweep.csv", header, ([row.get(key) for key in header] for row in table))
         say(f"All jobs: {root / 'sweep.csv'}")
         work.conclude({outcome.name: outcome.output for outcome in done}, root)
@@ -236,7 +243,9 @@ class _Task:
             result = self.work.compute(cohort, settings)
         if not leads():
             return []
-        notes = notes | {"recordings.csv": output / "recordings.csv"}
+        notes = ({} if settings.pseudonyms else notes) | {
+            "recordings.csv": output / "recordings.csv"
+        }
         with results.superseding(output, self.work.kind, notes):
             rows = self.work.write(result, output)
         return [{"data": "simulated"} | row for row in rows] if cohort.simulated else rows

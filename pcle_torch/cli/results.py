@@ -65,6 +65,20 @@ def own_folder(command: str, jobs: Sequence[Settings], *, sweep: bool) -> Path:
     return min(RUNS.glob(f"{command}-*-{key}"), default=new)
 
 
+def private_folder(root: Path, key: Path, named: Path | None) -> Path:
+    """Where the log and snapshot of a run with pseudonyms go. Its `root` must name nobody."""
+    key, place = key.expanduser().resolve(), root.resolve()
+    folder = named or key.parent / NOTES / f"pseudonyms-{fingerprint(str(place))[:12]}"
+    held = [x for x in (key, folder.resolve()) if x.is_relative_to(place)]
+    if held := held or [*root.glob(".hydra"), *root.glob("*/.hydra"), *root.glob(ATLAS)]:
+        raise InputError(
+            f"{held[0]} has real names, and would be passed on with the results. "
+            "With pseudonyms=, name a folder of their own with output=DIR."
+        )
+    log.info("The log and the settings have real names, so they go to %s.", folder)
+    return folder
+
+
 def _outline(cohort: Cohort) -> object:
     """Changes with a cohort's tables and files, and reads no recording."""
     paths = {path for case in cohort.cases for path in case.histology}

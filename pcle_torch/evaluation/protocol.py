@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from pcle_torch.atlas.edits.pseudonyms import Key
 from pcle_torch.cohort.cohort import Cohort, match_label
 from pcle_torch.errors import InputError, TooLittleError
 from pcle_torch.evaluation.breakdown.recordings import Judge, score_recordings
@@ -21,7 +20,7 @@ from pcle_torch.evaluation.papers.whole_database import score_whole
 from pcle_torch.evaluation.per_case import score_fine, score_histology
 from pcle_torch.evaluation.resume import FinishedFolds
 from pcle_torch.evaluation.scoring import Scores, score_classifier, score_held_out, score_retrieval
-from pcle_torch.evaluation.sharing.pseudonyms import with_pseudonyms
+from pcle_torch.evaluation.sharing.pseudonyms import key_in, renamed_folds, with_pseudonyms
 from pcle_torch.evaluation.splits import Fold, auc_folds, idle_keys, make_folds, protocol_name
 from pcle_torch.evaluation.summary import POOLINGS, Truth
 from pcle_torch.evaluation.trust import score_unfamiliar
@@ -67,8 +66,7 @@ def score(cohort: Cohort, settings: Settings) -> Evaluation:
     settings = deepcopy(settings)
     settings.check()
     cohort.require_patients("an evaluation")
-    key = Key(Path(settings.pseudonyms).expanduser()) if settings.pseudonyms else None
-    if key:
+    if key := key_in(settings):
         key.rows()  # a wrong file is refused before the long work
     subgroups(cohort, settings.protocol)  # refuses a bad column
     idle = idle_keys(cohort, settings)
@@ -105,6 +103,8 @@ def _cross_validate(cohort: Cohort, settings: Settings) -> Evaluation:
     adjusted = Adjustments(skipped={m: x for m, x in paper_methods(settings, cohort).items() if x})
     truth, folds = _plan(cohort, settings, adjusted)
     protocol, further = protocol_name(cohort, settings.protocol), []
+    if protocol == "lopo" and (key := key_in(settings)):
+        folds = renamed_folds(folds, cohort, key)
     if protocol in ("kfold", "lopo") and (cohort.classes[1:] or cohort.concepts):
         further = auc_folds(folds, truth.patients, truth.labels, settings.seed)
     signatures = [method.signature for method in scored_methods(settings, cohort)]

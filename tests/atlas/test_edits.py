@@ -129,9 +129,14 @@ def test_a_patient_is_erased_from_all_that_the_product_wrote(study, trained, pcl
 def test_another_cohort_with_the_same_ids_is_left_alone(trained, tmp_path):
     other = texture_cohort(tmp_path / "other", patients=2, seed=5, prefix="Jones")
     assert main(["train", f"data.cohort={other}", "output=outputs/runs/other", *QUICK]) == 0
-    before = {x: x.read_bytes() for x in Path("outputs/runs/other").rglob("*") if x.is_file()}
+    store = RatingStore(Path("outputs/runs/other/ratings.sqlite"))
+    rater = store.add_rater("Drwho")
+    drawn = store.begin_round(rater, [ShownCase("Jones1-0", "r1"), ShownCase("Jones0-0", "r2")])
+    store.rate(rater, drawn.key, next(iter(drawn.scores)), 2)
+    files = filter(Path.is_file, Path("outputs/runs/other").rglob("*"))
+    before = {x: x.read_bytes() for x in files if x.suffix != ".sqlite"}
     edit = pcle_torch.remove(trained, case="Jones1-0")
-    assert before == {x: x.read_bytes() for x in before}
+    assert before == {x: x.read_bytes() for x in before} and len(store.ratings()) == 1
     assert any("other/atlas/atlas.json" in line for line in edit.left)
     assert edit.cases == ["Jones1-0"] and len(Atlas.load(trained, "cpu")) == 11
 
@@ -360,10 +365,69 @@ def test_an_evaluation_can_use_the_pseudonyms(study, trained, pcle):
     words = [f"data.cohort={study / 'cohort-of-Smith'}", "protocol=lopo", "methods=[dense_sift]"]
     key = f"pseudonyms={trained / 'pseudonyms.csv'}"
     assert pcle("evaluate", *words, key, "output=told", *QUICK)[0] == 0
-    assert {x.suffix for x in containing("told", *PLANTED)} <= {".log", ".yaml"}
+    assert not containing("told", *PLANTED, str(study))
+    [private] = trained.glob(".runs/pseudonyms-*")
+    assert containing(private, "cohort-of-Smith") and (private / "evaluate.log").is_file()
+    for taken in (trained, "outputs/evaluate", "."):
+        assert "has real names" in pcle("evaluate", *words, key, f"output={taken}", *QUICK)[2]
     assert Atlas.load("shared", "cpu").index.cases[0].id in Path("told/folds.csv").read_text()
     plain, told = (Path(x, "metrics.json").read_bytes() for x in ("outputs/evaluate", "told"))
     assert json.loads(plain)["methods"] == json.loads(told)["methods"]
+
+
+def test_a_sweep_with_pseudonyms_names_nobody_and_a_removal_reaches_it(study, trained, pcle):
+    words = [f"data.cohort={study / 'cohort-of-Smith'}", "protocol=lopo", "protocol.by=[patient]"]
+    words += [
+        "methods=[dense_sift_end_to_end]",
+        "metric.target=labels",
+        "metric.end_to_end_steps=2",
+    ]
+    before = set(Path("outputs/runs").iterdir())
+    key = trained / "pseudonyms.csv"
+    assert pcle("evaluate", "-m", *words, "seed=0", f"pseudonyms={key}", *QUICK)[0] == 0
+    [told] = set(Path("outputs/runs").iterdir()) - before
+    assert not containing(told, *PLANTED, str(study)) and any(told.glob("0/metric/*/fold_patient*"))
+    rows = [row for row in csv.reader(key.read_text().splitlines()) if row[1] == "Jones1"]
+    names = [name for row in rows for name in row[2:]]
+    assert len(containing(told, *names)) > 8
+    pcle_torch.remove(trained, patient="Jones1")
+    assert not containing("outputs", *names) and not (told / "0/report.html").exists()
+
+
+def test_ids_keep_their_spaces_from_suggest_to_relabel_and_remove(pcle):
+    names = ["a  b.png", "a b.png", "-c.png", "d.png"]
+    for seed, name in enumerate(names):
+        Image.fromarray(texture(1, seed)).save(name)
+    assert pcle("init", ".")[0] == pcle("train", "data.cohort=.", "output=run", *QUICK)[0] == 0
+    assert pcle("suggest", "run", "--csv", "next.csv")[0] == 0
+    assert pcle("suggest", "run", "--csv", "next.csv")[0] == 0
+    rows = list(csv.DictReader(Path("next.csv").read_text().splitlines()))
+    write_rows(Path("next.csv"), [x | {"label": "wide" if "  " in x["id"] else "x"} for x in rows])
+    for words in (
+        ["suggest", "run", "--csv", "next.csv"],
+        ["suggest", "run", "--csv", "cases.csv"],
+        ["query", "run", ".", "--csv", "cases.csv"],
+        ["query", "run", "d.png", "--html", "d.png"],
+    ):
+        before = Path(words[-1]).read_bytes()
+        assert (pcle(*words)[0], Path(words[-1]).read_bytes()) == (2, before)
+    assert len(pcle_torch.relabel("run", "next.csv").cases) == 4
+    assert [x.id for x in Atlas.load("run").index.cases if x.label == "wide"] == ["a  b.png"]
+    assert pcle_torch.remove("run", case="a  b.png").cases == ["a  b.png"]
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_training_keeps_the_cases_added_by_an_earlier_release(number, textures, pcle):
+    home = shutil.copytree(FIXTURES / f"format-{number}", Path("old"))
+    more = texture_cohort(Path("more"), lambda _, row: row.pop("label"), patients=1, prefix="new")
+    pcle_torch.add(home, Cohort.read(more), quick_settings())
+    manifest = json.loads((home / "atlas/atlas.json").read_bytes()) | {"format": number}
+    for case in manifest["cases"]:
+        del case["holding"]["added"], case["holding"]["origins"]
+    (home / "atlas/atlas.json").write_text(json.dumps(manifest))
+    assert [x.added for x in Atlas.load(home).index.holdings] == [False] * 8 + [True] * 2
+    status, _, error = pcle("train", f"data.cohort={textures}", f"output={home}", *QUICK)
+    assert (status, "lacks: new0-0, new0-1." in error) == (2, True)
 
 
 def test_videos_refit_as_they_trained_and_go_from_earlier_results(pcle):

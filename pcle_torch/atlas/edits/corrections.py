@@ -40,8 +40,9 @@ def corrected(
         findings.refuse(None, "it has no rows below the header", "Add one row a case")
     for i, row in enumerate(table.rows):
         given = table.column("id")[i]
-        name = plain_path(table.column("path")[i]) if is_empty(given) else tidy(given)
-        case = by_id.get(name) or by_id.get(unmarked(name)) or by_id.get(cells.whole(name))
+        name = plain_path(table.column("path")[i]) if is_empty(given) else given
+        forms = (x for own in (name, tidy(name)) for x in (own, unmarked(own), cells.whole(own)))
+        case = next(filter(None, map(by_id.get, forms)), None)  # a path keeps its runs of spaces
         if case is None:
             remedy = "Write its id as `pcle export` lists it, or delete the row"
             findings.refuse(row, f"the atlas has no case {quoted(name)}", remedy)

@@ -17,6 +17,7 @@ from filelock import FileLock
 
 from pcle_torch.atlas.edits.outcome import Edit
 from pcle_torch.atlas.edits.traces import NOTES, Traces, held_in, places
+from pcle_torch.cohort.cells import folded
 from pcle_torch.cohort.rated_tissue import unmarked
 from pcle_torch.io.files import replacing, write_json, write_text
 
@@ -50,7 +51,7 @@ def erase_results(atlas: Path, traces: Traces, edit: Edit) -> None:
         words, pictured = _pattern(traces.words), [place / "words.html"] if held else []
         if evaluated:
             pictured += [place / "report.html", *place.glob("finished_folds/*.npz")]
-            pictured += _exhibits(place, words)
+            pictured += _exhibits(place, traces)
             _redact_metrics(place / "metrics.json", traces, edit)
             edit.left.append(f"the measures in {place}, which count them among the others")
         for file in filter(Path.is_file, pictured):
@@ -61,7 +62,7 @@ def erase_results(atlas: Path, traces: Traces, edit: Edit) -> None:
                 if words.search(text := file.read_text("utf-8", "replace")):
                     write_text(file, words.sub(REMOVED, text))
                     edit.erased.append(file)
-        for patient in traces.patients if evaluated and _is_by_patient(place) else ():
+        for patient in traces.patients:  # any earlier evaluation there may have held them out alone
             for folder in place.glob(f"metric/*/fold_{quote(patient, safe='')}"):
                 shutil.rmtree(folder)
                 edit.erased.append(folder)
@@ -77,11 +78,10 @@ def mentions(atlas: Path, removals: Sequence[Traces]) -> list[str]:
     """The cases' source files, and the other files in those places that still name them."""
     sources = [path for traces in removals for path in traces.paths if Path(path).exists()]
     found = [f"your own file {path}" for path in sources]
-    # A short number occurs in any file.
-    words = {x for traces in removals for x in traces.words if not re.fullmatch(r"[\d.]{,4}|.", x)}
+    words = {x for traces in removals for x in traces.distinct_words}
     pattern, inner = _pattern(words), ("*", ".hydra/*", f"{NOTES}/*/.hydra/*", "*/*")
     files = {file for place in places(atlas) for glob in inner for file in place.glob(glob)}
-    for file in sorted(file for file in files if file.suffix in _TEXT and words):
+    for file in sorted(file for file in files if file.suffix in _TEXT):
         with suppress(OSError):
             small = file.is_file() and file.stat().st_size < MOST_SEARCHED
             if small and pattern.search(file.read_text("utf-8", "replace")):
@@ -91,7 +91,7 @@ def mentions(atlas: Path, removals: Sequence[Traces]) -> list[str]:
 
 def _pattern(words: set[str]) -> re.Pattern[str]:
     """Finds any of the words, but not within a longer name or number."""
-    choices = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
+    choices = "|".join(map(re.escape, sorted(words, key=len, reverse=True))) or "(?!)"
     return re.compile(rf"(?<!\w)(?<!\w[.:-])(?:{choices})(?![.:-]?\w)")
 
 
@@ -141,22 +141,16 @@ def _kept(header: list[str], rows: list[list[str]], traces: Traces) -> list[list
     return kept
 
 
-def _is_by_patient(place: Path) -> bool:
-    """Whether each fold left one patient out, and so is named after them."""
-    with suppress(OSError, ValueError, LookupError):
-        return bool(json.loads((place / "metrics.json").read_bytes())["protocol"]["name"] == "lopo")
-    return False
-
-
-def _exhibits(place: Path, words: re.Pattern[str]) -> Iterator[Path]:
-    """The report's own figures that show cases, and its tables with a row for one of these."""
+def _exhibits(place: Path, traces: Traces) -> Iterator[Path]:
+    """The report's own figures that show cases, and any of its files that names one of these."""
+    words, distinct = _pattern(traces.words), _pattern(traces.distinct_words)
     listing = place / ".exhibits"
     own = listing.read_text("utf-8").split() if listing.is_file() else []
     for file in [*place.glob("figures/*.svg"), *place.glob("tables/*.csv")]:
         if file.relative_to(place).as_posix() in own:
             text = file.read_text("utf-8", "replace")
-            by_case = text.startswith(("case,", "id,")) and words.search(text)
-            if by_case or file.name in ("queries.svg", "star-plots.svg"):
+            named = (words if text.startswith(("case,", "id,")) else distinct).search(text)
+            if named or file.name in ("queries.svg", "star-plots.svg"):
                 yield file
 
 
@@ -176,6 +170,9 @@ def _redact_metrics(file: Path, traces: Traces, edit: Edit) -> None:
 
     with suppress(ValueError, FileNotFoundError):
         new = redacted(old := json.loads(file.read_bytes()))
+        for column, groups in new.get("subgroups", {}).items() if isinstance(new, dict) else ():
+            for name in {"patient": traces.patients, "id": ids}.get(folded(column), ()):
+                groups.pop(name, None)
         if new != old:
             write_json(file, new)
             edit.erased.append(file)

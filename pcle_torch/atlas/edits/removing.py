@@ -22,7 +22,7 @@ from pcle_torch.atlas.edits.sharing import key_of
 from pcle_torch.atlas.edits.traces import Traces, caches, copies, held_in
 from pcle_torch.atlas.fitted import PathLike
 from pcle_torch.atlas.manifest import write_atlas
-from pcle_torch.cohort.cells import tidy
+from pcle_torch.cohort.cells import tidy, trim
 from pcle_torch.cohort.problems import listed, quoted
 from pcle_torch.cohort.rated_tissue import tissue_digest
 from pcle_torch.errors import InputError
@@ -51,7 +51,7 @@ def remove(
     is emptied, with the caches that the atlas's runs used; None spares them all.
     """
     folder, local = store.locate(atlas), settings or Settings()
-    patients, ids = ([*map(tidy, [x] if isinstance(x, str) else x)] for x in (patient, case))
+    patients, ids = ([*map(trim, [x] if isinstance(x, str) else x)] for x in (patient, case))
     if not (patients or ids) or not all((*patients, *ids)):
         raise InputError("Name a patient or a case to remove.")
     for file in filter(None, (ratings, key)):
@@ -62,8 +62,12 @@ def remove(
         old = load(folder)
         store.tidy(folder)
         notes = _unfinished(folder, old)
-        patients = [x for x in patients if not any(x in own.patients for own in notes.values())]
-        ids = [x for x in ids if not any(x in own.ids for own in notes.values())]
+        begun = {x for own in notes.values() for x in own.ids}
+        known = begun | {own.id for own in old.index.cases}  # a path keeps its runs of spaces
+        ids = [x for x in (x if x in known else tidy(x) for x in ids) if x not in begun]
+        patients = [
+            x for x in map(tidy, patients) if all(x not in y.patients for y in notes.values())
+        ]
         edit = Edit()
         if rows := _rows(folder, old, patients, ids):
             traces = _traces(folder, old, rows, ratings, key)
@@ -129,19 +133,21 @@ def _traces(
         [tissue_digest([digest], [span]) for digest, _, span in gone.recordings()],
         [[case.id, case.patient] for case in gone.cases],
     )
-    places = [folder, *copies(folder)]
-    for copy in places[1:]:  # an earlier atlas may have more of the patient, or other ids
-        traces.cases += [own for own in held_in(copy, traces) if own not in traces.cases]
-    stores = [*(place.parent / FILE_NAME for place in places), *filter(None, [ratings])]
-    traces.stores = sorted({str(Path(file).resolve()) for file in stores if Path(file).is_file()})
-    for file in traces.stores:
-        Database(Path(file)).ratings()
+    stores = {folder.parent / FILE_NAME: True}
+    for copy in copies(folder):  # an earlier atlas may have more of the patient, or other ids
+        held = held_in(copy, traces)
+        traces.cases += [own for own in held if own not in traces.cases]
+        stores[copy.parent / FILE_NAME] = bool(held)
+    for file, by_id in (stores | {Path(x): True for x in filter(None, [ratings])}).items():
+        if file.is_file():
+            Database(file).ratings()
+            (traces.stores if by_id else traces.other_stores).append(str(file.resolve()))
     traces.key = str(key_of(folder, key).path)
-    traces.pseudonyms = [
-        row[2:]
-        for row in Key(Path(traces.key)).rows()
-        if row[:2] in traces.cases or row[1] in traces.patients
-    ]
+    key_rows = Key(Path(traces.key)).rows()
+    theirs = [row for row in key_rows if row[:2] in traces.cases or row[1] in traces.patients]
+    traces.pseudonyms = [row[2:] for row in theirs]
+    traces.cases += traces.pseudonyms  # an evaluation may have used these
+    traces.patients += sorted({row[3] for row in theirs if row[1] in traces.patients})
     traces.paths = leftovers.recording_paths(folder, traces)
     return traces
 
@@ -164,9 +170,10 @@ def _erase(folder: Path, traces: Traces, load: Opener, edit: Edit) -> None:
     edit.cases += traces.ids
     for name, told in traces.told.items():
         setattr(edit, name, list(dict.fromkeys([*getattr(edit, name), *told])))
-    for file in map(Path, traces.stores):
-        if file.is_file() and Database(file).forget(traces.all_ids, traces.recordings):
-            edit.erased.append(file)
+    for files, ids in ((traces.stores, traces.all_ids), (traces.other_stores, set())):
+        for file in filter(Path.is_file, map(Path, files)):
+            if Database(file).forget(ids, traces.recordings):
+                edit.erased.append(file)
     leftovers.erase_results(folder, traces, edit)
     for copy in copies(folder):
         try:

@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+import torch
 
 from pcle_torch.atlas import store
 from pcle_torch.atlas.index import Holding
@@ -23,14 +26,19 @@ def refuse_loss(folder: Path, holdings: list[Holding]) -> None:
 
 
 def stored_holdings(folder: Path) -> list[Holding]:
+    return [holding for _, holding in _stored(folder)]
+
+
+def _stored(folder: Path) -> list[tuple[dict[str, Any], Holding]]:
     with store.reading(folder):
-        return [Holding(**case["holding"]) for case in store.read_manifest(folder)["cases"]]
+        manifest = store.read_snapshot(folder, torch.device("cpu"))[0]
+        return [(case, Holding(**case["holding"])) for case in manifest["cases"]]
 
 
 def _refuse(folder: Path, is_kept: Callable[[str, Holding], bool]) -> None:
     try:
-        cases = zip(store.read_manifest(folder)["cases"], stored_holdings(folder), strict=True)
-    except (InputError, OSError, ValueError, LookupError, TypeError):  # no atlas, or a damaged one
+        cases = _stored(folder)
+    except InputError:  # no atlas, or a damaged one
         return
     if lost := [case["id"] for case, x in cases if x.added and not is_kept(case["patient"], x)]:
         raise InputError(

@@ -1,5 +1,6 @@
 """What removed cases are known by, and the folders in which runs may have left them."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,6 +27,8 @@ class Traces:
     """Each id with its patient, here and in the atlas's copies."""
     paths: list[str] = field(default_factory=list)
     stores: list[str] = field(default_factory=list)
+    other_stores: list[str] = field(default_factory=list)
+    """Of atlases without these cases, where their ids may be other people's."""
     caches: list[str] = field(default_factory=list)
     key: str = ""
     pseudonyms: list[list[str]] = field(default_factory=list)
@@ -39,6 +42,11 @@ class Traces:
     @property
     def words(self) -> set[str]:
         return {*self.all_ids, *self.patients, *self.paths, *(Path(x).name for x in self.paths)}
+
+    @property
+    def distinct_words(self) -> set[str]:
+        """Without short numbers and single characters, which occur in any file."""
+        return {x for x in self.words if not re.fullmatch(r"[\d.]{,4}|.", x)}
 
 
 def places(atlas: Path) -> list[Path]:

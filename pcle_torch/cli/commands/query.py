@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -27,6 +28,7 @@ def run(arguments: Namespace) -> None:
         raise InputError("--features names the same features twice. Query one case at a time.")
     files, keys = files_and_keys(arguments.files)
     data = _data_settings(keys)
+    _refuse_inputs([arguments.csv, arguments.html], files)
     atlas = open_atlas(arguments)
     announce(arguments.device)
     names = "pixel_size_um", "start", "end", "mask", "field_um", "labelled"
@@ -59,6 +61,16 @@ def run(arguments: Namespace) -> None:
     if failures:
         reasons = listing(list(dict.fromkeys(each.error for each in failures)))
         raise InputError(f"{len(failures)} of {len(entries)} queries have no answer:\n{reasons}")
+
+
+def _refuse_inputs(outputs: list[Path | None], files: list[str]) -> None:
+    """A folder that is queried stands for its cases table."""
+    inputs = set(map(os.path.realpath, files))
+    for output in (x.resolve() for x in filter(None, outputs) if x.is_file()):
+        if str(output) in inputs or (
+            str(output.parent) in inputs and output.stem.lower() == "cases"
+        ):
+            raise InputError(f"{output} is queried, and would be overwritten. Name another file.")
 
 
 def _data_settings(keys: list[str]) -> DataSettings | None:
