@@ -9,6 +9,7 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from pcle_torch.advice import plainly
 from pcle_torch.io.files import write_text
 from pcle_torch.report import wording
+from pcle_torch.report.answer.timeline import AGAINST, FOR, NO_CLASS
 from pcle_torch.report.answer.verdict import verdict
 from pcle_torch.report.scale_bar import ScaleBar
 from pcle_torch.report.stars import Ray
@@ -20,6 +21,7 @@ environment = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+environment.globals.update(FOR=FOR, AGAINST=AGAINST, NO_CLASS=NO_CLASS)
 environment.filters.update(
     number=wording.number,
     marked=wording.marked,

@@ -11,16 +11,16 @@ from torch import Tensor
 
 from pcle_torch.atlas.explain import Explainer
 from pcle_torch.mosaic.image import Mosaic
+from pcle_torch.report.answer.timeline import AGAINST, FOR
 from pcle_torch.report.pictures import data_url, picture, shrunk
 
-FOR, AGAINST = "#ff7800", "#1e82ff"  # safe for colour blindness
 FULL_COLOUR = 1.5  # training ranges from the middle; single places vary more than whole cases
 OPACITY = 0.55  # of full colour
 PATCH = 56
 
 
 def concept_layer(mosaic: Mosaic, heat: Tensor, size: int) -> Image.Image:
-    """Orange where a heat map (h,w) speaks for a concept, and blue against."""
+    """Magenta where a heat map (h,w) speaks for a concept, and turquoise against."""
     evidence = (heat.nan_to_num(0.5) - 0.5) / FULL_COLOUR
     return _layer(mosaic, torch.stack([evidence, -evidence]), [FOR, AGAINST], size)
 

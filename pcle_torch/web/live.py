@@ -1,18 +1,20 @@
 """The page that shows what `pcle watch` sees."""
 
 import threading
+from dataclasses import replace
 from typing import Annotated
 
 from fastapi import APIRouter, FastAPI, HTTPException, Response
 
+from pcle_torch.advice import plainly
+from pcle_torch.atlas.results import SIMULATED
 from pcle_torch.live.recent import Overview
 from pcle_torch.live.watcher import Update
-from pcle_torch.report.answer.timeline import class_colours, timeline
+from pcle_torch.report.answer.timeline import timeline
 from pcle_torch.report.pictures import data_url, picture
 from pcle_torch.report.scale_bar import ScaleBar, scale_bar
 from pcle_torch.report.wording import clock
 from pcle_torch.web.pages import render
-from pcle_torch.web.search import shown
 from pcle_torch.web.site import CurrentSite, Edition, from_app
 
 PICTURE = 800  # pixels across
@@ -78,9 +80,13 @@ class Screen:
         if update is None:
             return contents | {"parts": dict.fromkeys(PARTS, "")}
         figures = f"{update.time:.0f} s · {update.frames:,} frames, {update.dropped:,} dropped"
-        result, atlas = update.result, self.edition.atlas
-        colours = class_colours(atlas.classes, atlas.positive)
-        values = shown(self.edition, result) | {
+        result, colours = update.result, self.edition.colours
+        values = {
+            # Until the summary, the estimate is of the tissue in view, and findings lie behind it.
+            "result": result if state == "ended" else replace(result, findings=[]),
+            "findings": result.findings,
+            "warnings": [plainly(warning) for warning in result.warnings if warning != SIMULATED],
+            "neighbours": [self.edition.card(x.id, x.distance) for x in result.neighbours],
             "state": state,
             "colours": colours,
             "bar": timeline(result.segments, result.findings, colours, end=max(update.time, 1)),

@@ -7,8 +7,7 @@ from urllib.parse import urlencode
 
 from fastapi import APIRouter, Depends, HTTPException, Response
 
-from pcle_torch.advice import plainly
-from pcle_torch.atlas.results import SIMULATED, Neighbour, QueryResult
+from pcle_torch.atlas.results import Neighbour, QueryResult
 from pcle_torch.errors import InputError
 from pcle_torch.report.answer.view import Answer, Drawn, Match, outline
 from pcle_torch.report.pages import Card
@@ -102,7 +101,8 @@ def _answer(
         ask += "" if segment is None else f"?segment={segment}"
         image = card(case.id)[1].picture
         bars = edition.cover(edition.row(key)).rulers if image and segment is None else []
-        return Match(image, ask=ask if matched and tissue.has_places else None, rulers=bars)
+        can_match = matched and image and tissue.has_places
+        return Match(image, ask=ask if can_match else None, rulers=bars)
 
     return Answer(
         result,
@@ -114,15 +114,6 @@ def _answer(
         [_slide(edition, case) for case in result.histology],
         chosen=mosaic,
     )
-
-
-def shown(edition: Edition, result: QueryResult) -> dict[str, object]:
-    """What the macros of parts.html need to show a result."""
-    return {
-        "result": result,
-        "warnings": [plainly(w) for w in result.warnings if w != SIMULATED],
-        "neighbours": [edition.card(case.id, case.distance) for case in result.neighbours],
-    }
 
 
 def _slide(edition: Edition, case: Neighbour) -> tuple[str, Card]:

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from pcle_torch.errors import InputError
-from pcle_torch.io import streams
+from pcle_torch.io import feeds, streams
 from pcle_torch.io.feeds import LiveFeed, Reader, open_feed
 from pcle_torch.live.watcher import Watcher
 from tests.live.probes import BLANK, RATE, sweep
@@ -46,9 +46,15 @@ def test_a_closed_stream_is_joined_again_until_the_wait_is_over(scheme):
         elif number in sessions:
             connection.sendall(b"".join(sessions[number]))
 
+    def record(frame, _):
+        seen.append(frame)
+        if level_of(frame.pixels) == 200:  # only the last wait is meant to run out
+            feed.link.patience = 0.2
+
     with serving_tcp(answer) as address:
-        reader = Reader(open_feed(f"{scheme}://{address}", 1.5), lambda x, _: seen.append(x))
-        with pytest.raises(InputError, match=r"stopped .* not back within 1.5 s"):
+        feed = open_feed(f"{scheme}://{address}", 60)
+        reader = Reader(feed, record)
+        with pytest.raises(InputError, match=r"stopped .* not back within 0.2 s"):
             until(lambda: not reader.take())
     levels = [level_of(frame.pixels) for frame in seen]
     assert levels == sorted(levels)
@@ -59,7 +65,8 @@ def test_a_closed_stream_is_joined_again_until_the_wait_is_over(scheme):
 
 
 def test_udp_is_joined_again_after_its_timeout_and_a_stop_ends_the_wait(monkeypatch):
-    monkeypatch.setattr(streams, "TIMEOUT", 2.0)
+    monkeypatch.setattr(streams, "TIMEOUT", 3.0)
+    monkeypatch.setattr(feeds, "GAP", 60)  # a busy sender's own pauses are no losses
     seen = []
     with sending_udp(flat(50)) as sender:
         feed = open_feed(sender.address)

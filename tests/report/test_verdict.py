@@ -1,3 +1,4 @@
+import math
 import re
 from dataclasses import replace
 
@@ -5,7 +6,7 @@ import pytest
 from PIL import ImageColor
 
 from pcle_torch.atlas.results import Neighbour, QueryResult, Segment
-from pcle_torch.report.answer.timeline import PALEST, class_colours, timeline
+from pcle_torch.report.answer.timeline import AGAINST, FOR, PALEST, class_colours, timeline
 from pcle_torch.report.answer.verdict import verdict
 from pcle_torch.report.pages import environment
 
@@ -59,3 +60,10 @@ def test_a_segment_that_is_called_against_the_odds_is_still_seen():
 def test_no_class_is_green(positive):
     for red, green, blue in map(ImageColor.getrgb, class_colours("abcdefgh", positive).values()):
         assert green <= max(red, blue)
+
+
+@pytest.mark.parametrize("positive", [None, "a"])
+@pytest.mark.parametrize("heat", [FOR, AGAINST])
+def test_no_class_has_the_colour_of_a_concept(heat, positive):
+    for colour in class_colours("abcdefgh", positive).values():
+        assert math.dist(ImageColor.getrgb(heat), ImageColor.getrgb(colour)) > 100

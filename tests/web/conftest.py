@@ -1,10 +1,11 @@
 import os
 import shutil
+from contextlib import contextmanager
 from functools import partial
 
 import pytest
 from fastapi.testclient import TestClient
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from pcle_torch import Atlas, Cohort
 from pcle_torch.web.app import create_app
@@ -14,6 +15,7 @@ from tests.cohorts import quick_settings
 from tests.support import missing
 from tests.web.serving import video_cohort
 
+PATIENCE = 120_000  # milliseconds for any one condition, on however busy a machine
 BROWSERS = {
     "chromium": (("chromium", "chromium-browser"), {"args": ["--disable-quic"]}),
     # This channel drives a stock Firefox, over WebDriver BiDi.
@@ -59,6 +61,7 @@ def browser():
     programs, options = BROWSERS[name]
     if not (program := next(filter(None, map(shutil.which, programs)), None)):
         missing(f"no browser: the browser tests need {name} on PATH")
+    expect.set_options(timeout=PATIENCE)
     with sync_playwright() as playwright:
         browser = getattr(playwright, name).launch(executable_path=program, **options)
         yield browser
@@ -66,12 +69,31 @@ def browser():
 
 
 @pytest.fixture
-def page(browser):
+def devtools(browser):
+    """For a test that needs real touches or a dropped folder."""
+    if browser.browser_type.name != "chromium":
+        pytest.skip("only Chromium's own protocol can send this input")
+
+
+@contextmanager
+def opened(browser, width, height, **options):
     """A page in the browser. A script error, or a blocked request, fails the test."""
-    with browser.new_context(viewport={"width": 1366, "height": 768}) as context:
-        context.set_default_timeout(60_000)
+    with browser.new_context(viewport={"width": width, "height": height}, **options) as context:
+        context.set_default_timeout(PATIENCE)
         page, faults = context.new_page(), []
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("console", lambda m: "Content Security Policy" in m.text and faults.append(m.text))
         yield page
     assert not faults
+
+
+@pytest.fixture
+def page(browser):
+    with opened(browser, 1366, 768) as page:
+        yield page
+
+
+@pytest.fixture
+def tablet(browser, devtools):
+    with opened(browser, 768, 600, has_touch=True, is_mobile=True) as page:
+        yield page

@@ -70,7 +70,7 @@ def assert_shows(page, part):
 
 def drawn_box(path):
     """Left, top, right and bottom of an outline."""
-    expect(path).to_have_attribute("d", re.compile("M"), timeout=60_000)
+    expect(path).to_have_attribute("d", re.compile("M"))
     return [float(x) for x in re.findall(r"[\d.]+", path.get_attribute("d"))[:4]]
 
 
@@ -119,7 +119,7 @@ def test_the_written_page_moves_as_one(queried, page, tmp_path):
     assert video_time(page) == pytest.approx(finding.start - START, abs=0.01)
 
     page.locator("video").evaluate("video => { video.playbackRate = 4; video.play(); }")
-    expect(page.locator("video")).to_have_js_property("ended", True, timeout=60_000)
+    expect(page.locator("video")).to_have_js_property("ended", True)
     assert_shows(page, segments[-1])
     page.get_by_role("button", name="Back to the whole").click()
     assert_shows(page, result)
@@ -218,7 +218,7 @@ def test_a_page_of_several_answers_begins_with_those_that_have_findings(
     run = atlas.examine([video, video], start=START)
     page.goto(written(tmp_path, atlas, run, calm, result).as_uri())
     first, second = page.locator(".answer").all()
-    expect(first).to_contain_text("Some segments lean to coarse")
+    expect(first.locator(".estimate")).to_contain_text("Some segments lean to coarse")
     expect(second).not_to_contain_text("Some segments lean")
     page.locator("main > :first-child").get_by_role("link", name=video.name).click()
     expect(second.locator(".finding")).to_be_in_viewport()
@@ -254,6 +254,19 @@ def test_a_page_says_when_it_spares_matches(queried, tmp_path, monkeypatch):
     assert "To keep this page small" in text
     assert all(case["there"] for case in data["whole"]["neighbours"])
     assert not all(case["picture"] for own in data["segments"] for case in own["neighbours"])
+
+
+@pytest.mark.parametrize("has_images", [True, False])
+def test_boxes_are_explained_only_where_there_are_any(
+    stored_atlas, textures, client_of, pcle, tmp_path, has_images
+):
+    atlas, still = tmp_path / "shared", textures / "p0-0.png"
+    assert pcle("share", stored_atlas, atlas, *["--no-images"] * (not has_images))[0] == 0
+    assert pcle("query", atlas, still, "--html", tmp_path / "q.html")[0] == 0
+    client = client_of(atlas)
+    served = client.get(examined(client, still.read_bytes())["view"]).text
+    for text in (served, (tmp_path / "q.html").read_text()):
+        assert ("A box marks the place" in text) == has_images
 
 
 def test_a_picture_spans_its_whole_mosaic():

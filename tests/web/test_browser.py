@@ -14,7 +14,7 @@ def test_upload_a_video_and_see_its_neighbours(video_atlas, page, tmp_path):
     with serving(video_atlas) as (_, address):
         page.goto(address)
         page.set_input_files("#file", tmp_path / "notes.txt")
-        expect(page.locator("#problem")).to_contain_text("notes.txt: this is not", timeout=60_000)
+        expect(page.locator("#problem")).to_contain_text("notes.txt: this is not")
         page.set_input_files("#file", video)
         page.wait_for_url("**/view/*")
         expect(page.locator("#label")).to_have_text("coarse")
@@ -22,7 +22,7 @@ def test_upload_a_video_and_see_its_neighbours(video_atlas, page, tmp_path):
             [n.id for n in expected.neighbours]
         )
         expect(page.locator("#neighbours .star")).to_have_count(5)
-        expect(page.locator("video")).to_have_js_property("paused", False, timeout=60_000)
+        expect(page.locator("video")).to_have_js_property("paused", False)
         assert page.locator("video").evaluate("video => video.videoWidth") > 100
 
         with page.expect_response("**/concepts/*.jpg") as heat:

@@ -1,6 +1,7 @@
 import http.server
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -10,6 +11,7 @@ import time
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
+from itertools import cycle, islice
 
 import pytest
 from playwright.sync_api import expect
@@ -21,7 +23,7 @@ from tests.live.probes import BLANK, RATE, check_same, follow, lesion_atlas, swe
 from tests.live.senders import packets, sending_udp
 from tests.web.serving import probe_video
 
-LIFTED = 1500  # frames
+LONG = 1500  # frames
 # A job in the background inherits an ignored Ctrl+C.
 INTERRUPTIBLE = """
 import signal, sys
@@ -44,9 +46,9 @@ def sure_atlas(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def long_video(tmp_path_factory):
-    """A lesion, and then the probe is lifted for longer than any test waits."""
-    frames = [*sweep("fine", "coarse", "fine"), *[BLANK] * LIFTED]
-    return write(tmp_path_factory.mktemp("long") / "long.mp4", frames)
+    """A lesion, again and again for longer than any test waits: a busy machine may drop one."""
+    frames = islice(cycle([*sweep("fine", "coarse", "fine"), *[BLANK] * 20]), LONG)
+    return write(tmp_path_factory.mktemp("long") / "long.mp4", list(frames))
 
 
 def lines_of(output):
@@ -136,7 +138,7 @@ def test_ctrl_c_sums_up_what_was_seen_and_leaves_no_file(sure_atlas, long_video,
         assert process.wait() == 0
     last = lines_of((tmp_path / "lines").read_text())[-1]
     seen = last["frames"] + last["dropped"]
-    assert (last["state"], seen < LIFTED) == ("ended", True)
+    assert (last["state"], seen < LONG) == ("ended", True)
     check_same(last, asdict(Atlas.load(sure_atlas).query(long_video, end=seen / RATE)))
     assert not [x for x in (tmp_path / "scratch").rglob("*") if x.is_file()]
 
@@ -187,7 +189,7 @@ def test_a_file_waits_for_the_page_and_can_be_played_again(video_atlas, video, p
         time.sleep(1.5)  # a playing source gives a line at least once a second
         assert not (tmp_path / "lines").read_text()
         page.goto(address)
-        expect(page.locator("#replay")).to_be_visible(timeout=60_000)
+        expect(page.locator("#replay")).to_be_visible()
         expect(page.locator("#state")).to_contain_text("ended")
         expect(page.locator("#label")).to_have_text("coarse")
         expect(page.locator("#neighbours .card")).to_have_count(5)
@@ -198,12 +200,12 @@ def test_a_file_waits_for_the_page_and_can_be_played_again(video_atlas, video, p
         page.click("#replay")
         for _ in range(2):
             said(process, "stays open")
-        expect(page.locator("#replay")).to_be_visible(timeout=60_000)
+        expect(page.locator("#replay")).to_be_visible()
         first, second = (
             x for x in lines_of((tmp_path / "lines").read_text()) if x["state"] == "ended"
         )
         check_same(second, {key: first[key] for key in ("probabilities", "neighbours", "time")})
-    expect(page.locator("#label")).to_have_count(0, timeout=60_000)
+    expect(page.locator("#label")).to_have_count(0)
     expect(page.locator("#replay")).to_be_hidden()
 
 
@@ -213,21 +215,19 @@ def test_a_udp_stream_with_a_drop_is_waited_for(sure_atlas, page, tmp_path):
         watching(sure_atlas, sender.address, tmp_path / "scratch", "--port", "0") as process,
     ):
         page.goto(said(process, "Open").split()[1])
-        expect(page.locator("#alert")).to_contain_text("looks coarse", timeout=60_000)
+        expect(page.locator("#alert")).to_contain_text("looks coarse")
         sender.play([])
-        expect(page.locator("#state")).to_contain_text("The video was lost", timeout=60_000)
+        expect(page.locator("#state")).to_contain_text("The video was lost")
         assert "Waiting for it" in said(process, "The video was lost")
         expect(page.locator("#label, #neighbours .card")).to_have_count(0)
         expect(page.locator("#mosaic")).to_be_hidden()
         expect(page.locator("#alert")).to_contain_text("looks coarse")
         sender.play(sweep("fine", "fine", seed=60))
         said(process, "The video is back")
-        expect(page.locator("#label")).to_have_text("fine", timeout=60_000)
+        expect(page.locator("#label")).to_have_text("fine")
         expect(page.locator("#warnings")).to_contain_text("The video was lost from")
         expect(page.locator("#replay")).to_be_hidden()
-        expect(page.locator("#timeline .segment", has_text="fine").first).to_be_attached(
-            timeout=60_000
-        )
+        expect(page.locator("#timeline .segment", has_text="fine").first).to_be_attached()
         process.send_signal(signal.SIGINT)
         assert "Estimated class" in process.stderr.read()
         assert process.wait() == 0
@@ -264,6 +264,7 @@ def test_the_page_follows_the_probe_and_keeps_its_mark(sure_atlas, client_of, pa
         show(updates[number])
         expect(page.locator("#label")).to_have_text(label)
         expect(page.locator("#timeline .track .flag")).to_have_count(flags)
+        expect(page.locator(".call")).not_to_contain_text(re.compile("overall|part of it"))
         expect(page.locator("#mosaic")).to_have_js_property("complete", True)
         assert box() == pytest.approx(updates[number].overview.window[::2], abs=0.03)
     show(updates[-2])
@@ -271,6 +272,7 @@ def test_the_page_follows_the_probe_and_keeps_its_mark(sure_atlas, client_of, pa
     expect(page.locator("#alert")).to_contain_text("looks coarse")
     show(updates[-1])
     expect(page.locator("#label")).to_have_text("fine")
+    expect(page.locator(".dissent")).to_have_text("But part of it looks coarse.")
     expect(page.locator("#about")).to_contain_text("whole recording")
     expect(page.locator("#alert")).to_contain_text("unlike the whole")
     expect(page.locator("#mosaic")).to_be_visible()

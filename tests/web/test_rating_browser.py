@@ -13,7 +13,7 @@ def test_rate_restart_export_and_train(video_atlas, videos, page, tmp_path):
     store, table, pressed = tmp_path / "kept.sqlite", tmp_path / "ratings.csv", "142341431243"
 
     def await_count(count):
-        expect(page.locator("#done")).to_have_text(str(count), timeout=60_000)
+        expect(page.locator("#done")).to_have_text(str(count))
         page.wait_for_selector("#board[aria-busy=false]")
 
     with serving(video_atlas, "--ratings", store) as (app, address):
@@ -24,7 +24,7 @@ def test_rate_restart_export_and_train(video_atlas, videos, page, tmp_path):
         link = page.input_value(".link input")
         page.goto(link)
         await_count(0)
-        expect(page.locator("video").first).to_have_js_property("paused", False, timeout=60_000)
+        expect(page.locator("video").first).to_have_js_property("paused", False)
         assert page.evaluate("document.documentElement.scrollHeight <= innerHeight")
         assert "secret" not in page.content()
         page.keyboard.type(pressed[:2] + "4")
@@ -39,7 +39,7 @@ def test_rate_restart_export_and_train(video_atlas, videos, page, tmp_path):
         app.kill()
         app.wait()
         page.keyboard.press("1")
-        expect(page.locator("#problem")).to_contain_text("not saved", timeout=60_000)
+        expect(page.locator("#problem")).to_contain_text("not saved")
 
     with serving(video_atlas, "--ratings", store) as (_, address):
         origin = address.split("/?")[0]

@@ -57,6 +57,14 @@ class Desk:
         board = (page or self.page).wait_for_selector("#board[aria-busy=false]")
         return board.get_attribute("data-round")
 
+    def until(self, condition):
+        """The page's routes are served while it waits."""
+        for _ in range(2400):
+            if condition():
+                return
+            self.page.wait_for_timeout(50)
+        pytest.fail("It did not happen.")
+
     def press(self, *keys):
         for key in keys:
             self.page.keyboard.press(key)
@@ -89,6 +97,7 @@ def test_quick_keys_and_undos_apply_at_once_and_in_order(desk, page):
     desk.press(*"124u1")
     assert (desk.shown(), desk.scores()) == ([-2, -1, -2], [])
     expect(page.locator("#saving")).to_have_text("Saving…")
+    desk.until(lambda: held)
     held[0].continue_()
     assert desk.after() == [-2, -1, -2]
     assert desk.settle() != first
@@ -166,12 +175,10 @@ def test_a_hanging_save_is_shown_and_leaving_sends_it(desk, page):
         Storage.prototype.setItem = null;
     }""")
     desk.press(*"12")
-    expect(page.locator("#problem")).to_contain_text("does not answer", timeout=60_000)
+    expect(page.locator("#problem")).to_contain_text("does not answer")
     assert (page.inner_text("#done"), desk.scores()) == ("0", [])
     page.goto("about:blank")
-    for _ in range(600):
-        if not desk.scores():
-            page.wait_for_timeout(100)
+    desk.until(desk.scores)
     assert desk.scores() == [-2, -1]
 
 

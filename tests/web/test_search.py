@@ -132,18 +132,22 @@ def test_a_killed_apps_uploads_go_at_the_next_start(scratch):
 
 @pytest.mark.parametrize("pause", [0.01, 60])
 def test_stalled_and_trickling_uploads_lose_their_places(scratch, monkeypatch, pause):
-    monkeypatch.setattr(uploads, "PATIENCE", 0.1)
+    now = 0.0
 
     async def body(count, size, pause):
+        nonlocal now
         for _ in range(count):
             yield bytes(size)
-            await asyncio.sleep(pause)
+            now += pause
+            await asyncio.sleep(0)
 
     async def send(store):
-        slow = [store.receive("a", None, body(10**6, 1, pause)) for _ in range(4)]
+        monkeypatch.setattr(asyncio.get_running_loop(), "time", lambda: now)
+        slow = [store.receive("a", None, body(10**4, 1, pause)) for _ in range(4)]
         errors = await asyncio.gather(*slow, return_exceptions=True)
         assert [error.status_code for error in errors] == [408] * 4
-        return await store.receive("b", None, body(30, uploads.LEAST_BYTES, 0.005))
+        steady = body(30, uploads.LEAST_BYTES, uploads.PATIENCE / 2)
+        return await store.receive("b", None, steady)
 
     with closing(uploads.Uploads(10)) as store, ThreadPoolExecutor(1) as thread:
         upload = thread.submit(asyncio.run, send(store)).result()

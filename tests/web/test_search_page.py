@@ -21,7 +21,6 @@ from tests.web.test_search import png
 
 CASE = f"/view/{case_key('p0-0')}"
 PIXEL_UM = 2.0
-SLOW = {"timeout": 60_000}
 
 
 @pytest.fixture(scope="module")
@@ -59,16 +58,9 @@ def still(tmp_path_factory):
 def held(monkeypatch):
     """Uploads are not examined until this is set."""
     gate, examine = threading.Event(), uploads._subject
-    monkeypatch.setattr(uploads, "_subject", lambda *given: gate.wait(60) and examine(*given))
+    monkeypatch.setattr(uploads, "_subject", lambda *given: gate.wait() and examine(*given))
     yield gate
     gate.set()
-
-
-@pytest.fixture
-def tablet(browser):
-    size = {"width": 768, "height": 600}
-    with browser.new_context(viewport=size, has_touch=True, is_mobile=True) as context:
-        yield context.new_page()
 
 
 def upload(page, path):
@@ -119,11 +111,11 @@ def test_a_scale_is_for_one_file_and_can_be_changed_on_the_answer(app, atlas, pa
 
     for typed, cause in (("wide", "not a number"), ("20", "new.png shows too little tissue")):
         rescale(typed)
-        expect(page.locator("#scale output")).to_contain_text(cause, **SLOW)
+        expect(page.locator("#scale output")).to_contain_text(cause)
     page.reload()
     expect(page.locator("#label")).to_have_text("fine")
     rescale("900 µm")
-    expect(page.locator(".scale")).to_contain_text("900 µm across", **SLOW)
+    expect(page.locator(".scale")).to_contain_text("900 µm across")
     expect(page.locator("#label")).to_have_text("coarse")
     expected = Atlas.load(atlas).query(still, field_um=900).neighbours
     expect(page.locator("#neighbours .distance")).to_have_text(
@@ -131,7 +123,7 @@ def test_a_scale_is_for_one_file_and_can_be_changed_on_the_answer(app, atlas, pa
     )
 
 
-def test_a_dropped_folder_is_called_a_folder(app, page, tmp_path):
+def test_a_dropped_folder_is_called_a_folder(app, page, devtools, tmp_path):
     page.goto(app.origin)
     mouse, data = page.context.new_cdp_session(page), {"items": [], "dragOperationsMask": 1}
     for kind in ("dragEnter", "dragOver", "drop"):
@@ -148,14 +140,14 @@ def test_an_upload_outlasts_lost_connections_and_reloads(app, page, still, held)
     page.reload()  # before the app has the file
     expect(status).to_contain_text("Trying again")
     page.unroute("**/uploads?*")
-    expect(status).to_contain_text("new.png: Waiting", **SLOW)
+    expect(status).to_contain_text("new.png: Waiting")
     page.context.set_offline(True)
     expect(status).to_contain_text("Trying again")
     page.context.set_offline(False)
     page.reload()
     expect(status).to_contain_text("new.png: Waiting")
     held.set()
-    expect(page.locator("#label")).to_have_text("fine", **SLOW)
+    expect(page.locator("#label")).to_have_text("fine")
     page.go_back()
     expect(page.locator("#file")).to_be_enabled()
     expect(page.locator("#progress")).to_be_hidden()
@@ -219,7 +211,7 @@ def test_a_box_keeps_the_warnings_and_the_map_and_a_flat_one_changes_nothing(app
     drag(page, (0.2, 0.2), (0.6, 0.6))
     page.wait_for_url("**box=*")
     expect(page.locator("#legend")).to_contain_text("large cells")
-    expect(page.locator("#canvas .layer")).to_be_visible(**SLOW)
+    expect(page.locator("#canvas .layer")).to_be_visible()
     expect(page.get_by_text("The pixel size is unknown")).to_be_visible()
 
     address, box = page.url, page.locator("#box").bounding_box()
@@ -255,7 +247,20 @@ def test_on_a_tablet_a_finger_scrolls_and_all_can_be_seen(app, tablet):
     assert "box" not in tablet.url
     tablet.get_by_role("button", name="Mark a region").tap()
     swipe(tablet, (0.2, 0.8), (0.8, 0.2))
-    expect(tablet.locator(".region")).to_be_visible(**SLOW)
+    expect(tablet.locator(".region")).to_be_visible()
+
+
+def test_a_tap_on_a_neighbours_picture_shows_its_match_and_one_on_its_name_opens_it(app, tablet):
+    tablet.goto(app.origin + CASE)
+    card = tablet.locator("#neighbours .card").last
+    expect(card.locator(".matched")).to_have_attribute("d", re.compile("M"))
+    card.locator(".fitted").tap()
+    expect(tablet.locator("#canvas .matched")).to_have_attribute("d", re.compile("M"))
+    expect(tablet.locator("#canvas")).to_be_in_viewport(ratio=0.99)
+    assert tablet.url == app.origin + CASE
+    address = app.origin + card.get_attribute("href")
+    card.locator("b").tap()
+    tablet.wait_for_url(address)
 
 
 @pytest.mark.parametrize("written", [False, True])

@@ -1,4 +1,4 @@
-"""The classes' colours, and a recording's segments laid out along a bar."""
+"""The colours of classes and concepts, and a recording's segments laid out along a bar."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -15,6 +15,8 @@ BESIDE_DISEASED = ("#0072b2", "#f0e442", "#cc79a7", "#56b4e9", "#8c6d31", "#3322
 UNRANKED = ("#7b3fa0", "#d9b300", "#56b4e9", "#cc79a7", "#8c6d31", "#332288")
 """Where the diseased class is not known, the first colours are neither calm nor alarming."""
 NO_CLASS = "#66727f"
+FOR, AGAINST = "#ff14c8", "#00e6c3"
+"""Of a concept's heat map. No class has them, so that it is not read as a diagnosis."""
 
 PALEST = 0.3  # the opacity of a class that is no likelier than the others
 NARROWEST = 0.25  # per cent of the bar

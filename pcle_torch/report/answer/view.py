@@ -105,9 +105,19 @@ class Answer:
 
     @property
     def doubted(self) -> list[str]:
-        """The classes that segments have, but neither the whole nor a finding."""
+        """The classes that segments have, but neither the whole nor a finding.
+
+        Healthy stretches cast no doubt on a recording that is called diseased.
+        """
+        if self.result.label == self.tissue.atlas.positive:
+            return []
         told = {self.result.label, *(finding.label for finding in self.result.findings)}
         return sorted({x.label for x in self.result.segments if x.label and x.label not in told})
+
+    @property
+    def has_matches(self) -> bool:
+        """Whether a neighbour has a box, or may get one. That takes a picture on both sides."""
+        return any(match.there or match.ask for match in self.whole.matches)
 
     @property
     def rays(self) -> list[Ray]:

@@ -50,6 +50,7 @@ class Answer {
 
   // What is said beside a mosaic must be about it, or about the whole.
   chooseMosaic(number) {
+    this.neighbours.point(null);
     const segment = this.data.segments.find((part) => liesIn(part, number));
     if (this.part === this.data.whole) {
       if (segment) this.playerOf(segment)?.seek(segment.start);

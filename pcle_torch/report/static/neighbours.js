@@ -13,7 +13,21 @@ export class Neighbours {
       keepShape(card.querySelector(".fitted"));
       for (const name of ["pointerenter", "focus"]) card.addEventListener(name, () => this.point(number));
       for (const name of ["pointerleave", "blur"]) card.addEventListener(name, () => this.point(null));
+      this.offerTap(card.querySelector(".fitted"), number);
     }
+  }
+
+  // A finger cannot point, so it taps the picture. The rest of the card is still its link.
+  offerTap(picture, number) {
+    let isTouch = false;
+    picture.addEventListener("pointerdown", (event) => { isTouch = event.pointerType !== "mouse"; });
+    picture.addEventListener("click", (event) => {
+      if (!isTouch) return;
+      this.point(number);
+      if (!this.stage.match) return;
+      event.preventDefault();
+      this.stage.reveal();
+    });
   }
 
   point(number) {

@@ -27,7 +27,11 @@ export class Stage {
     concept.hidden = this.layer === null || this.layer === "classes";
     concept.querySelector("b").textContent = button.querySelector("span")?.textContent ?? "";
     this.draw();
-    if (this.layer !== null) this.canvas.parentElement.scrollIntoView({ block: "nearest" });
+    if (this.layer !== null) this.reveal();
+  }
+
+  reveal() {
+    this.canvas.parentElement.scrollIntoView({ block: "nearest" });
   }
 
   draw(changes = {}) {
