@@ -8,6 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from pcle_torch.advice import plainly
 from pcle_torch.errors import InputError
@@ -38,7 +39,7 @@ def create_app(
     app.state.site, app.state.uploads = site, uploads
     app.state.access = access
     app.add_middleware(Guard, access=access)
-    for kind in (HTTPException, RequestValidationError, InputError):
+    for kind in (HTTPException, RequestValidationError, InputError, ClientDisconnect):
         app.add_exception_handler(kind, _explain)
     app.include_router(search.router)
     app.include_router(sending.router)
@@ -56,6 +57,8 @@ def _explain(request: Request, error: Exception) -> Response:
     visit = "text/html" in request.headers.get("accept", "")
     if isinstance(error, HTTPException):
         status, message = error.status_code, error.detail
+    elif isinstance(error, ClientDisconnect):
+        status, message = 400, "The request was broken off."
     elif isinstance(error, RequestValidationError) and visit:
         status, message = 400, "This address is damaged. Perhaps only a part of it was copied."
     elif isinstance(error, RequestValidationError):

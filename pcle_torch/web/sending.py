@@ -6,7 +6,6 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request
 from starlette.concurrency import run_in_threadpool
-from starlette.requests import ClientDisconnect
 
 from pcle_torch.errors import InputError
 from pcle_torch.pipeline.corpus.pixel_sizes import check_scale
@@ -56,10 +55,7 @@ async def send(
         raise HTTPException(415, "Send the file itself as the body, not a form.")
     edition = await run_in_threadpool(site.current)
     length = request.headers.get("content-length")
-    try:
-        received = await uploads.receive(name, int(length) if length else None, request.stream())
-    except ClientDisconnect:
-        raise HTTPException(400, "The upload was broken off.") from None
+    received = await uploads.receive(name, int(length) if length else None, request.stream())
     uploads.examine(received, edition, scale)
     return {"status": f"/uploads/{received.key}"}
 

@@ -1,4 +1,5 @@
 import pytest
+from starlette.requests import ClientDisconnect, Request
 
 from pcle_torch import InputError
 from pcle_torch.web.guard import Access
@@ -65,6 +66,19 @@ def test_any_other_address_requires_a_token(monkeypatch):
         assert Listener.open(host, 0, None).access.required
     with pytest.raises(InputError, match="16 characters"):
         Listener.open("0.0.0.0", 0, "short")
+
+
+@pytest.mark.parametrize("address", ["/uploads", "/raters"])
+def test_a_request_that_breaks_off_is_no_fault_of_the_app(
+    stored_atlas, client_of, monkeypatch, address
+):
+    async def broken(_):
+        yield b"name="
+        raise ClientDisconnect
+
+    monkeypatch.setattr(Request, "stream", broken)
+    answer = client_of(stored_atlas).post(address, content=b"name=Ann")
+    assert (answer.status_code, answer.json()) == (400, {"error": "The request was broken off."})
 
 
 def test_a_taken_port_is_a_message(stored_atlas, pcle):

@@ -156,13 +156,13 @@ def test_a_finished_set_stays_once_undo_has_restored_a_score(desk, page):
 
 
 def test_lost_replies_are_harmless(desk, page):
-    def lose_reply(route):
-        route.fetch()
-        route.abort()
-
+    lose_reply = """() => {
+        const send = fetch;
+        fetch = (...given) => (fetch = send)(...given).then(() => Promise.reject());
+    }"""
     desk.open()
     for key, scores in (("1", [-2]), ("2", [-2, -1]), ("u", [-2])):
-        page.route(ACTIONS, lose_reply, times=1)
+        page.evaluate(lose_reply)
         assert desk.after(key) == scores
         expect(page.locator("#problem")).to_be_hidden()
 
