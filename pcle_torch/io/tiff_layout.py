@@ -29,6 +29,7 @@ class TiffLayout:
             for page, count in counts.items()
             if page[2]
             or (count <= counts[height, width, False] and _is_thumbnail(*page[:2], height, width))
+            or (count == 1 and 3 * page[0] * page[1] <= height * width)  # of a fixed size
         }
         self.pages = [number for number, page in enumerate(listed) if page not in thumbnails]
         self.first = tiff.pages.get(self.pages[0] if self.pages else 0).aspage()

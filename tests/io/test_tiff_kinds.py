@@ -63,10 +63,11 @@ def test_false_colours_give_their_indices_and_a_palette_its_colours(tmp_path, su
 
 @pytest.mark.parametrize("marked", [0, 1])
 @pytest.mark.parametrize("metadata", [None, {}])
-def test_a_thumbnail_may_come_first(tmp_path, marked, metadata):
+@pytest.mark.parametrize("small", [FRAMES[0, ::5, ::5], np.zeros((32, 32, 3), np.uint8)])
+def test_a_thumbnail_may_come_first(tmp_path, marked, metadata, small):
     for name, pixels in ("still.tif", FRAMES[0]), ("stack.tif", FRAMES):
         with tifffile.TiffWriter(tmp_path / name) as tiff:
-            tiff.write(FRAMES[0, ::5, ::5], subfiletype=marked, metadata=metadata)
+            tiff.write(small, subfiletype=marked, metadata=metadata)
             tiff.write(pixels, photometric="minisblack", metadata=metadata)
     check_still(tmp_path / "still.tif", FRAMES[0])
     assert np.array_equal(read(tmp_path / "stack.tif"), FRAMES)
