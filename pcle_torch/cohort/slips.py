@@ -20,7 +20,9 @@ UNKNOWN = re.compile(
 )
 """Folded words that say that there is no value."""
 _VAGUE = re.compile(
-    r"unclear|uncertain|unsure|undetermined|indeterminate|inconclusive|excluded?|same|.*\?.*"
+    r"unclear|uncertain|unsure|undetermined|indeterminate|inconclusive|excluded?|same|.*\?.*|"
+    r"not (sure|clear|assessed|biopsied|retrieved)|no (histology|biopsy|result)|await.*|"
+    r".* pending|anonym(ous|i[sz]ed)?"
 )
 _DITTO = re.compile(
     r"""[-–—] ?(["“”„″]|'') ?[-–—]|["“”„″〃»↑^]+|['’‘]{2}|,,|-//-|"""

@@ -245,6 +245,16 @@ def test_an_added_case_goes_without_refitting(stored_atlas, tmp_path):
     assert Path("atlas/atlas.json").read_bytes() == (stored_atlas / "atlas.json").read_bytes()
 
 
+def test_cases_of_unknown_patients_are_named_as_left(tmp_path):
+    def blank(number, row):
+        row["patient"] = "" if number == 3 else row["patient"]
+
+    cohort = Cohort.read(texture_cohort(tmp_path / "cohort", blank, patients=3))
+    Atlas.fit(cohort, quick_settings(stages=["words"])).save("atlas")
+    edit = pcle_torch.remove("atlas", patient="p1")
+    assert edit.cases == ["p1-0"] and "may be theirs: 'p1-1'" in edit.left[0]
+
+
 def test_with_one_class_left_the_svm_goes(trained):
     edit = pcle_torch.remove(trained, patient=["Jones1", "Jones3", "Jones5"])
     assert "fewer than two classes" in edit.warnings[-1]
@@ -296,7 +306,8 @@ def test_an_atlas_that_only_searches_takes_new_classes(textures):
         Path("fix.csv"),
         [{"id": f"p{n}-{i}", "label": "thin"} for n in range(0, 8, 2) for i in (0, 1)],
     )
-    pcle_torch.relabel("atlas", "fix.csv")
+    [warning] = pcle_torch.relabel("atlas", "fix.csv").warnings
+    assert "label 'thin' is new beside the atlas's 'coarse'" in warning
     assert (Atlas.load("atlas", "cpu").classes, query("atlas").label) == (
         ("coarse", "thin"),
         "thin",

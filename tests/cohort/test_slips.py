@@ -60,6 +60,8 @@ def test_bare_ditto_marks_swallow_no_row(tmp_path, rows):
         ("benign", "bengin"),
         ("low grade", "low grdae"),
         ("a", "unsure"),
+        ("a", "no histology"),
+        ("a", "Awaiting result"),
     ],
 )
 def test_a_doubtful_class_is_named(tmp_path, name, usual, slip):

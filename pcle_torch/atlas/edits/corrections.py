@@ -89,12 +89,20 @@ def _columns(
     if "label" in table.columns:
         column = table.columns["label"]
         names = _spelling(column, classes)
-        yield "label", {i: names.get(cell) for i, cell in enumerate(column) if cell}
+        labels = {i: names.get(cell) for i, cell in enumerate(column) if cell}
+        _warn_of_new(
+            "label", [(x, table.rows[i]) for i, x in labels.items() if x], classes, findings
+        )
+        yield "label", labels
     if "fine_labels" in table.columns:
         parts = {i: cell.split("|") for i, cell in enumerate(table.columns["fine_labels"]) if cell}
         known = [name for case in cases for name in case.fine_labels]
         names = _spelling([part for own in parts.values() for part in own], known)
-        yield "fine_labels", {i: [names[x] for x in own if x in names] for i, own in parts.items()}
+        fine = {i: [names[x] for x in own if x in names] for i, own in parts.items()}
+        _warn_of_new(
+            "fine label", [(x, table.rows[i]) for i in fine for x in fine[i]], known, findings
+        )
+        yield "fine_labels", fine
     concepts = {folded(name): name for case in cases for name in case.concepts}
     for name in table.names("concept"):
         pairs = zip(
@@ -105,6 +113,18 @@ def _columns(
             cause = f"no case of the atlas has the concept {quoted(name)} yet"
             findings.warn(table.rows[:1], cause, "Check its spelling")
         yield f"concept:{concepts.get(folded(name), name)}", values
+
+
+def _warn_of_new(
+    column: str, names: list[tuple[str, int]], known: Sequence[str], findings: Findings
+) -> None:
+    """`names` come with their rows. Where the atlas knows none, they are checked as a cohort's."""
+    if not known:
+        slips.check_classes(column, names, findings)
+        return
+    for new in sorted({name for name, _ in names}.difference(known)):
+        cause = f"{column} {quoted(new)} is new beside the atlas's {listed(sorted(set(known)))}"
+        findings.warn([row for name, row in names if name == new], cause, "Check its spelling")
 
 
 def _spelling(typed: Sequence[str], known: Sequence[str]) -> dict[str, str]:

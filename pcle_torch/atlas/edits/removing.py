@@ -77,6 +77,10 @@ def remove(
             new = without(old, rows, edit)
             traces.told = {x: getattr(edit, x) for x in ("refitted", "stale", "warnings")}
             traces.told["left"] = _held_elsewhere(folder, old.index.subset(rows).names, new)
+            if patients and (unknown := [x.id for x in new.index.cases if not x.patient]):
+                traces.told["left"].append(
+                    f"the cases of unknown patients, which may be theirs: {listed(unknown)}"
+                )
             notes[note := folder / f".removing-{fingerprint(traces.ids)}.json"] = traces
             write_json(note, asdict(traces), durable=True)
             write_atlas(new, folder)
