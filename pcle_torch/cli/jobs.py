@@ -266,4 +266,4 @@ def _anchor(settings: Settings) -> None:
 
 def show_skipped(corpus: Corpus) -> None:
     for each in corpus.skipped:
-        say(f"Skipped: {each.path}")
+        say(f"Skipped: {each.path or 'a recording, which the log names'}")

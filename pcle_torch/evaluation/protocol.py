@@ -1,6 +1,7 @@
 """Cross-validation by patient, with everything fitted again inside each fold."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import replace
@@ -44,6 +45,7 @@ from pcle_torch.progress import track
 from pcle_torch.settings import Settings
 from pcle_torch.team.cluster import leads
 from pcle_torch.team.sharing import current, spread
+from pcle_torch.training.selection import EXPECTED, OUTCOMES
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +77,7 @@ def score(cohort: Cohort, settings: Settings) -> Evaluation:
     evaluation = together(evaluate_atlas if settings.atlas else _cross_validate, cohort, settings)
     if not leads():
         return evaluation
-    evaluation.warnings += _unmet(evaluation)
+    evaluation.warnings += _unmet(evaluation) + _unlearned(evaluation)
     for warning in evaluation.warnings:
         log.warning(warning)
     evaluation.warnings += idle
@@ -91,6 +93,19 @@ def _unmet(evaluation: Evaluation) -> list[str]:
     goal = evaluation.settings.classifier.operating_point
     text = f"The operating point {goal} cannot be met on the training patients by"
     return [f"{text} {', '.join(sorted(counts))}. The nearest was used."] if counts else []
+
+
+def _unlearned(evaluation: Evaluation) -> list[str]:
+    """A warning for each method whose folds could not try to learn. Other outcomes are logged."""
+    found = []
+    for method, scores in evaluation.scores.items():
+        for code, count in Counter(int(x["outcome"]) for x in scores if "outcome" in x).items():
+            text = f"{method}, in {count} of {len(scores)} folds: {OUTCOMES[code]}"
+            if code in EXPECTED:
+                log.info(text)
+            else:
+                found.append(text)
+    return found
 
 
 def _cross_validate(cohort: Cohort, settings: Settings) -> Evaluation:

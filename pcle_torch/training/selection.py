@@ -48,6 +48,8 @@ class Outcome(IntEnum):
     NO_SPREAD = 6
 
 
+EXPECTED = (Outcome.LEARNED, Outcome.NO_GAIN)
+"""The other outcomes say that the data did not allow a try."""
 OUTCOMES = (
     "A distance was learned.",
     "Nothing was learned: learning was not clearly better on held-out training patients.",

@@ -1,6 +1,7 @@
 """The papers' presets: on small cohorts, with the printed loss, and on the whole database."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -111,6 +112,15 @@ def test_the_printed_methods_are_ours_with_the_papers_settings(rated):
         assert np.array_equal(printed, alone.scores[name][0]["rating_distances"])
         assert not np.allclose(printed, ours)
         assert beside.metrics["learning"][f"{name}_printed"] == {"A distance was learned.": 2}
+
+
+def test_folds_that_cannot_learn_are_told_once(rated, caplog):
+    settings = quick_settings(methods=["dense_sift_weights"])
+    settings.protocol.folds = 2
+    unlike = replace(rated, ratings=replace(rated.ratings, score=-abs(rated.ratings.score)))
+    [told] = [x for x in evaluate(unlike, settings).warnings if "Nothing was learned" in x]
+    assert told.startswith("dense_sift_weights, in 2 of 2 folds: ") and "very similar" in told
+    assert caplog.text.count("Nothing was learned") == 1
 
 
 def test_the_whole_database_and_the_sigmas(rated):

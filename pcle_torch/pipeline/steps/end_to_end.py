@@ -61,7 +61,9 @@ class EndToEnd(Step):
                 penalty = trial.choose(judged).candidate[1]
             candidates = grid(replace(metric, penalty=penalty))
         chain, choice = learner.learn(judged, candidates)
-        return record(self, choice) | self._state(chain, choice.outcome == Outcome.LEARNED)
+        return record(self, choice, training) | self._state(
+            chain, choice.outcome == Outcome.LEARNED
+        )
 
     def refitted(self, training: Training, rows: Tensor) -> State | None:
         def learner() -> Learner[Chain]:  # with none of the user's logs or checkpoints

@@ -19,7 +19,7 @@ from pcle_torch.pipeline.graph import Lexicon, Run, State, Step, Training
 from pcle_torch.pipeline.steps.words import Words, side_by_side
 from pcle_torch.team.sharing import by_first
 from pcle_torch.training.batches import FeatureFeed
-from pcle_torch.training.selection import OUTCOMES, Learner, Model, Outcome, Selection
+from pcle_torch.training.selection import EXPECTED, OUTCOMES, Learner, Model, Outcome, Selection
 
 __all__ = ["OUTCOMES", "LinearMetric", "WordWeights", "judgements", "log_folder", "record"]
 
@@ -45,7 +45,7 @@ class WordWeights(Step):
     def fit(self, training: Training) -> State:
         learner = self._learner(training, log_folder(training, self.name)[0])
         metric, choice = learner.learn(judgements(training))
-        return {"weights": metric.weights[0], **record(self, choice)}
+        return {"weights": metric.weights[0], **record(self, choice, training)}
 
     def refitted(self, training: Training, rows: Tensor) -> State | None:
         metric = relearned(self, training, rows, lambda: self._learner(training))
@@ -77,7 +77,7 @@ class LinearMetric(Step):
     def fit(self, training: Training) -> State:
         learner = self._learner(training, log_folder(training, self.name)[0])
         metric, choice = learner.learn(judgements(training))
-        return {"matrix": metric.matrix[0], **record(self, choice)}
+        return {"matrix": metric.matrix[0], **record(self, choice, training)}
 
     def refitted(self, training: Training, rows: Tensor) -> State | None:
         metric = relearned(self, training, rows, lambda: self._learner(training))
@@ -159,14 +159,13 @@ def _learner(
     return Learner(build, feed, loss, settings.seed, folder)
 
 
-def record(step: Step, choice: Selection) -> State:
+def record(step: Step, choice: Selection, training: Training) -> State:
     """Log what was chosen, and give it as part of a state. `outcome` is a place in `OUTCOMES`."""
     gamma, penalty = choice.candidate
     detail = f" (γ {gamma:g}, λ {penalty:g}, {choice.steps} steps)" if choice.steps else ""
-    expected = choice.outcome in (Outcome.LEARNED, Outcome.NO_GAIN)
-    level = logging.INFO if expected else logging.WARNING
+    level = logging.INFO if choice.outcome in EXPECTED else logging.WARNING
     log.log(
-        level,
+        level if training.name == "all" else logging.DEBUG,  # an evaluation sums up its folds
         "%s: %s%s",
         _TITLES.get(step.name.partition("(")[0], step.name),
         OUTCOMES[choice.outcome],
