@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from PIL import ImageColor
 
-from pcle_torch.atlas.results import Neighbour, QueryResult, Segment
+from pcle_torch.atlas.results import Finding, Neighbour, QueryResult, Segment
 from pcle_torch.report.answer.timeline import AGAINST, FOR, PALEST, class_colours, timeline
 from pcle_torch.report.answer.verdict import verdict
 from pcle_torch.report.pages import environment
@@ -29,6 +29,15 @@ def test_a_flagged_answer_does_not_look_sure():
         "This is unlike the cases in the atlas."
     )
     assert "(uncertain) None of the nearest cases is well." in shown(result("well", 0.01, "ill"))
+
+
+def test_only_a_finding_of_another_class_casts_doubt():
+    """Under max pooling, the finding is what gave the whole its class."""
+    findings = [Finding(0, 1, "ill", {"well": 0.1, "ill": 0.9}, [], [], [0])]
+    assert shown(result("ill", 0.9, findings=findings)) == shown(result("ill", 0.9))
+    assert "well 80% overall (uncertain) But part of it looks ill." in shown(
+        result("well", 0.2, findings=findings)
+    )
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,8 @@ class Verdict:
     trust: Literal["plain", "uncertain", "unreliable"]
     reasons: list[str]
     """Why it is not plain. Findings speak for themselves."""
+    dissent: list[str]
+    """The other classes that findings have."""
     outweighed: str | None
     """Why the class that is called is not the most probable one."""
     shares: list[tuple[str, float]]
@@ -27,10 +29,12 @@ def verdict(result: QueryResult) -> Verdict:
     grave += [SMALL_REGION] if SMALL_REGION in result.warnings else []
     mild = [f"None of the nearest cases is {result.label}."] if contradiction(result) else []
     outweighed = _outweighed(result, shares)
-    doubted = mild or result.findings or outweighed
+    dissent = list(dict.fromkeys(x.label for x in result.findings if x.label != result.label))
+    doubted = mild or dissent or outweighed
     return Verdict(
         "unreliable" if grave else "uncertain" if doubted else "plain",
         grave + mild,
+        dissent,
         outweighed,
         shares,
     )
