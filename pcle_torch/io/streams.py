@@ -50,7 +50,8 @@ def open_stream(source: str, link: Link) -> tuple[str, Frames, bool]:
             f"{address.name}: it cannot be opened ({cause}). {address.remedy}"
         ) from None
     # A server sends a file as fast as it can, and may state only its size.
-    is_recording = bool(container.duration) or (source.startswith("http") and container.size > 0)
+    has_size = source.startswith("http") and (container.size or 0) > 0
+    is_recording = bool(container.duration) or has_size
     return address.name, _mended(address, container, is_recording, link), is_recording
 
 
