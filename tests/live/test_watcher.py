@@ -57,7 +57,7 @@ def test_the_answer_is_of_the_window_that_is_drawn(atlas):
     there = sweep("fine", "coarse")
     updates = follow(atlas, [*there, *there[::-1], *sweep("coarse", seed=7)[:4]])[:-1]
     for update in updates[::7] + updates[-4:]:
-        (image, mask), window = update.overview
+        (image, mask), window = update.overview.mosaic, update.overview.window
         left, top, right, bottom = (
             round(share * side) for share, side in zip(window, mask.shape[::-1] * 2, strict=True)
         )
