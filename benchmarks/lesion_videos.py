@@ -16,6 +16,7 @@ from pcle_torch.cohort.cohort import Case
 from pcle_torch.io.feeds import USUAL_RATE
 
 LESION = "malignant"
+FIELD = 384  # pixels across
 CLIPS = 5  # images in a video, of which at most one is malignant
 STEP = 0.12  # fields between frames
 
@@ -25,17 +26,18 @@ class Trial(NamedTuple):
     result: QueryResult
     lesion: tuple[float, float] | None
     """The seconds at which it starts and ends."""
+    diseased: str = LESION
 
     @property
     def alarm(self) -> bool:
         """Whether the answer reports a lesion, as a finding or as its class."""
-        return LESION in (self.result.label, *(x.label for x in self.result.findings))
+        return self.diseased in (self.result.label, *(x.label for x in self.result.findings))
 
     @property
     def found(self) -> bool:
         """Whether a finding has its middle in the lesion's time."""
         start, end = self.lesion or (0, 0)
-        own = [x for x in self.result.findings if x.label == LESION]
+        own = [x for x in self.result.findings if x.label == self.diseased]
         return any(start <= (x.start + x.end) / 2 <= end for x in own)
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pcle_torch.atlas.findings import (
     UNCALIBRATED,
-    findings_among,
+    findings_in,
     is_calibrated,
     sentence,
     usual_class,
@@ -70,18 +70,16 @@ def answer(
             cut[part.row].append(_segment(part, wholes[part.row] if part.whole else verdict))
     results = []
     for row, whole in enumerate(wholes):
-        usual = usual_class(atlas, cut[row], whole.label)
-        findings = findings_among(atlas, cut[row], usual)
         sources = run.corpus.sources[row]
         result = replace(
             whole,
             histology=histology[row],
             segments=cut[row],
-            findings=findings,
+            findings=findings_in(atlas, cut[row], whole.label),
             scale=sources[0].scale(run.corpus.pixel_size_um) if sources else None,
         )
         again = [case for case in held[row] if case.is_apart_from(without)]
-        warnings = _warnings(atlas, run.corpus, row, result, again, usual)
+        warnings = _warnings(atlas, run.corpus, row, result, again)
         results.append(replace(result, warnings=warnings))
     return results
 
@@ -144,18 +142,15 @@ def _segment(part: Part, verdict: QueryResult) -> Segment:
 
 
 def _warnings(
-    atlas: Fitted,
-    corpus: Corpus,
-    row: int,
-    whole: QueryResult,
-    held: list[Case],
-    usual: str | None,
+    atlas: Fitted, corpus: Corpus, row: int, whole: QueryResult, held: list[Case]
 ) -> list[str]:
     findings = whole.findings
     found = [sentence(finding, whole.label) for finding in findings]
     if findings and not all(source.summary.timed for source in corpus.sources[row]):
         found.append(f"The file states no frame rate, so times assume {USUAL_RATE:g} a second.")
-    if findings and not is_calibrated(atlas, usual):
+    usual = usual_class(atlas, whole.segments, whole.label)
+    compared_with = {usual if x.label == whole.label else whole.label for x in findings}
+    if not all(is_calibrated(atlas, label) for label in compared_with):
         found.append(UNCALIBRATED)
     found += _weighing(atlas, whole)
     if whole.unfamiliar:

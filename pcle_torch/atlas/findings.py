@@ -16,17 +16,26 @@ UNCALIBRATED = (
 
 
 def usual_class(atlas: Fitted, segments: Sequence[Segment], label: str | None) -> str | None:
-    """The class that stretches are compared with, in a recording that was called `label`.
+    """The class of most of the tissue, in a recording that was called `label`.
 
-    Under max pooling one stretch decides that label, so it is the class of most of the tissue.
+    Diseased tissue is never the usual kind in a recording that was called something else.
     """
-    if not _seeks_lesions(atlas):
-        return label
     areas = Counter[str | None]()
     for segment in segments:
         areas[segment.label] += round(segment.area)
     usual = max(areas, key=areas.__getitem__, default=label)
-    return label if usual == atlas.positive else usual  # a negative label must not hide them
+    return label if usual == atlas.positive else usual
+
+
+def findings_in(atlas: Fitted, segments: Sequence[Segment], label: str | None) -> list[Finding]:
+    """The findings of a recording that was called `label`.
+
+    If a small part gave it that class, that part comes first. Then come those that disagree.
+    """
+    usual, deciding = usual_class(atlas, segments, label), []
+    if usual != label:
+        deciding = [x for x in findings_among(atlas, segments, usual) if x.label == label]
+    return deciding + findings_among(atlas, segments, label)
 
 
 def findings_among(atlas: Fitted, segments: Sequence[Segment], label: str | None) -> list[Finding]:
@@ -43,7 +52,7 @@ def findings_among(atlas: Fitted, segments: Sequence[Segment], label: str | None
     found = []
     for other, rows in _model(atlas).runs(shares, areas, judged, atlas.classes.index(label)):
         name, own = atlas.classes[other], [segments[row] for row in rows]
-        if _seeks_lesions(atlas) and name != atlas.positive:
+        if atlas.settings.classifier.pooling == "max" and name != atlas.positive:
             continue
         most = max(own, key=lambda x: x.probabilities[name])
         own = [x for x in own if x.recording == most.recording]
@@ -65,10 +74,6 @@ def findings_among(atlas: Fitted, segments: Sequence[Segment], label: str | None
 def is_calibrated(atlas: Fitted, label: str | None) -> bool:
     """Whether training measured how far the stretches of a class stray."""
     return label is not None and _model(atlas).calibrated(atlas.classes.index(label))
-
-
-def _seeks_lesions(atlas: Fitted) -> bool:
-    return atlas.settings.classifier.pooling == "max"
 
 
 def _model(atlas: Fitted) -> Disagreement:

@@ -3,16 +3,15 @@
 import numpy as np
 import pytest
 
-from benchmarks.lesion_videos import LESION, atlases, survey
+from benchmarks.lesion_videos import FIELD, LESION, atlases, survey
 from pcle_torch import Cohort, Settings
 
 pytestmark = pytest.mark.acceptance
-FIELD = 384
 
 
 def test_lesions_of_unseen_patients_are_found_without_crying_wolf(real_data):
     settings, rng = Settings(), np.random.default_rng(0)
-    settings.sift.radii, settings.sift.step, settings.words.count = [30], 10, 300
+    settings.sift.radii, settings.sift.step, settings.words.count = [30], 10, 1000
     ill, well, long = survey(atlases(Cohort.read(real_data / "glas"), settings), FIELD, rng)
     found, whole = sum(x.found for x in ill), sum(x.result.label == LESION for x in ill)
     alarms = [sum(x.alarm for x in own) for own in (well, long)]

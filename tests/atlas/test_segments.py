@@ -10,7 +10,7 @@ from PIL import Image
 
 from pcle_torch import Atlas, Cohort, InputError
 from pcle_torch.atlas.examining import examine_case
-from pcle_torch.atlas.findings import UNCALIBRATED
+from pcle_torch.atlas.findings import UNCALIBRATED, findings_in
 from pcle_torch.atlas.places import Places
 from pcle_torch.atlas.results import UNCHECKED
 from pcle_torch.io.encoding import write_video
@@ -67,6 +67,13 @@ def test_a_border_inside_one_mosaic_is_found_and_said_first(atlas, run):
     assert "no frame rate" in result.warnings[1]
     assert UNCALIBRATED not in result.warnings
     assert min(x.box[0] for x in finding.places) == pytest.approx(0.6, abs=0.1)
+
+
+def test_a_part_that_gives_the_whole_its_class_is_pointed_out_first(atlas, run):
+    (result,) = atlas.answer(run)
+    lesion, *others = findings_in(atlas, result.segments, "coarse")
+    assert [lesion] == result.findings
+    assert {x.label for x in others} == {"fine"}
 
 
 def test_segments_tile_the_time_and_share_the_tissue_equally(atlas, run):
