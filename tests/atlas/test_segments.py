@@ -98,6 +98,14 @@ def test_a_resting_or_returning_probe_adds_nothing(atlas):
     assert slow[-1].end < (len(frames) + 60 + 10) / RATE  # not to the end of the way back
 
 
+def test_a_finding_ends_where_the_probe_goes_back_to_tissue_that_it_has_seen(atlas):
+    healthy, lesion = sweep(strip(*["fine"] * 4)), sweep(strip("coarse", seed=51, width=240))
+    result = atlas.query([*healthy[:-3], *lesion, *healthy[-20:]])
+    (finding,) = result.findings
+    assert len({x.mosaic for x in finding.places}) == 2  # the return shows a rim of new tissue
+    assert finding.end == pytest.approx((len(healthy) - 3 + len(lesion)) / RATE, abs=0.1)
+
+
 def test_a_uniform_video_raises_nothing(atlas):
     result = atlas.query(sweep(strip(*["fine"] * 8)))
     assert len(result.segments) > 15

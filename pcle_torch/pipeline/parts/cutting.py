@@ -36,10 +36,11 @@ def stretches(corpus: Corpus, row: int, usual: float = 0) -> list[Part]:
             if core.area < track.field / 2 and found and found[-1].recording == recording:
                 # Too little to judge alone, such as the new rim of tissue that is seen again.
                 last = found.pop()
-                patches = (
-                    last.patches if last.patches[-1].mosaic == number else (*last.patches, core)
-                )
-                found.append(last._replace(patches=patches, core=(*last.core, core), end=end))
+                if last.patches[-1].mosaic == number:
+                    last = last._replace(end=end)
+                else:  # its time mostly shows other tissue, which this answer is not about
+                    last = last._replace(patches=(*last.patches, core))
+                found.append(last._replace(core=(*last.core, core)))
             else:
                 wide = _widened(whole, cells, usual)
                 found.append(Part(row, (wide,), start, end, recording, core=(core,)))
