@@ -14,12 +14,11 @@ from typing import NamedTuple
 from torch import Tensor
 
 from pcle_torch.errors import InputError
-from pcle_torch.io.link import Link
+from pcle_torch.io.link import GAP, Link
 from pcle_torch.io.recordings.clips import Frame, Frames
 from pcle_torch.io.recordings.opening import open_clip
 
 KEPT = 6  # frames that may wait; an older one is dropped
-GAP = 2.0  # seconds without a frame, after which a live source counts as lost
 USUAL_RATE = 12.0  # frames a second, for a file that states none
 
 

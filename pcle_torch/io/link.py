@@ -4,6 +4,8 @@ import math
 import threading
 from dataclasses import dataclass, field
 
+GAP = 2.0  # seconds without a frame, after which a live source counts as lost
+
 
 @dataclass
 class Link:
@@ -16,6 +18,7 @@ class Link:
     closed: threading.Event = field(default_factory=threading.Event)
     """Set it to end the reading, and any wait."""
 
-    def mend(self) -> None:
-        self.mended += self.lost is not None
+    def mend(self, waited: float) -> None:
+        """A frame has come after so many seconds. Its stamp need not show a silence."""
+        self.mended += self.lost is not None or waited > GAP
         self.lost = None

@@ -104,14 +104,18 @@ def _mended(address: _Address, first: InputContainer, is_recording: bool, link: 
     """The frames of one connection after another. A recording goes on where it broke off."""
     container: InputContainer | None = first
     grey, given, deadline = Greys(), 0, 0.0
+    asked = time.monotonic()
     while container is not None:
         try:
             with closing(_frames(container, grey, is_recording)) as frames:
                 for pixels, stamp in islice(frames, given if is_recording else 0, None):
                     given += 1
-                    if pixels is not None:
-                        link.mend()
+                    if pixels is None:
+                        yield None, None
+                        continue
+                    link.mend(0 if is_recording else time.monotonic() - asked)
                     yield pixels, stamp
+                    asked = time.monotonic()
             return
         except InputError as error:
             raise InputError(f"{address.name}: {error}") from None

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from pcle_torch.errors import InputError
-from pcle_torch.io import feeds, streams
+from pcle_torch.io import feeds, link, streams
 from pcle_torch.io.feeds import LiveFeed, Reader, open_feed
 from pcle_torch.live.watcher import Watcher
 from tests.live.probes import BLANK, RATE, sweep
@@ -66,7 +66,8 @@ def test_a_closed_stream_is_joined_again_until_the_wait_is_over(scheme):
 
 def test_udp_is_joined_again_after_its_timeout_and_a_stop_ends_the_wait(monkeypatch):
     monkeypatch.setattr(streams, "TIMEOUT", 3.0)
-    monkeypatch.setattr(feeds, "GAP", 60)  # a busy sender's own pauses are no losses
+    for module in feeds, link:
+        monkeypatch.setattr(module, "GAP", 60)  # a busy sender's own pauses are no losses
     seen = []
     with sending_udp(flat(50)) as sender:
         feed = open_feed(sender.address)
@@ -80,6 +81,24 @@ def test_udp_is_joined_again_after_its_timeout_and_a_stop_ends_the_wait(monkeypa
     until(lambda: not reader.take())
     until(lambda: "pcle-reader" not in {thread.name for thread in threading.enumerate()})
     assert (len(reader.gaps), seen) == (1, sorted(seen))
+
+
+def test_a_silence_is_a_gap_although_the_stamps_run_on():
+    pieces, seen = packets(flat(50) + flat(200)), []
+
+    def answer(connection, number):
+        if number == 0:
+            connection.sendall(b"".join(pieces[:FRAMES]))
+            until(lambda: len(seen) >= FRAMES - 4 and reader.lost)
+            time.sleep(0.5)
+            connection.sendall(b"".join(pieces[FRAMES:]))
+
+    with serving_tcp(answer) as address:
+        reader = Reader(open_feed(f"tcp://{address}", 60), lambda frame, _: seen.append(frame))
+        until(lambda: len(seen) > FRAMES)
+        reader.stop()
+    start, end = reader.gaps[-1]
+    assert end - start > link.GAP
 
 
 @pytest.mark.parametrize("is_cut", [False, True])
