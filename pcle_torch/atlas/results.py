@@ -20,6 +20,7 @@ UNCHECKED = (
     "This atlas is too small to tell whether a recording is unlike its cases, so it names a class "
     "for any picture, even one of other tissue."
 )
+EMPTY_CLASS = "This atlas has no {label} case left, so it cannot recognise {label} tissue."
 NO_PATIENTS = (
     "This atlas was trained without patients, so it cannot tell whether a recording is unlike its "
     "cases, and its neighbours may be the same patient's. Its probabilities are not calibrated."

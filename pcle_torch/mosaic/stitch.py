@@ -104,7 +104,11 @@ class Stitcher:
         if pixels.ndim != 2 or pixels.dtype not in (torch.uint8, torch.uint16):
             raise InputError(f"{found}. Give (H, W) grey frames of uint8 or uint16.")
         if min(pixels.shape) < SMALLEST:
-            raise InputError(f"{found}. Give frames of at least {SMALLEST} pixels a side.")
+            height, width = pixels.shape
+            raise InputError(
+                f"Its frames are only {width}×{height} pixels. "
+                f"Give frames of at least {SMALLEST} pixels a side."
+            )
         if self._mask is not None and self._mask.shape != pixels.shape:
             raise InputError(
                 f"{found}, but the mask is {tuple(self._mask.shape)}. Give a mask of that shape."

@@ -258,7 +258,9 @@ def test_cases_of_unknown_patients_are_named_as_left(tmp_path):
 def test_with_one_class_left_the_svm_goes(trained):
     edit = pcle_torch.remove(trained, patient=["Jones1", "Jones3", "Jones5"])
     assert "fewer than two classes" in edit.warnings[-1]
-    assert query(trained).classifier == "neighbour_vote"
+    result = query(trained, 4.0)
+    assert (result.classifier, result.label) == ("neighbour_vote", "fine")
+    assert "cannot recognise coarse tissue" in result.warnings[0]
 
 
 def test_relabelling_teaches_the_svm(study, trained, pcle):
