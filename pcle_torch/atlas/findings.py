@@ -28,14 +28,14 @@ def usual_class(atlas: Fitted, segments: Sequence[Segment], label: str | None) -
 
 
 def findings_in(atlas: Fitted, segments: Sequence[Segment], label: str | None) -> list[Finding]:
-    """The findings of a recording that was called `label`.
+    """The findings of a recording that was called `label`, those of the diseased class first.
 
-    If a small part gave it that class, that part comes first. Then come those that disagree.
+    They are the runs that disagree with it, then any small part that gave it that class.
     """
-    usual, deciding = usual_class(atlas, segments, label), []
+    found, usual = findings_among(atlas, segments, label), usual_class(atlas, segments, label)
     if usual != label:
-        deciding = [x for x in findings_among(atlas, segments, usual) if x.label == label]
-    return deciding + findings_among(atlas, segments, label)
+        found += [x for x in findings_among(atlas, segments, usual) if x.label == label]
+    return sorted(found, key=lambda finding: finding.label != atlas.positive)
 
 
 def findings_among(atlas: Fitted, segments: Sequence[Segment], label: str | None) -> list[Finding]:

@@ -108,7 +108,7 @@ class QueryResult:
     segments: list[Segment] = field(default_factory=list)
     """Each stretch of tissue, in order of time."""
     findings: list[Finding] = field(default_factory=list)
-    """The stretches that are unlike the rest, strongest first. They also lead `warnings`."""
+    """The stretches that are unlike the rest, diseased ones first. They also lead `warnings`."""
     scale: Scale | None = None
     """The pixel size that was used, and where it came from. Features alone have none."""
     unfamiliar_checked: bool = False

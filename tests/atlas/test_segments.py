@@ -69,11 +69,14 @@ def test_a_border_inside_one_mosaic_is_found_and_said_first(atlas, run):
     assert min(x.box[0] for x in finding.places) == pytest.approx(0.6, abs=0.1)
 
 
-def test_a_part_that_gives_the_whole_its_class_is_pointed_out_first(atlas, run):
+@pytest.mark.parametrize(("positive", "place"), [("coarse", 0), (None, -1)])
+def test_a_part_that_gives_the_whole_its_class_is_pointed_out(atlas, run, positive, place):
     (result,) = atlas.answer(run)
-    lesion, *others = findings_in(atlas, result.segments, "coarse")
-    assert [lesion] == result.findings
-    assert {x.label for x in others} == {"fine"}
+    data = replace(atlas.settings.data, positive=positive)
+    named = replace(atlas, settings=replace(atlas.settings, data=data))
+    found = findings_in(named, result.segments, "coarse")
+    assert [found.pop(place)] == result.findings
+    assert {x.label for x in found} == {"fine"}
 
 
 def test_segments_tile_the_time_and_share_the_tissue_equally(atlas, run):
