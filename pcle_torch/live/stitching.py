@@ -14,6 +14,7 @@ from pcle_torch.live.coverage import Excerpt
 from pcle_torch.live.recent import RecentTissue, Tissue
 from pcle_torch.ops.devices import resolve_device
 from pcle_torch.settings import Settings
+from pcle_torch.threads import sharing_threads
 
 SILENCE = 1.0  # seconds with no frame, after which the last answer is withdrawn
 WAITING = 32  # excerpts that may wait to be judged; an older one is passed over
@@ -72,7 +73,8 @@ class Stitching:
 
     def _run(self) -> None:
         try:
-            self._stitch()
+            with sharing_threads(2):  # with the threads that answer, and stitch the whole
+                self._stitch()
         except Exception as error:
             self.error = error
         with self._changed:
