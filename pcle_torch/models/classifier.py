@@ -217,22 +217,25 @@ def _calibration(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     Shifts follow the log sizes, so classes of like sizes keep the SVM's own boundary.
     """
     from scipy.optimize import minimize
+    from scipy.special import log_softmax
 
     sizes, judged = labels.bincount().double(), ~scores[:, 0].isnan()
     scores, labels, logs = scores[judged], labels[judged], sizes.log() - sizes.log().mean()
     seen, doubt = scores.isfinite(), 1 / (sizes[labels, None] + 2)
     own = labels[:, None] == torch.arange(len(sizes))
     targets = torch.where(own, 1 - doubt, doubt / (seen.sum(1, keepdim=True) - 1)) * seen
-    terms = torch.stack([scores.where(seen, 0), logs.expand_as(scores)], 2)
+    terms = torch.stack([scores.where(seen, 0), logs.expand_as(scores)], 2).numpy()
+    known, wanted = seen.numpy(), targets.numpy()
 
+    # In NumPy, and with a solver that calls no BLAS: its threads and torch's would wait in turns.
     def loss(values: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
-        odds = (terms @ torch.tensor(values)).where(seen, -math.inf).log_softmax(1)
-        slopes = ((odds.exp() - targets)[..., None] * terms).sum((0, 1)).numpy()
+        odds = log_softmax(np.where(known, (terms * values).sum(2), -np.inf), 1)
+        slopes = ((np.exp(odds) - wanted)[..., None] * terms).sum((0, 1))
         pull = np.array([0, values[1] / SHIFT_SPREAD**2])
-        return float(pull @ values / 2 - (targets * odds)[seen].sum()), slopes + pull
+        return float(pull[1] * values[1] / 2 - (wanted[known] * odds[known]).sum()), slopes + pull
 
     bounds = [(0.1, 32), (None, None)]
-    best = minimize(loss, np.array([1.0, 0.0]), jac=True, bounds=bounds, tol=1e-13).x
+    best = minimize(loss, np.array([1.0, 0.0]), jac=True, method="TNC", bounds=bounds, tol=1e-13).x
     return sizes.new_tensor(best[0]), best[1] * logs
 
 
