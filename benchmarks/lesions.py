@@ -64,7 +64,8 @@ def on_histology(radius: int, words: int) -> list[Row]:
 
 def on_simulated_tissue(folder: Path) -> list[Row]:
     """The cohort of `make demo`, with further queries of which a fifth is neoplastic."""
-    cohort = Cohort.read(write_cohort(folder, **DEMO | {"partial_queries": PARTIAL}))
+    options = dict(DEMO, partial_queries=PARTIAL)
+    cohort = Cohort.read(write_cohort(folder, **options))
     with (folder / "lesions.csv").open(encoding="utf-8") as file:
         lesions = [row for row in csv.DictReader(file) if "partial" in row["path"]]
     rows = []
