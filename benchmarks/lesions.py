@@ -4,6 +4,7 @@ import csv
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -64,7 +65,7 @@ def on_histology(radius: int, words: int) -> list[Row]:
 
 def on_simulated_tissue(folder: Path) -> list[Row]:
     """The cohort of `make demo`, with further queries of which a fifth is neoplastic."""
-    options = dict(DEMO, partial_queries=PARTIAL)
+    options: dict[str, Any] = {**DEMO, "partial_queries": PARTIAL}
     cohort = Cohort.read(write_cohort(folder, **options))
     with (folder / "lesions.csv").open(encoding="utf-8") as file:
         lesions = [row for row in csv.DictReader(file) if "partial" in row["path"]]
