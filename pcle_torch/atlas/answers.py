@@ -153,7 +153,7 @@ def _warnings(
     compared_with = {usual if x.label == whole.label else whole.label for x in findings}
     if not all(is_calibrated(atlas, label) for label in compared_with):
         found.append(UNCALIBRATED)
-    labels = {case.label for case in atlas.index.cases}
+    labels = {whole.label, *(case.label for case in atlas.index.cases)}
     found += [EMPTY_CLASS.format(label=name) for name in atlas.classes if name not in labels]
     found += _weighing(atlas, whole)
     if whole.unfamiliar:

@@ -106,7 +106,7 @@ class Stitcher:
         if min(pixels.shape) < SMALLEST:
             height, width = pixels.shape
             raise InputError(
-                f"Its frames are only {width}×{height} pixels. "
+                f"Frame {self._count + 1} is only {width}×{height} pixels. "
                 f"Give frames of at least {SMALLEST} pixels a side."
             )
         if self._mask is not None and self._mask.shape != pixels.shape:
